@@ -1,0 +1,136 @@
+"""Measure the lossless codec on a GPU, beside a plain copy and nvCOMP, and write the results as JSON.
+
+Needs CuPy, and `nvidia-libnvcomp-cu13` unless --no-peers is given. `report.py` draws the results.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import cupy as cp
+
+import gapless
+import nvcomp
+from workloads import WORKLOADS
+
+FLOATS = ("weights_bf16", "weights_fp32", "wave_mid")
+DEFAULT_WORKLOADS = (
+    *("weights_int8", "weights_bf16", "weights_fp32", "uniform_int8"),
+    *("keys_100k", "keys_100", "timestamps", "wave_mid"),
+)
+REPEATS = 11
+SEARCH_REPEATS = 3
+
+_SPIN = cp.RawKernel(
+    'extern "C" __global__ void spin(long long cycles) {'
+    "  for (long long start = clock64(); clock64() - start < cycles;) {}"
+    "}",
+    "spin",
+)
+
+
+def speed(call: Callable[[], object], size: int, repeats: int = REPEATS) -> float:
+    """GB/s, warm, as the median between CUDA events. A spin ahead of each hides the enqueueing."""
+    call()
+    events = [(cp.cuda.Event(), cp.cuda.Event()) for _ in range(repeats)]
+    for start, end in events:
+        _SPIN((1,), (1,), (cp.int64(400_000),))
+        start.record()
+        call()
+        end.record()
+    events[-1][1].synchronize()
+    return round(size / statistics.median(cp.cuda.get_elapsed_time(*e) for e in events) / 1e6, 1)
+
+
+def same_bits(a: cp.ndarray, b: cp.ndarray) -> bool:
+    return bool(cp.array_equal(a.view(cp.uint8), b.view(cp.uint8)))
+
+
+def poison(out: cp.ndarray) -> None:
+    out.view(cp.uint8).fill(0xCD)
+
+
+def measure_gapless(array: cp.ndarray, out: cp.ndarray) -> dict[str, Any]:
+    roomy = gapless.compress(array)
+    compress = speed(lambda: gapless.compress(array, out=roomy), array.nbytes)
+    frame = roomy.compact()
+    poison(out)
+    decompress = speed(lambda: gapless.decompress(frame, out=out), array.nbytes)
+    gapless.verify(frame)
+    frame.wait()
+    if not same_bits(array, out):
+        sys.exit("gapless did not give the data back")
+    ratio = round(array.nbytes / frame.nbytes, 4)
+    return {"codec": "gapless", "ratio": ratio, "compress": compress, "decompress": decompress}
+
+
+def measure_peer(
+    setting: nvcomp.Setting, array: cp.ndarray, out: cp.ndarray, repeats: int
+) -> dict[str, Any]:
+    batch = nvcomp.Batch(setting, array, out)
+    compress = speed(batch.compress, array.nbytes, repeats)
+    ratio = round(array.nbytes / batch.packed_bytes(), 4)
+    poison(out)
+    decompress = speed(batch.decompress, array.nbytes, repeats)
+    if not same_bits(array, out):
+        raise nvcomp.Refused(f"{setting.codec} ({setting.label}) did not give the data back")
+    names = {"codec": setting.codec, "setting": setting.label}
+    return {**names, "ratio": ratio, "compress": compress, "decompress": decompress}
+
+
+def best_peers(array: cp.ndarray, out: cp.ndarray, is_float: bool) -> list[dict[str, Any]]:
+    """For each codec: the best ratio, and the fastest each way of those within 2% of that."""
+    tried: dict[str, list[tuple[nvcomp.Setting, dict[str, Any]]]] = {}
+    for setting in nvcomp.settings(array.itemsize, is_float):
+        try:
+            found = measure_peer(setting, array, out, SEARCH_REPEATS)
+        except nvcomp.Refused as problem:
+            print(f"  skipped {setting.label}: {problem}", file=sys.stderr)
+            continue
+        tried.setdefault(setting.codec, []).append((setting, found))
+
+    chosen = {}
+    for runs in tried.values():
+        floor = 0.98 * max(found["ratio"] for _, found in runs)
+        close = [run for run in runs if run[1]["ratio"] >= floor]
+        for goal in ("ratio", "compress", "decompress"):
+            setting, _ = max(close, key=lambda run, goal=goal: run[1][goal])
+            chosen[setting.codec, setting.label] = setting
+    return [measure_peer(setting, array, out, REPEATS) for setting in chosen.values()]
+
+
+def measure(name: str, with_peers: bool) -> dict[str, Any]:
+    array = cp.ascontiguousarray(WORKLOADS[name]())
+    out = cp.empty_like(array)
+    copy = speed(
+        lambda: out.data.copy_from_device_async(array.data, array.nbytes), array.nbytes
+    )
+    runs = [measure_gapless(array, out)]
+    print(f"{name:13} copy {copy:6}  {runs[0]}", flush=True)
+    if with_peers:
+        runs += best_peers(array, out, name in FLOATS)
+    return {"bytes": array.nbytes, "copy": copy, "runs": runs}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=DEFAULT_WORKLOADS, metavar="WORKLOAD")
+    parser.add_argument("-o", "--output", type=Path, help="the JSON file to write")
+    parser.add_argument("--no-peers", action="store_true", help="leave out nvCOMP")
+    options = parser.parse_args()
+
+    results = {
+        "gpu": cp.cuda.runtime.getDeviceProperties(0)["name"].decode(),
+        "nvcomp": None if options.no_peers else nvcomp.version(),
+        "workloads": {name: measure(name, not options.no_peers) for name in options.workloads},
+    }
+    if options.output:
+        options.output.write_text(json.dumps(results, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

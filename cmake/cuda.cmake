@@ -1,0 +1,39 @@
+# Decides whether the GPU back end is built (GAPLESS_WITH_CUDA), and for which architectures.
+
+set(GAPLESS_WITH_CUDA OFF)
+if(GAPLESS_CUDA STREQUAL "AUTO")
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    set(GAPLESS_WITH_CUDA ON)
+  endif()
+elseif(GAPLESS_CUDA)
+  set(GAPLESS_WITH_CUDA ON)
+endif()
+
+if(NOT GAPLESS_WITH_CUDA)
+  message(STATUS "gapless: building for the CPU alone")
+  return()
+endif()
+
+# A parent project's or a user's choice stands. Ours runs on every card from Turing on: machine
+# code up to Hopper, and PTX for what came later.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+endif()
+enable_language(CUDA)
+if(CMAKE_VERSION VERSION_LESS 3.25.2) # which does not know that nvcc speaks C++20
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
+find_package(CUDAToolkit 12.0 REQUIRED)
+message(STATUS "gapless: building for the CPU and CUDA architectures ${CMAKE_CUDA_ARCHITECTURES}")
+
+function(gapless_compile_cuda target)
+  set_target_properties(${target} PROPERTIES
+    CUDA_STANDARD 20
+    CUDA_STANDARD_REQUIRED ON
+    CUDA_RUNTIME_LIBRARY Static
+    CUDA_SEPARABLE_COMPILATION OFF)
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+endfunction()

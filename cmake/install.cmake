@@ -1,0 +1,14 @@
+include(CMakePackageConfigHelpers)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/gapless)
+
+install(TARGETS gapless EXPORT gapless-targets)
+install(DIRECTORY include/gapless TYPE INCLUDE)
+install(EXPORT gapless-targets NAMESPACE gapless:: DESTINATION ${package_dir})
+
+configure_package_config_file(cmake/gapless-config.cmake.in gapless-config.cmake
+  INSTALL_DESTINATION ${package_dir})
+write_basic_package_version_file(gapless-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/gapless-config.cmake
+              ${PROJECT_BINARY_DIR}/gapless-config-version.cmake
+        DESTINATION ${package_dir})

@@ -1,0 +1,131 @@
+// The entry point: compress, decompress and verify on one device.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "gapless/array.hpp"
+#include "gapless/compressed_array.hpp"
+#include "gapless/descriptor.hpp"
+#include "gapless/device.hpp"
+#include "gapless/memory.hpp"
+
+namespace gapless {
+
+namespace detail {
+class backend;
+}
+
+struct context_options {
+  /// The source of frames and scratch. By default, a CUDA stream-ordered pool or the C++ heap.
+  std::shared_ptr<gapless::allocator> allocator{};
+
+  /// The most threads that one call on the CPU uses. 0 means every core that the process may use.
+  unsigned threads = 0;
+};
+
+/// A frame in the caller's memory, at any alignment. `bytes` may run past the frame's end.
+struct frame_view {
+  std::span<std::byte const> bytes{};
+  gapless::descriptor descriptor{};
+};
+
+/// Where the caller wants a frame written.
+struct frame_slot {
+  /// At least `max_frame_bytes`, at any alignment.
+  std::span<std::byte> bytes{};
+
+  /// Receives the frame's length, unless null. For a GPU, in device or mapped host memory.
+  std::uint64_t* length = nullptr;
+};
+
+/// Does the work of gapless on one device, which need not be the current one. Any number of threads
+/// may share a context, and copies of it are cheap.
+///
+/// Unless a call says otherwise:
+///
+/// Ordering  On a GPU it runs after the work already on `stream`. It never waits for the device,
+///           copies nothing to the host, and may be captured into a CUDA graph. On the CPU it is
+///           finished when it returns.
+/// Lifetime  Memory that the caller owns stays valid until `stream` passes the call. The spans and
+///           views that describe it are read before the call returns.
+/// Result    Every device writes the same frame, byte for byte, and decodes every other's.
+/// Errors    What the host can see throws `gapless::error` before anything is enqueued. What a GPU
+///           finds in a frame is thrown once, by `check` or `compressed_array::wait`, and the
+///           output of that decode is unspecified. The CPU throws it from the call itself.
+class context {
+ public:
+  /// The first context on a GPU loads every kernel and fills the pools. That may wait for the
+  /// device, so do it at start-up.
+  explicit context(gapless::device where, context_options const& setup = {});
+
+  [[nodiscard]] gapless::device device() const noexcept;
+
+  /// Memory from this context's allocator, given back on `stream`, which must outlive it.
+  [[nodiscard]] buffer allocate(std::size_t bytes, stream_ref stream) const;
+
+  // -- Frames that gapless owns --------------------------------------------------------------
+
+  /// Compresses into a new buffer of `max_frame_bytes`. Only `compact` saves memory.
+  [[nodiscard]] compressed_array compress(array_view const& input, options const& how,
+                                          stream_ref stream) const;
+
+  /// Replaces the frame in `into`, whose descriptor must be that of `input`.
+  void compress_into(array_view const& input, compressed_array const& into,
+                     stream_ref stream) const;
+
+  /// Decodes the whole array, or `part` of it, into `out`, which must have that dtype and shape.
+  /// Checks bounds but not the checksum: no frame can make it fault, hang or leave its buffers.
+  void decompress(compressed_array const& frame, mutable_array_view const& out, stream_ref stream,
+                  region part = {}) const;
+
+  /// Checks the frame's header and checksum.
+  void verify(compressed_array const& frame, stream_ref stream) const;
+
+  /// The batch forms take as many launches for ten thousand arrays as for two.
+  [[nodiscard]] std::vector<compressed_array> compress_many(std::span<array_view const> inputs,
+                                                            options const& how,
+                                                            stream_ref stream) const;
+  void compress_many_into(std::span<array_view const> inputs,
+                          std::span<compressed_array const> into, stream_ref stream) const;
+  void decompress_many(std::span<compressed_array const> frames,
+                       std::span<mutable_array_view const> outs, stream_ref stream) const;
+
+  // -- Frames that the caller owns -----------------------------------------------------------
+
+  void compress(array_view const& input, options const& how, frame_slot const& slot,
+                stream_ref stream) const;
+  void decompress(frame_view const& frame, mutable_array_view const& out, stream_ref stream,
+                  region part = {}) const;
+  void verify(frame_view const& frame, stream_ref stream) const;
+  void compress_many(std::span<array_view const> inputs, options const& how,
+                     std::span<frame_slot const> slots, stream_ref stream) const;
+  void decompress_many(std::span<frame_view const> frames, std::span<mutable_array_view const> outs,
+                       stream_ref stream) const;
+
+  // -- Calls that wait, and cannot be captured -----------------------------------------------
+
+  /// Waits for `stream`, then throws the first error that its work found and nobody has thrown.
+  void check(stream_ref stream) const;
+
+  /// Waits for the length of `frame`, which may be on any device, and returns a copy of exactly
+  /// that size on this one.
+  [[nodiscard]] compressed_array compact(compressed_array const& frame, stream_ref stream) const;
+
+  /// As `compact`, into `into`, which has the same descriptor and room enough.
+  void assign(compressed_array const& into, compressed_array const& frame, stream_ref stream) const;
+
+  /// Checks the header and checksum of a frame in host memory and copies it to this device.
+  /// `bytes` may be reused on return.
+  [[nodiscard]] compressed_array from_bytes(std::span<std::byte const> bytes,
+                                            stream_ref stream) const;
+
+ private:
+  detail::backend* backend_;
+  context_options setup_;
+};
+
+}  // namespace gapless

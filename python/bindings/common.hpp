@@ -1,0 +1,45 @@
+// What the parts of gapless._core share. The module speaks in plain values (addresses, ordinals,
+// stream handles); the package's adapters turn each array library's objects into those.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <array>
+#include <cstdint>
+#include <memory>
+
+#include "gapless/gapless.hpp"
+
+namespace gapless::python {
+
+namespace nb = nanobind;
+
+using address = std::uintptr_t;
+
+/// A negative ordinal is the CPU.
+inline device device_at(int ordinal) { return ordinal < 0 ? device::cpu() : device::cuda(ordinal); }
+
+template <class T>
+T* pointer_at(address value) {
+  return reinterpret_cast<T*>(value);  // NOLINT(performance-no-int-to-ptr)
+}
+
+inline stream_ref stream_at(address handle) { return pointer_at<CUstream_st>(handle); }
+
+/// The first use of a GPU may wait, so call this without the GIL.
+context context_on(int ordinal);
+
+shape shape_from(nb::handle extents);
+nb::tuple to_tuple(shape const& extents);
+
+/// A reference that any thread may drop, with or without the GIL. Null for None.
+std::shared_ptr<void> reference_to(nb::handle object);
+
+/// Keeps `thing` until the stream has passed this point. A graph's arrays are its owner's to keep.
+void hold(int ordinal, address stream, std::shared_ptr<void> thing);
+
+void bind_frames(nb::module_& module);
+void bind_memory(nb::module_& module);
+void bind_files(nb::module_& module);
+
+}  // namespace gapless::python

@@ -1,0 +1,168 @@
+// Frames, and the calls that write and read them. Each reads its arguments, then lets the GIL go.
+
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <tuple>
+#include <vector>
+
+#include "api/frame_state.hpp"
+#include "api/host_frame.hpp"
+#include "common.hpp"
+
+namespace gapless::python {
+namespace {
+
+using namespace nb::literals;
+using without_gil = nb::call_guard<nb::gil_scoped_release>;
+
+/// From gapless._library.View.
+mutable_array_view view_from(nb::handle view) {
+  auto const fields = nb::borrow<nb::tuple>(view);
+  return {pointer_at<void>(nb::cast<address>(fields[0])),
+          static_cast<dtype>(nb::cast<int>(fields[1])), shape_from(fields[2])};
+}
+
+/// From (address, size, descriptor): a frame that the caller owns.
+frame_view loose_frame_from(nb::handle frame) {
+  auto const [at, size, what] = nb::cast<std::tuple<address, std::size_t, descriptor>>(frame);
+  return {{pointer_at<std::byte const>(at), size}, what};
+}
+
+template <class T, class Convert>
+std::vector<T> each_from(nb::handle items, Convert const& convert) {
+  std::vector<T> converted;
+  for (nb::handle const item : items) converted.push_back(convert(item));
+  return converted;
+}
+
+/// Runs work(context, stream) without the GIL, and holds `keep` until the stream has passed it.
+template <class Work>
+void enqueue(int ordinal, address stream, nb::handle keep, Work const& work) {
+  std::shared_ptr<void> kept = reference_to(keep);
+  nb::gil_scoped_release const released;
+  work(context_on(ordinal), stream_at(stream));
+  hold(ordinal, stream, std::move(kept));
+}
+
+/// Calls use(frame) with a Frame or with a loose one.
+template <class Use>
+void with_frame(nb::handle frame, Use const& use) {
+  if (nb::isinstance<compressed_array>(frame)) {
+    use(nb::cast<compressed_array const&>(frame));
+  } else {
+    use(loose_frame_from(frame));
+  }
+}
+
+void compress(std::vector<compressed_array> const& into, nb::handle views, int ordinal,
+              address stream, nb::handle keep) {
+  auto const inputs = each_from<array_view>(views, view_from);
+  enqueue(ordinal, stream, keep,
+          [&](context const& where, stream_ref on) { where.compress_many_into(inputs, into, on); });
+}
+
+void decompress(nb::handle frame, nb::handle view, nb::handle slices, int ordinal, address stream,
+                nb::handle keep) {
+  mutable_array_view const out = view_from(view);
+  auto const part = each_from<slice>(slices, [](nb::handle axis) {
+    using number = std::uint64_t;
+    auto const [start, stop, step] = nb::cast<std::tuple<number, number, number>>(axis);
+    return slice{start, stop, step};
+  });
+  with_frame(frame, [&](auto const& source) {
+    enqueue(ordinal, stream, keep,
+            [&](context const& where, stream_ref on) { where.decompress(source, out, on, part); });
+  });
+}
+
+void decompress_many(nb::list const& frames, nb::handle views, int ordinal, address stream,
+                     nb::handle keep) {
+  auto const outs = each_from<mutable_array_view>(views, view_from);
+  auto const run = [&](auto const& sources) {
+    enqueue(ordinal, stream, keep,
+            [&](context const& where, stream_ref on) { where.decompress_many(sources, outs, on); });
+  };
+  if (nb::isinstance<compressed_array>(frames[0])) {
+    run(nb::cast<std::vector<compressed_array>>(frames));
+  } else {
+    run(each_from<frame_view>(frames, loose_frame_from));
+  }
+}
+
+void verify(nb::handle frame, int ordinal, address stream, nb::handle keep) {
+  with_frame(frame, [&](auto const& source) {
+    enqueue(ordinal, stream, keep,
+            [&](context const& where, stream_ref on) { where.verify(source, on); });
+  });
+}
+
+nb::bytes to_bytes(compressed_array const& frame) {
+  std::uint64_t size = 0;
+  {
+    nb::gil_scoped_release const released;
+    size = frame.wait_for_size();
+  }
+  PyObject* const made = PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size));
+  if (made == nullptr) throw nb::python_error{};
+  auto bytes = nb::steal<nb::bytes>(made);
+  char* const to = PyBytes_AsString(made);
+  {
+    nb::gil_scoped_release const released;
+    detail::backend::of(frame.device()).copy_out(to, frame.frame().data(), size);
+  }
+  return bytes;
+}
+
+compressed_array frame_in(descriptor const& what, address at, std::size_t size, int ordinal,
+                          address home, nb::handle owner) {
+  buffer const storage{{pointer_at<std::byte>(at), size},
+                       device_at(ordinal),
+                       stream_at(home),
+                       reference_to(owner)};
+  nb::gil_scoped_release const released;
+  return {what, storage};
+}
+
+compressed_array checked_frame(address at, std::size_t size, nb::handle owner) {
+  buffer const storage{{pointer_at<std::byte>(at), size}, device::cpu(), {}, reference_to(owner)};
+  nb::gil_scoped_release const released;
+  return detail::checked_frame(storage);
+}
+
+}  // namespace
+
+void bind_frames(nb::module_& module) {
+  nb::class_<compressed_array>(module, "Frame")
+      .def_prop_ro("descriptor", &compressed_array::descriptor, nb::rv_policy::copy)
+      .def_prop_ro("capacity", &compressed_array::capacity)
+      .def("ready", &compressed_array::ready, without_gil{})
+      .def("wait_for_size", &compressed_array::wait_for_size, without_gil{})
+      .def("wait", &compressed_array::wait, without_gil{})
+      .def("to_bytes", &to_bytes)
+      .def(
+          "order",
+          [](compressed_array const& self, address stream) {
+            detail::frame_state::use({&self, 1}, detail::access::read, stream_at(stream), [] {});
+          },
+          without_gil{})
+      .def(
+          "assign",
+          [](compressed_array const& self, compressed_array const& from, int ordinal,
+             address stream) { context_on(ordinal).assign(self, from, stream_at(stream)); },
+          without_gil{});
+
+  module.def("frame_in", &frame_in);
+  module.def("checked_frame", &checked_frame);
+  module.def("compress", &compress, "into"_a, "views"_a, "device"_a, "stream"_a, "keep"_a.none());
+  module.def("decompress", &decompress, "frame"_a, "view"_a, "slices"_a, "device"_a, "stream"_a,
+             "keep"_a.none());
+  module.def("decompress_many", &decompress_many, "frames"_a, "views"_a, "device"_a, "stream"_a,
+             "keep"_a.none());
+  module.def("verify", &verify, "frame"_a, "device"_a, "stream"_a, "keep"_a.none());
+  module.def(
+      "check", [](int ordinal, address stream) { context_on(ordinal).check(stream_at(stream)); },
+      without_gil{});
+}
+
+}  // namespace gapless::python

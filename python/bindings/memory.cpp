@@ -1,0 +1,115 @@
+// Device memory for callers with no array library, and DLPack in both directions.
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string_view.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "api/backend.hpp"
+#include "common.hpp"
+#include "core/driver.hpp"
+#include "core/fail.hpp"
+
+namespace gapless::python {
+namespace {
+
+using namespace nb::literals;
+using without_gil = nb::call_guard<nb::gil_scoped_release>;
+
+/// DLPack's type code for each dtype. Together with the size in bits it names the dtype.
+constexpr auto dlpack_codes = std::to_array<std::pair<dtype, std::uint8_t>>({
+    {dtype::boolean, 6},          {dtype::int8, 0},
+    {dtype::int16, 0},            {dtype::int32, 0},
+    {dtype::int64, 0},            {dtype::uint8, 1},
+    {dtype::uint16, 1},           {dtype::uint32, 1},
+    {dtype::uint64, 1},           {dtype::float16, 2},
+    {dtype::float32, 2},          {dtype::float64, 2},
+    {dtype::bfloat16, 4},         {dtype::complex32, 5},
+    {dtype::complex64, 5},        {dtype::complex128, 5},
+    {dtype::float8_e3m4, 7},      {dtype::float8_e4m3, 8},
+    {dtype::float8_e4m3b11fnuz, 9}, {dtype::float8_e4m3fn, 10},
+    {dtype::float8_e4m3fnuz, 11}, {dtype::float8_e5m2, 12},
+    {dtype::float8_e5m2fnuz, 13}, {dtype::float8_e8m0fnu, 14},
+});
+
+nb::dlpack::dtype dlpack_type(std::pair<dtype, std::uint8_t> const& entry) {
+  return {entry.second, static_cast<std::uint8_t>(8 * size_of(entry.first)), 1};
+}
+
+/// Takes over a capsule: (address, dtype name, shape, strides in values, the tensor's keeper).
+nb::tuple import_dlpack(nb::ndarray<nb::ro> const& tensor) {
+  auto const* const found = std::ranges::find(dlpack_codes, tensor.dtype(), dlpack_type);
+  if (found == dlpack_codes.end()) {
+    detail::fail(errc::invalid_argument, "gapless cannot compress DLPack type ",
+                 int{tensor.dtype().code}, " of ", int{tensor.dtype().bits}, " bits");
+  }
+  nb::list extents;
+  nb::list strides;
+  for (std::size_t axis = 0; axis < tensor.ndim(); ++axis) {
+    extents.append(tensor.shape(axis));
+    strides.append(tensor.stride(axis));
+  }
+  nb::capsule const keeper{new nb::ndarray<nb::ro>{tensor}, [](void* kept) noexcept {
+                             delete static_cast<nb::ndarray<nb::ro>*>(kept);
+                           }};
+  return nb::make_tuple(reinterpret_cast<address>(tensor.data()), name_of(found->first),
+                        nb::tuple{extents}, nb::tuple{strides}, keeper);
+}
+
+nb::ndarray<> export_dlpack(address at, descriptor const& what, int ordinal, nb::handle owner) {
+  auto const* const found =
+      std::ranges::find(dlpack_codes, what.dtype, &std::pair<dtype, std::uint8_t>::first);
+  std::vector<std::size_t> const extents(what.shape.extents().begin(), what.shape.extents().end());
+  return {pointer_at<void>(at), extents.size(),      extents.data(),         owner,
+          nullptr,              dlpack_type(*found), nb::device::cuda::value, ordinal};
+}
+
+/// Memory from the default allocator, and the stream object that must outlive it.
+struct device_memory {
+  nb::object stream;
+  buffer memory;
+};
+
+}  // namespace
+
+void bind_memory(nb::module_& module) {
+  nb::class_<device_memory>(module, "DeviceMemory")
+      .def(
+          "__init__",
+          [](device_memory* self, std::size_t bytes, int ordinal, address stream,
+             nb::object const& stream_owner) {
+            buffer memory;
+            {
+              nb::gil_scoped_release const released;
+              memory = context_on(ordinal).allocate(bytes, stream_at(stream));
+            }
+            new (self) device_memory{stream_owner, memory};
+          },
+          "size"_a, "device"_a, "stream"_a, "stream_owner"_a.none())
+      .def_prop_ro("address", [](device_memory const& self) {
+        return reinterpret_cast<address>(self.memory.data());
+      });
+
+  module.def("import_dlpack", &import_dlpack);
+  module.def("export_dlpack", &export_dlpack, nb::rv_policy::reference);
+  module.def(
+      "join",
+      [](int ordinal, address earlier, address later) {
+        detail::timeline& progress = *detail::backend::of(device::cuda(ordinal)).progress();
+        progress.order_after(progress.record(stream_at(earlier)), stream_at(later));
+      },
+      without_gil{});
+  module.def(
+      "copy_and_wait",
+      [](address to, address from, std::size_t bytes, int ordinal, address stream) {
+        detail::backend& gpu = detail::backend::of(device::cuda(ordinal));
+        gpu.copy_in(pointer_at<void>(to), pointer_at<void>(from), bytes, stream_at(stream));
+        gpu.progress()->record(stream_at(stream))->wait();
+      },
+      without_gil{});
+  module.def("gpu_holding", [](address at) { return detail::gpu_holding(pointer_at<void>(at)); },
+             without_gil{});
+}
+
+}  // namespace gapless::python

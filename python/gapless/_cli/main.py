@@ -1,0 +1,89 @@
+"""Arguments, and how the command ends: 0 on success, 1 on an error, 2 on wrong usage."""
+
+import argparse
+import re
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from gapless import Error, __version__
+from gapless._cli import bench, demo, doctor, files
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[0-9]+(\s*[,x]\s*[0-9]+)*", text.strip()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as 64,128,128")
+    return tuple(int(extent) for extent in re.split("[,x]", text))
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="gapless",
+        description="Compress arrays and files on the GPU or the CPU.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"gapless {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, run: Callable[..., None], summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        added.set_defaults(run=run)
+        return added
+
+    compress = command("compress", files.compress, "compress a .npy, raw or any other file")
+    decompress = command("decompress", files.decompress, "give back the original file")
+    info = command("info", files.info, "describe a compressed file")
+    verify = command("verify", files.verify, "check every checksum and decode every frame")
+    command("doctor", doctor.run, "show what gapless finds here, and test each device")
+    show = command("demo", demo.run, "keep a layer's weights compressed and decode them")
+    measure = command("bench", bench.run, "measure ratio and speed on this machine")
+
+    for reads in (compress, decompress, info, verify):
+        reads.add_argument("source", metavar="IN", type=Path, help="the file to read")
+    for writes, default in ((compress, "IN.gpl"), (decompress, "IN without .gpl")):
+        writes.add_argument(
+            "-o", "--output", metavar="OUT", type=Path, help=f"the file to write ({default})"
+        )
+        writes.add_argument("-f", "--force", action="store_true", help="replace OUT if it exists")
+        writes.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
+    compress.add_argument("--codec", choices=["lossless"], default="lossless")
+    compress.add_argument("--dtype", help="of a raw file's values, such as float32 or bfloat16")
+    compress.add_argument("--shape", type=_shape, help="of a raw file, slowest axis first: Z,Y,X")
+    info.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
+    for runs in (show, measure):
+        runs.add_argument("--device", help="cpu, cuda or cuda:N (a GPU if there is one)")
+    measure.add_argument(
+        "--mib", type=_positive, help="the size of each array (256 on a GPU, 64 on the CPU)"
+    )
+    return parser
+
+
+def _complain(message: object) -> int:
+    print(f"gapless: {message}", file=sys.stderr)
+    return 1
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = vars(_parser().parse_args(arguments))
+
+    # Leave by an exception, so that an unfinished output is removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        options.pop("run")(**options)
+    except Error as problem:
+        return _complain(problem)
+    except OSError as problem:
+        named = f"'{problem.filename}': " if problem.filename else ""
+        return _complain(f"{named}{problem.strerror or problem}")
+    except MemoryError:
+        return _complain("out of memory")
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return 0

@@ -1,0 +1,80 @@
+"""A checked, timed round trip on one device, and arrays to try it on."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+import gapless
+from gapless import _core
+from gapless._device_array import upload
+from gapless._places import CPU, device_name, device_number
+
+
+def _weights(count: int) -> NDArray[np.float32]:
+    return np.random.default_rng(0).standard_normal(count, np.float32) * np.float32(0.02)
+
+
+def _keys(count: int, distinct: int) -> NDArray[np.int64]:
+    return np.random.default_rng(1).integers(distinct, size=count)
+
+
+# Each makes an array of about the given number of bytes.
+SAMPLES: dict[str, Callable[[int], NDArray[Any]]] = {
+    "int8 weights": lambda size: np.rint(_weights(size) * 550).astype(np.int8),
+    "bf16 weights": lambda size: _weights(size // 2).astype(ml_dtypes.bfloat16),
+    "fp32 weights": lambda size: _weights(size // 4),
+    "int64 keys": lambda size: _keys(size // 8, 100_000),
+    "timestamps": lambda size: 1_700_000_000_000_000 + np.cumsum(_keys(size // 8, 2000)),
+}
+
+
+def choose_device(name: str | None) -> int:
+    """The named device, or else a GPU if there is one."""
+    device = device_number(name or ("cuda" if gapless.gpu_count() else "cpu"))
+    _core.require_device(device)
+    return device
+
+
+def describe_device(device: int) -> str:
+    if device == CPU:
+        return f"the CPU ({_core.usable_cores()} threads)"
+    return f"{device_name(device)} ({_core.driver_facts()[2][device][0]})"
+
+
+@dataclass(frozen=True)
+class Trial:
+    frame: gapless.Compressed
+    compress_seconds: float
+    decompress_seconds: float
+
+
+def _seconds_each(call: Callable[[], object], frame: gapless.Compressed, repeats: int) -> float:
+    call()
+    frame.wait()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    frame.wait()
+    return (time.perf_counter() - start) / repeats
+
+
+def round_trip(values: NDArray[Any], device: int) -> Trial:
+    """Raises unless every bit comes back. Times are by the wall clock, over calls in a row."""
+    source = values if device == CPU else upload(values, device)
+    repeats = 3 if device == CPU else 50
+    roomy = gapless.compress(source)
+    compress_seconds = _seconds_each(lambda: gapless.compress(source, out=roomy), roomy, repeats)
+
+    frame = roomy.compact()
+    gapless.verify(frame)
+    out = gapless.decompress(frame)
+    decompress_seconds = _seconds_each(lambda: gapless.decompress(frame, out=out), frame, repeats)
+    back = out if device == CPU else out.to_numpy()
+    if not np.array_equal(back.view(np.uint8), values.view(np.uint8)):
+        raise gapless.Error(f"a round trip on {device_name(device)} changed the data", "corrupt")
+    return Trial(frame, compress_seconds, decompress_seconds)

@@ -1,0 +1,239 @@
+"""Compress, decompress, verify and check, on arrays of any library."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from gapless import _core, _libraries
+from gapless._compressed import Compressed, choose_stream, frame_of
+from gapless._error import Error
+from gapless._libraries.base import Library, View
+from gapless._places import CPU, LEGACY_STREAM, device_name, stream_handle
+from gapless._region import Region, select
+
+
+def _must_hold(library: Library, device: int, stream: int) -> bool:
+    """Whether gapless must keep a caller's array alive until the stream has passed the call.
+
+    Holding delays reuse, by as far as the host runs ahead. So it is skipped in the common case,
+    where the library itself cannot reuse the memory too early.
+    """
+    return device != CPU and not (
+        library.reuses_in_stream_order and stream == LEGACY_STREAM == library.current_stream(device)
+    )
+
+
+def _require_device(library: Library, array: Any, device: int, role: str) -> None:
+    found = library.device_of(array)
+    if found != device:
+        raise Error(f"{role} is on {device_name(found)} but the call runs on {device_name(device)}")
+
+
+def _same_length(items: Sequence[Any], others: Iterable[Any], role: str) -> list[Any]:
+    listed = list(others)
+    if len(listed) != len(items):
+        raise Error(f"the batch has {len(items)} items but {role} has {len(listed)}")
+    return listed
+
+
+def compress(
+    array: Any, *, codec: str | None = None, out: Compressed | None = None, stream: object = None
+) -> Compressed:
+    """Enqueue the compression of `array` and return at once.
+
+    The frame goes to a new worst-case buffer from the array's library, or replaces the one in
+    `out`. Only `compact()` saves memory. `stream` defaults to the library's current one.
+    """
+    return compress_many([array], codec=codec, out=None if out is None else [out], stream=stream)[0]
+
+
+def compress_many(
+    arrays: Iterable[Any],
+    *,
+    codec: str | None = None,
+    out: Iterable[Compressed] | None = None,
+    stream: object = None,
+) -> list[Compressed]:
+    """`compress` for arrays on one device, in three launches however many there are."""
+    arrays = list(arrays)
+    results = [] if out is None else _same_length(arrays, out, "out")
+    if not arrays:
+        return []
+    first = _libraries.of(arrays[0])
+    device = first.device_of(arrays[0])
+    handle, owner = choose_stream(first, device, stream)
+
+    views, held = [], []
+    for array in arrays:
+        library = _libraries.of(array)
+        _require_device(library, array, device, "an array")
+        views.append(view := library.read(array, device, handle))
+        if _must_hold(library, device, handle):
+            held.append(view)
+        what = _core.Descriptor(view[3], view[2], "lossless" if codec is None else codec)
+        if out is None:
+            results.append(Compressed(what, what.max_frame_bytes, library.name, device, owner))
+    _core.compress([frame_of(c) for c in results], views, device, handle, held or None)
+    return results
+
+
+class _Source(NamedTuple):
+    """A frame to read, whether it came as a Compressed or apart from its descriptor."""
+
+    frame: Any
+    descriptor: _core.Descriptor
+    library: Library
+    device: int
+
+    @staticmethod
+    def of(frame: Any, descriptor: _core.Descriptor | None) -> "_Source":
+        if isinstance(frame, Compressed):
+            if descriptor is not None:
+                raise Error("a Compressed has its own descriptor; to give an output, use out=")
+            return _Source(frame, frame._descriptor, frame._library, frame._device)
+        if not isinstance(descriptor, _core.Descriptor):
+            raise Error(
+                f"expected a gapless.Compressed, not a {type(frame).__name__}; "
+                "pass a bare frame with its descriptor, or through from_bytes"
+            )
+        library = _libraries.of(frame)
+        return _Source(frame, descriptor, library, library.device_of(frame))
+
+    def open(self, stream: int, held: list[View]) -> _core.Frame | tuple[int, int, _core.Descriptor]:
+        if isinstance(self.frame, Compressed):
+            return self.frame._frame
+        address, _, shape, dtype, _ = view = self.library.read(self.frame, self.device, stream)
+        if dtype != "uint8" or len(shape) != 1:
+            raise Error(f"a frame is a flat uint8 array, not {dtype} {tuple(shape)}")
+        if _must_hold(self.library, self.device, stream):
+            held.append(view)
+        return address, shape[0], self.descriptor
+
+
+def _given_output(out: Any, device: int, stream: int, held: list[View]) -> View:
+    library = _libraries.of(out)
+    _require_device(library, out, device, "out")
+    view = library.write(out, device, stream)
+    if _must_hold(library, device, stream):
+        held.append(view)
+    return view
+
+
+def _new_output(
+    source: _Source, what: _core.Descriptor, stream: int, owner: object, held: list[View]
+) -> tuple[Any, View]:
+    array, view = source.library.empty(what, source.device, stream, owner)
+    if source.device != CPU and not source.library.reuses_in_stream_order:
+        held.append(view)
+    return array, view
+
+
+def decompress(
+    compressed: Any,
+    descriptor: _core.Descriptor | None = None,
+    *,
+    out: Any = None,
+    region: Region | None = None,
+    stream: object = None,
+) -> Any:
+    """Enqueue the decoding of a `Compressed`, or of a uint8 frame with its `descriptor`.
+
+    Returns `out`, or a new array of the frame's library. `region` takes slices and integers as
+    NumPy does, and only the tiles that it touches are decoded. `stream` defaults to the current one
+    of the result's library. On a GPU, a damaged frame is reported by `wait()` or `check`.
+    """
+    held: list[View] = []
+    if out is not None and descriptor is region is None and isinstance(compressed, Compressed):
+        # A model's inner loop: every microsecond here is one that the host falls behind.
+        device = compressed._device
+        handle = (
+            _libraries.of(out).current_stream(device) if stream is None else stream_handle(stream)
+        )
+        view = _given_output(out, device, handle, held)
+        _core.decompress(compressed._frame, view, (), device, handle, held or None)
+        return out
+
+    source = _Source.of(compressed, descriptor)
+    what, device = source.descriptor, source.device
+    part = None if region is None else select(region, what.shape)
+    library = source.library if out is None else _libraries.of(out)
+    handle, owner = choose_stream(library, device, stream)
+    if out is None:
+        wanted = what if part is None else _core.Descriptor(what.dtype, part.shape)
+        result, view = _new_output(source, wanted, handle, owner, held)
+    else:
+        view = _given_output(out, device, handle, held)
+    if part is not None:
+        if tuple(view[2]) != part.shape:
+            raise Error(f"out has shape {tuple(view[2])} but the region has shape {part.shape}")
+        view = (view[0], view[1], part.full_rank_shape, view[3], view[4])
+
+    frame = source.open(handle, held)
+    _core.decompress(frame, view, part.slices if part else (), device, handle, held or None)
+    return library.publish(result, device, handle) if out is None else out
+
+
+def decompress_many(
+    compressed: Iterable[Any],
+    descriptors: Iterable[_core.Descriptor] | None = None,
+    *,
+    out: Iterable[Any] | None = None,
+    stream: object = None,
+) -> list[Any]:
+    """`decompress` for frames on one device, in one launch however many there are."""
+    frames = list(compressed)
+    described = _same_length(
+        frames, [None] * len(frames) if descriptors is None else descriptors, "descriptors"
+    )
+    outs = None if out is None else _same_length(frames, out, "out")
+    if not frames:
+        return []
+    sources = [_Source.of(*pair) for pair in zip(frames, described, strict=True)]
+    device = sources[0].device
+    if any(source.device != device for source in sources):
+        raise Error("the frames of a batch must all be on one device")
+    first = sources[0].library if outs is None else _libraries.of(outs[0])
+    handle, owner = choose_stream(first, device, stream)
+
+    held: list[View] = []
+    opened = [source.open(handle, held) for source in sources]
+    if outs is not None:
+        views = [_given_output(array, device, handle, held) for array in outs]
+        _core.decompress_many(opened, views, device, handle, held or None)
+        return outs
+    made = [_new_output(source, source.descriptor, handle, owner, held) for source in sources]
+    _core.decompress_many(opened, [view for _, view in made], device, handle, held or None)
+    return [
+        source.library.publish(array, device, handle)
+        for source, (array, _) in zip(sources, made, strict=True)
+    ]
+
+
+def verify(
+    compressed: Any, descriptor: _core.Descriptor | None = None, *, stream: object = None
+) -> None:
+    """Enqueue a check of a frame's header and checksum.
+
+    The CPU raises from this call. A GPU's verdict is raised by `wait()` or `check`.
+    """
+    source = _Source.of(compressed, descriptor)
+    handle, _ = choose_stream(source.library, source.device, stream)
+    held: list[View] = []
+    frame = source.open(handle, held)
+    _core.verify(frame, source.device, handle, held or None)
+
+
+def check(stream: object = None) -> None:
+    """Wait for `stream`, and raise the first error that its work found and nobody has raised.
+
+    The default is the current stream of each library that gapless has worked with.
+    """
+    for device in _core.gpus_in_use():
+        if stream is not None:
+            _core.check(device, stream_handle(stream))
+            continue
+        for handle in {
+            library.current_stream(device)
+            for library in _libraries.in_use()
+            if library.uses_gpus()
+        }:
+            _core.check(device, handle)

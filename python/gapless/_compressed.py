@@ -1,0 +1,176 @@
+"""The compressed array, and the ways in and out of bytes and files."""
+
+from collections.abc import Callable
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from gapless import _core, _libraries
+from gapless._error import Error
+from gapless._libraries.base import Library
+from gapless._places import CPU, PER_THREAD_STREAM, device_name, device_number, stream_handle
+
+
+def choose_stream(library: Library, device: int, stream: object) -> tuple[int, object]:
+    """The handle of the stream that a call works on, and an object that keeps that stream alive."""
+    if stream is None:
+        stream = library.current_stream_object(device)
+    return stream_handle(stream), stream
+
+
+class Compressed:
+    """A frame and its descriptor. gapless makes these; the constructor is not public.
+
+    Calls that take one order themselves after the work that wrote it, on whichever stream.
+    """
+
+    __module__ = "gapless"
+    __slots__ = ("_descriptor", "_device", "_frame", "_library", "_origin", "_storage")
+
+    def __init__(
+        self, what: _core.Descriptor, capacity: int, origin: str, device: int, stream: object
+    ) -> None:
+        self._descriptor = what
+        self._device = device
+        self._origin = origin  # the library that results belong to, on a device where it can
+        self._library = library = _libraries.on_device(origin, device)
+        handle, owner = choose_stream(library, device, stream)
+        room = _core.Descriptor("uint8", (capacity,))
+        self._storage, view = library.empty(room, device, handle, owner)
+
+        # No stream counts as the per-thread one, so such memory is held until all work on it ends.
+        home = handle if library.reuses_in_stream_order else PER_THREAD_STREAM
+        self._frame = _core.frame_in(what, view[0], capacity, device, home, (view, owner))
+
+    @property
+    def descriptor(self) -> _core.Descriptor:
+        return self._descriptor
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._descriptor.shape
+
+    @property
+    def dtype(self) -> str:
+        """The dtype's name, such as "bfloat16"."""
+        return self._descriptor.dtype
+
+    @property
+    def codec(self) -> str:
+        return self._descriptor.codec
+
+    @property
+    def device(self) -> str:
+        """Where the frame is: "cpu" or "cuda:N"."""
+        return device_name(self._device)
+
+    @property
+    def capacity(self) -> int:
+        """The bytes of memory that the frame occupies."""
+        return self._frame.capacity
+
+    @property
+    def frame(self) -> Any:
+        """The buffer as `capacity` uint8 values, ready for work on its library's current stream."""
+        stream = self._library.current_stream(self._device)
+        self._frame.order(stream)
+        return self._library.publish(self._storage, self._device, stream)
+
+    @property
+    def nbytes(self) -> int:
+        """The frame's true length. Waits for the work that writes it."""
+        return self._frame.wait_for_size()
+
+    def wait(self) -> None:
+        """Wait for all work on this frame, and raise, once, an error that the GPU found in it."""
+        self._frame.wait()
+
+    def compact(self, *, stream: object = None) -> "Compressed":
+        """Wait for the frame's length and return a copy with no slack."""
+        return copy_frame(self._frame, self._origin, self._device, stream)
+
+    def to(
+        self, device: object, *, library: str | None = None, stream: object = None
+    ) -> "Compressed":
+        """Wait for the frame and return a compact copy on `device`.
+
+        `library` changes what it decodes to: "numpy", "torch", "cupy", "jax" or "gapless".
+        """
+        return copy_frame(self._frame, library or self._origin, device_number(device), stream)
+
+    def to_bytes(self) -> bytes:
+        """Wait for the frame and return it, without its slack."""
+        return self._frame.to_bytes()
+
+    def __reduce__(self) -> tuple[Callable[..., "Compressed"], tuple[bytes, str, str]]:
+        return Compressed._unpickle, (self.to_bytes(), self.device, self._origin)
+
+    @classmethod
+    def _unpickle(cls, data: bytes, device: str, library: str) -> "Compressed":
+        """Stored pickles name this method and its arguments, so neither may change."""
+        if device != "cpu" and device_number(device) >= _core.gpu_count():
+            device = "cpu"
+        return from_bytes(data, device, library=library)
+
+    def __repr__(self) -> str:
+        return (
+            f"<gapless.Compressed {self.dtype} {self.shape} on {self.device}, {self.codec}, "
+            f"{self._size_text()}>"
+        )
+
+    def _size_text(self) -> str:
+        try:
+            size = self.nbytes if self._frame.ready() else None
+        except Error:
+            size = None  # captured in a graph that has not run
+        if size is None:
+            return f"being written into {self.capacity:,} bytes"
+        text = f"{size:,} bytes, ratio {self._descriptor.array_bytes / size:.3f}"
+        slack = self.capacity - size
+        return f"{text}, {slack:,} of slack until compact()" if slack else text
+
+
+def frame_of(compressed: object) -> _core.Frame:
+    if not isinstance(compressed, Compressed):
+        raise Error(f"expected a gapless.Compressed, not a {type(compressed).__name__}")
+    return compressed._frame
+
+
+def copy_frame(frame: _core.Frame, origin: str, device: int, stream: object) -> Compressed:
+    if device != CPU:
+        _core.require_device(device)
+    copy = Compressed(frame.descriptor, frame.wait_for_size(), origin, device, stream)
+    copy._frame.assign(frame, device, choose_stream(copy._library, device, stream)[0])
+    return copy
+
+
+def from_bytes(
+    data: Any, device: object = "cpu", *, library: str = "numpy", stream: object = None
+) -> Compressed:
+    """Check the frame in `data`, any bytes-like object, and copy it to `device`.
+
+    It decodes to arrays of `library`. On a GPU, "numpy" means `DeviceArray`.
+    """
+    try:
+        raw = np.frombuffer(data, np.uint8)
+    except (TypeError, ValueError, BufferError) as problem:
+        raise Error(f"from_bytes takes contiguous bytes in host memory: {problem}") from None
+    frame = _core.checked_frame(raw.ctypes.data, raw.size, raw)
+    return copy_frame(frame, library, device_number(device), stream)
+
+
+def save(path: str | PathLike[str], compressed: Compressed) -> None:
+    """Wait for the frame and write it to a file, whole or not at all."""
+    _core.save(path, frame_of(compressed))
+
+
+def load(
+    path: str | PathLike[str],
+    device: object = "cpu",
+    *,
+    library: str = "numpy",
+    stream: object = None,
+) -> Compressed:
+    """Read and check a file from `save` or `gapless compress`. The rest is as in `from_bytes`."""
+    return copy_frame(_core.load(path), library, device_number(device), stream)

@@ -1,0 +1,28 @@
+"""Dtypes by name. gapless, NumPy, ml_dtypes and PyTorch all use the same names."""
+
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from gapless import _core
+from gapless._error import Error
+
+
+@cache
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    try:
+        return np.dtype(getattr(ml_dtypes, name, name))
+    except TypeError:
+        raise Error(f"NumPy has no dtype {name}; use library='torch'") from None
+
+
+@cache
+def identify(dtype: np.dtype[Any]) -> tuple[int, str]:
+    """The number and the name of a NumPy dtype that gapless can compress."""
+    if dtype.hasobject:
+        raise Error("gapless cannot compress an array of Python objects")
+    if not dtype.isnative:
+        raise Error(f"dtype {dtype} is big-endian; convert it with astype(dtype.newbyteorder('='))")
+    return _core.dtype_number(dtype.name), dtype.name

@@ -1,0 +1,58 @@
+"""What gapless needs from an array library."""
+
+from abc import ABC, abstractmethod
+from typing import Any, TypeAlias
+
+from gapless._core import Descriptor
+from gapless._error import Error
+from gapless._places import LEGACY_STREAM
+
+# A dense array: its address, dtype number, shape and dtype name, and what keeps it alive.
+View: TypeAlias = tuple[int, int, tuple[int, ...], str, object]
+
+
+class Library(ABC):
+    """One array library. `stream` is always a handle, and on the CPU means nothing."""
+
+    name: str
+
+    # Whether memory that it frees on a GPU is reused only by later work on the same stream.
+    reuses_in_stream_order = False
+
+    @abstractmethod
+    def device_of(self, array: Any) -> int: ...
+
+    def uses_gpus(self) -> bool:
+        """Whether it has a current stream to ask for."""
+        return True
+
+    def current_stream(self, device: int) -> int:
+        return LEGACY_STREAM
+
+    def current_stream_object(self, device: int) -> object:
+        """The same stream, as something that keeps it from being destroyed."""
+        return self.current_stream(device)
+
+    @abstractmethod
+    def read(self, array: Any, device: int, stream: int) -> View:
+        """The values, ready for work on `stream`; a dense copy if `array` is not dense."""
+
+    @abstractmethod
+    def write(self, array: Any, device: int, stream: int) -> View:
+        """The memory of an array that the caller has given as `out`."""
+
+    @abstractmethod
+    def empty(self, what: Descriptor, device: int, stream: int, owner: object) -> tuple[Any, View]:
+        """New memory for work on `stream`, which `owner` stands for."""
+
+    def publish(self, array: Any, device: int, stream: int) -> Any:
+        """What the caller gets for an `empty` array that work on `stream` fills."""
+        return array
+
+
+def not_dense() -> Error:
+    return Error("out is not dense and in C order; pass a contiguous array")
+
+
+def read_only() -> Error:
+    return Error("out is read-only")

@@ -1,0 +1,69 @@
+"""CuPy."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any
+
+import cupy
+
+from gapless._core import Descriptor
+from gapless._dtypes import identify, numpy_dtype
+from gapless._libraries.base import Library, View, not_dense
+from gapless._places import CPU, LEGACY_STREAM
+
+
+def _view(array: Any) -> View:
+    number, name = identify(array.dtype)
+    return array.data.ptr, number, array.shape, name, array
+
+
+def _borrow_stream(handle: int) -> Any:
+    if handle == LEGACY_STREAM:
+        return cupy.cuda.Stream.null
+    if hasattr(cupy.cuda.Stream, "from_external"):
+        return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
+    return cupy.cuda.ExternalStream(handle)
+
+
+@contextmanager
+def _working_on(device: int, stream: int) -> Iterator[None]:
+    with cupy.cuda.Device(device):
+        current = cupy.cuda.get_current_stream()
+        with current if current.ptr == stream else _borrow_stream(stream):
+            yield
+
+
+class CuPy(Library):
+    name = "cupy"
+    reuses_in_stream_order = True
+
+    def device_of(self, array: Any) -> int:
+        device: int = array.data.device_id
+        return device if device >= 0 else array.device.id
+
+    def current_stream(self, device: int) -> int:
+        return LEGACY_STREAM if device == CPU else cupy.cuda.get_current_stream(device).ptr
+
+    def current_stream_object(self, device: int) -> object:
+        return LEGACY_STREAM if device == CPU else cupy.cuda.get_current_stream(device)
+
+    def read(self, array: Any, device: int, stream: int) -> View:
+        if array.flags.c_contiguous:
+            return _view(array)
+        with _working_on(device, stream):
+            dense = array.copy(order="C")
+        return *_view(dense)[:-1], (dense, array)
+
+    def write(self, array: Any, device: int, stream: int) -> View:
+        if not array.flags.c_contiguous:
+            raise not_dense()
+        return _view(array)
+
+    def empty(self, what: Descriptor, device: int, stream: int, owner: object) -> tuple[Any, View]:
+        with _working_on(device, stream):
+            array = cupy.empty(what.shape, numpy_dtype(what.dtype))
+        return array, _view(array)
+
+
+LIBRARY = CuPy()

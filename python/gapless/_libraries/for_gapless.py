@@ -1,0 +1,79 @@
+"""DeviceArray, and GPU arrays of any other library with DLPack or the CUDA array interface."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gapless import _core
+from gapless._device_array import DeviceArray
+from gapless._dtypes import identify
+from gapless._error import Error
+from gapless._libraries.base import Library, View, read_only
+from gapless._places import protocol_stream, stream_handle
+
+
+def _require_dense(shape: Sequence[int], strides: Sequence[int], unit: int) -> None:
+    for extent, stride in zip(reversed(shape), reversed(strides), strict=True):
+        if extent > 1 and stride != unit and 0 not in shape:
+            raise Error("the array is not dense and in C order; pass a contiguous copy")
+        unit *= extent
+
+
+def dlpack_view(array: Any, stream: int) -> View:
+    capsule = array.__dlpack__(stream=protocol_stream(stream))
+    address, name, shape, strides, keeper = _core.import_dlpack(capsule)
+    _require_dense(shape, strides, 1)
+    return address, _core.dtype_number(name), shape, name, keeper
+
+
+def _interface_view(array: Any, device: int, stream: int) -> View:
+    facts = array.__cuda_array_interface__
+    dtype, shape = np.dtype(facts["typestr"]), tuple(facts["shape"])
+    if facts.get("mask") is not None:
+        raise Error("gapless would lose the array's mask; compress values and mask apart")
+    if facts.get("strides") is not None:
+        _require_dense(shape, facts["strides"], dtype.itemsize)
+    if facts.get("stream") is not None:
+        _core.join(device, facts["stream"], stream)
+    number, name = identify(dtype)
+    return facts["data"][0], number, shape, name, array
+
+
+def _own_view(array: DeviceArray) -> View:
+    return array._memory.address, _core.dtype_number(array.dtype), array.shape, array.dtype, array
+
+
+class Gapless(Library):
+    name = "gapless"
+
+    def device_of(self, array: Any) -> int:
+        if hasattr(array, "__dlpack_device__"):
+            return int(array.__dlpack_device__()[1])
+        return max(_core.gpu_holding(array.__cuda_array_interface__["data"][0]), 0)
+
+    def read(self, array: Any, device: int, stream: int) -> View:
+        if isinstance(array, DeviceArray):
+            if stream_handle(array._stream) != stream:
+                _core.join(device, stream_handle(array._stream), stream)
+            return _own_view(array)
+        if hasattr(array, "__dlpack__"):
+            return dlpack_view(array, stream)
+        return _interface_view(array, device, stream)
+
+    def write(self, array: Any, device: int, stream: int) -> View:
+        if not hasattr(array, "__dlpack__") and array.__cuda_array_interface__["data"][1]:
+            raise read_only()
+        view = self.read(array, device, stream)
+        if isinstance(array, DeviceArray) and stream_handle(array._stream) != stream:
+            array._stream = stream
+        return view
+
+    def empty(
+        self, what: _core.Descriptor, device: int, stream: int, owner: object
+    ) -> tuple[Any, View]:
+        array = DeviceArray(what, device, owner)
+        return array, _own_view(array)
+
+
+LIBRARY = Gapless()

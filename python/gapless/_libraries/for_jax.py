@@ -1,0 +1,80 @@
+"""JAX. It shows no stream, so gapless works on the legacy one and DLPack orders the two."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gapless import _core
+from gapless._dtypes import numpy_dtype
+from gapless._error import Error
+from gapless._libraries import for_numpy
+from gapless._libraries.base import Library, View
+from gapless._libraries.for_gapless import dlpack_view
+from gapless._places import CPU, LEGACY_STREAM
+
+
+@dataclass
+class _FilledOnStream:
+    """Hands JAX its own buffer back as a new array, which is ready once `stream` has filled it."""
+
+    array: Any
+    device: int
+    stream: int
+
+    def __dlpack_device__(self) -> Any:
+        return self.array.__dlpack_device__()
+
+    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
+        _core.join(self.device, self.stream, stream or LEGACY_STREAM)
+        return self.array.__dlpack__(stream=stream, **options)
+
+
+def _jax_device(device: int) -> Any:
+    if device == CPU:
+        return jax.local_devices(backend="cpu")[0]
+    for candidate in jax.local_devices():
+        if candidate.platform == "gpu" and candidate.local_hardware_id == device:
+            return candidate
+    raise Error(f"JAX does not use cuda:{device}", "no_gpu")
+
+
+class Jax(Library):
+    name = "jax"
+
+    def device_of(self, array: Any) -> int:
+        if isinstance(array, jax.core.Tracer):
+            raise Error("gapless cannot be called inside jax.jit or another transformation")
+        if len(array.devices()) > 1:
+            raise Error("the array is sharded; compress each of its addressable_shards")
+        (device,) = array.devices()
+        return int(device.local_hardware_id) if device.platform == "gpu" else CPU
+
+    def read(self, array: Any, device: int, stream: int) -> View:
+        if device == CPU:
+            return for_numpy.LIBRARY.read(np.asarray(array), device, stream)
+        return dlpack_view(array, stream)
+
+    def write(self, array: Any, device: int, stream: int) -> View:
+        raise Error("a JAX array cannot be changed, so it cannot be out")
+
+    def empty(
+        self, what: _core.Descriptor, device: int, stream: int, owner: object
+    ) -> tuple[Any, View]:
+        dtype = numpy_dtype(what.dtype)
+        if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+            raise Error(f"JAX would narrow {dtype} values; turn on jax_enable_x64")
+        if device == CPU:
+            return for_numpy.LIBRARY.empty(what, device, stream, owner)
+        array = jnp.empty(what.shape, dtype, device=_jax_device(device))
+        return array, dlpack_view(array, stream)
+
+    def publish(self, array: Any, device: int, stream: int) -> Any:
+        if device == CPU:
+            return jax.device_put(array, _jax_device(device))
+        return jax.dlpack.from_dlpack(_FilledOnStream(array, device, stream))
+
+
+LIBRARY = Jax()

@@ -1,0 +1,62 @@
+"""NumPy, and every other array in host memory: DLPack, the array interface, the buffer protocol."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gapless._core import Descriptor
+from gapless._dtypes import identify, numpy_dtype
+from gapless._error import Error
+from gapless._libraries.base import Library, View, not_dense, read_only
+from gapless._places import CPU
+
+
+def _as_numpy(array: Any) -> NDArray[Any]:
+    """The same memory as a NumPy array."""
+    if isinstance(array, np.ma.MaskedArray):
+        raise Error("gapless would lose a masked array's mask; compress .data and .mask apart")
+    if isinstance(array, np.ndarray | np.generic) or hasattr(array, "__array_interface__"):
+        return np.asarray(array)
+    if hasattr(array, "__dlpack__"):
+        return np.from_dlpack(array)
+    try:
+        return np.asarray(memoryview(array))
+    except TypeError:
+        raise Error(
+            f"a {type(array).__name__} is not an array; gapless takes anything with DLPack, "
+            "__cuda_array_interface__ or the buffer protocol"
+        ) from None
+
+
+def _view(array: NDArray[Any]) -> View:
+    number, name = identify(array.dtype)
+    return array.ctypes.data, number, array.shape, name, array
+
+
+class NumPy(Library):
+    name = "numpy"
+
+    def device_of(self, array: Any) -> int:
+        return CPU
+
+    def uses_gpus(self) -> bool:
+        return False
+
+    def read(self, array: Any, device: int, stream: int) -> View:
+        return _view(np.asarray(_as_numpy(array), order="C"))
+
+    def write(self, array: Any, device: int, stream: int) -> View:
+        target = _as_numpy(array)
+        if not target.flags.writeable or isinstance(array, np.generic):
+            raise read_only()
+        if not target.flags.c_contiguous:
+            raise not_dense()
+        return _view(target)
+
+    def empty(self, what: Descriptor, device: int, stream: int, owner: object) -> tuple[Any, View]:
+        array = np.empty(what.shape, numpy_dtype(what.dtype))
+        return array, _view(array)
+
+
+LIBRARY = NumPy()

@@ -1,0 +1,64 @@
+// What differs between the CPU and a GPU, behind one interface. Arguments have been checked.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "core/selection.hpp"
+#include "frame/jobs.hpp"
+#include "gapless/context.hpp"
+#include "memory/timeline.hpp"
+
+namespace gapless::detail {
+
+class backend {
+ public:
+  /// The one back end of a device. It is set up on first use and lives until the process ends.
+  [[nodiscard]] static backend& of(device where);
+
+  virtual ~backend() = default;
+
+  [[nodiscard]] virtual device where() const noexcept = 0;
+
+  /// Null on the CPU, where a call has finished when it returns.
+  [[nodiscard]] virtual timeline* progress() noexcept = 0;
+
+  // Memory.
+  [[nodiscard]] virtual std::shared_ptr<allocator> default_allocator() = 0;
+  [[nodiscard]] virtual buffer allocate(std::shared_ptr<allocator> const& source, std::size_t bytes,
+                                        stream_ref stream) = 0;
+
+  /// A word, set to 0, that this device can write and the host can read.
+  [[nodiscard]] virtual std::shared_ptr<u64> shared_word() = 0;
+
+  /// Throws if this device cannot use `address`, which the message calls `role`.
+  virtual void require_reachable(void const* address, char const* role, stream_ref stream) = 0;
+
+  /// Enqueues a copy into this device's memory. The CPU copies from its own alone.
+  virtual void copy_in(void* to, void const* from, std::size_t bytes, stream_ref stream) = 0;
+
+  /// Copies finished bytes to the host, and waits for that copy alone.
+  virtual void copy_out(void* to, void const* from, std::size_t bytes) = 0;
+
+  // Work. No batch is empty.
+  virtual void encode(std::span<encode_job const> jobs, context_options const& setup,
+                      stream_ref stream) = 0;
+  virtual void decode(std::span<decode_job const> jobs, selection const& kept,
+                      context_options const& setup, stream_ref stream) = 0;
+  virtual void verify(expected_frame const& frame, context_options const& setup,
+                      stream_ref stream) = 0;
+
+  // Faults that finished work has found.
+  virtual void raise_faults_of(u32 owner) = 0;
+  virtual void wait_and_raise_faults(stream_ref stream) = 0;
+};
+
+[[nodiscard]] backend& cpu_backend();
+
+/// Defined only in a build with CUDA.
+[[nodiscard]] backend& gpu_backend(int ordinal);
+
+/// Whether any GPU has been set up, so that asking CUDA a question starts nothing. Likewise.
+[[nodiscard]] bool any_gpu_is_in_use() noexcept;
+
+}  // namespace gapless::detail

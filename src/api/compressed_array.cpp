@@ -1,0 +1,30 @@
+#include "gapless/compressed_array.hpp"
+
+#include <utility>
+
+#include "api/frame_state.hpp"
+
+namespace gapless {
+
+compressed_array::compressed_array(gapless::descriptor const& what, buffer storage)
+    : state_{std::make_shared<detail::frame_state>(what, std::move(storage))} {}
+
+descriptor const& compressed_array::descriptor() const noexcept { return state_->what(); }
+
+device compressed_array::device() const noexcept { return state_->where().where(); }
+
+std::span<std::byte const> compressed_array::frame() const noexcept { return state_->bytes(); }
+
+bool compressed_array::ready() const { return state_->ready(); }
+
+std::uint64_t compressed_array::wait_for_size() const { return state_->wait_for_size(); }
+
+void compressed_array::wait() const { state_->wait(); }
+
+std::vector<std::byte> compressed_array::to_bytes() const {
+  std::vector<std::byte> bytes(wait_for_size());
+  state_->where().copy_out(bytes.data(), frame().data(), bytes.size());
+  return bytes;
+}
+
+}  // namespace gapless

@@ -1,0 +1,244 @@
+#include "gapless/context.hpp"
+
+#include <tuple>
+
+#include "api/frame_state.hpp"
+#include "api/host_frame.hpp"
+#include "api/job_checks.hpp"
+#include "core/fail.hpp"
+#include "core/system.hpp"
+
+namespace gapless {
+
+using namespace detail;
+
+namespace {
+
+/// Each call starts by letting go of what earlier ones no longer need.
+void tidy(backend& where) {
+  if (timeline* const progress = where.progress()) progress->release_finished();
+}
+
+void require_uncaptured(backend& where, stream_ref stream, char const* call) {
+  if (where.progress() != nullptr && where.progress()->is_capturing(stream)) {
+    fail(errc::invalid_argument, call, " waits, so a graph cannot capture it");
+  }
+}
+
+frame_state& state_on(backend const& where, compressed_array const& frame) {
+  if (frame.device() != where.where()) {
+    fail(errc::invalid_argument, "the frame is on ", to_string(frame.device()),
+         " but the call runs on ", to_string(where.where()), "; move the frame there first");
+  }
+  return frame_state::of(frame);
+}
+
+void require_descriptor(compressed_array const& into, descriptor const& what) {
+  descriptor const& held = into.descriptor();
+  if (held == what) return;
+  fail(errc::invalid_argument, "out is a frame of ", to_string(held.dtype, held.shape),
+       " and cannot take ", to_string(what.dtype, what.shape));
+}
+
+/// make(i) for each item of two lists that must pair up. An error names its item.
+template <class Make>
+auto make_jobs(std::size_t count, std::size_t other_count, Make const& make) {
+  if (count != other_count) {
+    fail(errc::invalid_argument, "the batch has ", count, " inputs but ", other_count, " outputs");
+  }
+  std::vector<decltype(make(count))> jobs;
+  jobs.reserve(count);
+  try {
+    while (jobs.size() < count) jobs.push_back(make(jobs.size()));
+  } catch (error const& problem) {
+    if (count == 1) throw;
+    fail(problem.code(), "item ", jobs.size(), " of the batch: ", problem.what());
+  }
+  return jobs;
+}
+
+encode_job reachable(backend& where, encode_job const& job, stream_ref stream) {
+  if (job.input_bytes != 0) where.require_reachable(job.input, "the input", stream);
+  return job;
+}
+
+decode_job job_to_decode(backend& where, frame_view const& frame, u32 owner,
+                         mutable_array_view const& out, region part, stream_ref stream) {
+  decode_job const job = make_decode_job(frame, owner, out, part);
+  if (out.shape.count() != 0) where.require_reachable(out.data, "out", stream);
+  if (owner == 0) where.require_reachable(job.frame.bytes, "the frame", stream);
+  return job;
+}
+
+frame_view view_of(compressed_array const& frame) { return {frame.frame(), frame.descriptor()}; }
+
+}  // namespace
+
+context::context(gapless::device where, context_options const& setup)
+    : backend_{&backend::of(where)}, setup_{setup} {
+  if (!setup_.allocator) setup_.allocator = backend_->default_allocator();
+  if (setup_.threads == 0 && !where.is_cuda()) setup_.threads = usable_cores();
+}
+
+device context::device() const noexcept { return backend_->where(); }
+
+buffer context::allocate(std::size_t bytes, stream_ref stream) const {
+  tidy(*backend_);
+  if (bytes == 0) return {{}, device(), stream, nullptr};
+  return backend_->allocate(setup_.allocator, bytes, stream);
+}
+
+// -- Frames that gapless owns ----------------------------------------------------------------
+
+compressed_array context::compress(array_view const& input, options const& how,
+                                   stream_ref stream) const {
+  return compress_many({&input, 1}, how, stream).front();
+}
+
+std::vector<compressed_array> context::compress_many(std::span<array_view const> inputs,
+                                                     options const& how, stream_ref stream) const {
+  auto frames = make_jobs(inputs.size(), inputs.size(), [&](std::size_t i) {
+    descriptor const what = describe(inputs[i], how);
+    return compressed_array{what, allocate(max_frame_bytes(what), stream)};
+  });
+  compress_many_into(inputs, frames, stream);
+  return frames;
+}
+
+void context::compress_into(array_view const& input, compressed_array const& into,
+                            stream_ref stream) const {
+  compress_many_into({&input, 1}, {&into, 1}, stream);
+}
+
+void context::compress_many_into(std::span<array_view const> inputs,
+                                 std::span<compressed_array const> into, stream_ref stream) const {
+  tidy(*backend_);
+  auto const jobs = make_jobs(inputs.size(), into.size(), [&](std::size_t i) {
+    frame_state const& state = state_on(*backend_, into[i]);
+    options const& how = state.what().options;
+    require_descriptor(into[i], describe(inputs[i], how));
+    return reachable(*backend_,
+                     make_encode_job(inputs[i], how, {state.bytes(), state.length_word()}), stream);
+  });
+  if (jobs.empty()) return;
+  frame_state::use(into, access::write, stream, [&] { backend_->encode(jobs, setup_, stream); });
+}
+
+void context::decompress(compressed_array const& frame, mutable_array_view const& out,
+                         stream_ref stream, region part) const {
+  tidy(*backend_);
+  u32 const owner = state_on(*backend_, frame).owner();
+  decode_job const job = job_to_decode(*backend_, view_of(frame), owner, out, part, stream);
+  selection const kept = select(part, frame.descriptor().shape, out.dtype);
+  frame_state::use({&frame, 1}, access::read, stream,
+                   [&] { backend_->decode({&job, 1}, kept, setup_, stream); });
+}
+
+void context::decompress_many(std::span<compressed_array const> frames,
+                              std::span<mutable_array_view const> outs, stream_ref stream) const {
+  tidy(*backend_);
+  auto const jobs = make_jobs(frames.size(), outs.size(), [&](std::size_t i) {
+    u32 const owner = state_on(*backend_, frames[i]).owner();
+    return job_to_decode(*backend_, view_of(frames[i]), owner, outs[i], {}, stream);
+  });
+  if (jobs.empty()) return;
+  frame_state::use(frames, access::read, stream,
+                   [&] { backend_->decode(jobs, {}, setup_, stream); });
+}
+
+void context::verify(compressed_array const& frame, stream_ref stream) const {
+  tidy(*backend_);
+  expected_frame const expected = expect_frame(view_of(frame), state_on(*backend_, frame).owner());
+  frame_state::use({&frame, 1}, access::read, stream,
+                   [&] { backend_->verify(expected, setup_, stream); });
+}
+
+// -- Frames that the caller owns -------------------------------------------------------------
+
+void context::compress(array_view const& input, options const& how, frame_slot const& slot,
+                       stream_ref stream) const {
+  compress_many({&input, 1}, how, {&slot, 1}, stream);
+}
+
+void context::compress_many(std::span<array_view const> inputs, options const& how,
+                            std::span<frame_slot const> slots, stream_ref stream) const {
+  tidy(*backend_);
+  auto const jobs = make_jobs(inputs.size(), slots.size(), [&](std::size_t i) {
+    encode_job const job = make_encode_job(inputs[i], how, slots[i]);
+    backend_->require_reachable(job.frame, "the frame", stream);
+    if (job.length != nullptr) backend_->require_reachable(job.length, "the length", stream);
+    return reachable(*backend_, job, stream);
+  });
+  if (!jobs.empty()) backend_->encode(jobs, setup_, stream);
+}
+
+void context::decompress(frame_view const& frame, mutable_array_view const& out, stream_ref stream,
+                         region part) const {
+  tidy(*backend_);
+  decode_job const job = job_to_decode(*backend_, frame, 0, out, part, stream);
+  backend_->decode({&job, 1}, select(part, frame.descriptor.shape, out.dtype), setup_, stream);
+}
+
+void context::decompress_many(std::span<frame_view const> frames,
+                              std::span<mutable_array_view const> outs, stream_ref stream) const {
+  tidy(*backend_);
+  auto const jobs = make_jobs(frames.size(), outs.size(), [&](std::size_t i) {
+    return job_to_decode(*backend_, frames[i], 0, outs[i], {}, stream);
+  });
+  if (!jobs.empty()) backend_->decode(jobs, {}, setup_, stream);
+}
+
+void context::verify(frame_view const& frame, stream_ref stream) const {
+  tidy(*backend_);
+  expected_frame const expected = expect_frame(frame, 0);
+  backend_->require_reachable(expected.bytes, "the frame", stream);
+  backend_->verify(expected, setup_, stream);
+}
+
+// -- Calls that wait -------------------------------------------------------------------------
+
+void context::check(stream_ref stream) const {
+  require_uncaptured(*backend_, stream, "check");
+  backend_->wait_and_raise_faults(stream);
+}
+
+compressed_array context::compact(compressed_array const& frame, stream_ref stream) const {
+  require_uncaptured(*backend_, stream, "compact");
+  compressed_array copy{frame.descriptor(), allocate(frame.wait_for_size(), stream)};
+  assign(copy, frame, stream);
+  return copy;
+}
+
+void context::assign(compressed_array const& into, compressed_array const& frame,
+                     stream_ref stream) const {
+  require_uncaptured(*backend_, stream, "copying a frame");
+  require_descriptor(into, frame.descriptor());
+  frame_state& target = state_on(*backend_, into);
+  u64 const bytes = frame.wait_for_size();
+  if (into.capacity() < bytes) {
+    fail(errc::buffer_too_small, "the buffer holds ", into.capacity(), " bytes but the frame has ",
+         bytes);
+  }
+
+  std::byte* const to = target.bytes().data();
+  auto const copy = [&] { backend_->copy_in(to, frame.frame().data(), bytes, stream); };
+  frame_state::use({&into, 1}, access::write, stream, [&] {
+    if (frame.device() == device()) {
+      frame_state::use({&frame, 1}, access::read, stream, copy);
+    } else if (device().is_cuda()) {
+      copy();
+    } else {
+      frame_state::of(frame).where().copy_out(to, frame.frame().data(), bytes);
+    }
+  });
+  target.set_length(bytes);
+
+  // A source on another device does not know of this stream, so the copy must be over.
+  if (frame.device() != device()) std::ignore = into.wait_for_size();
+}
+
+compressed_array context::from_bytes(std::span<std::byte const> bytes, stream_ref stream) const {
+  return compact(borrowed_frame(bytes), stream);
+}
+
+}  // namespace gapless

@@ -1,0 +1,75 @@
+// What a compressed_array knows: its buffer, its length, and which work is still using it.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "api/backend.hpp"
+#include "gapless/compressed_array.hpp"
+
+namespace gapless::detail {
+
+enum class access : u8 { read, write };
+
+class frame_state {
+ public:
+  frame_state(descriptor const& what, buffer storage);
+  frame_state(frame_state const&) = delete;
+  frame_state& operator=(frame_state const&) = delete;
+
+  /// Never waits: what enqueued work still needs passes to the timeline.
+  ~frame_state();
+
+  static frame_state& of(compressed_array const& handle) { return *handle.state_; }
+
+  /// Runs `enqueue`, which reads or writes `frames` on `stream`, in order with the other work on
+  /// them. They are all on one device.
+  template <class Enqueue>
+  static void use(std::span<compressed_array const> frames, access how, stream_ref stream,
+                  Enqueue const& enqueue) {
+    before_use(frames, how, stream);
+    enqueue();
+    after_use(frames, how, stream);
+  }
+
+  [[nodiscard]] descriptor const& what() const { return what_; }
+  [[nodiscard]] std::span<std::byte> bytes() const { return storage_.bytes(); }
+  [[nodiscard]] backend& where() const { return where_; }
+
+  /// The number that faults name it by.
+  [[nodiscard]] u32 owner() const { return owner_; }
+
+  /// Where an encoder writes the length.
+  [[nodiscard]] u64* length_word() const { return length_word_.get(); }
+
+  /// After a write whose length the host knows.
+  void set_length(u64 bytes);
+
+  [[nodiscard]] bool ready();
+  [[nodiscard]] u64 wait_for_size();
+  void wait();
+
+ private:
+  static void before_use(std::span<compressed_array const> frames, access how, stream_ref stream);
+  static void after_use(std::span<compressed_array const> frames, access how, stream_ref stream);
+
+  /// The marks that an access of this kind must follow.
+  [[nodiscard]] std::vector<mark_ptr> obstacles_to(access how);
+  void note(access how, mark_ptr const& end, stream_ref stream);
+  void hand_over(timeline& progress);
+
+  descriptor what_;
+  buffer storage_;
+  backend& where_;
+  u32 owner_;
+  std::shared_ptr<u64> length_word_;
+
+  std::mutex mutex_;
+  u64 known_length_ = 0;          // 0: it is in `length_word_`
+  std::vector<mark_ptr> writes_;  // the last one enqueued, and those in graphs
+  std::vector<mark_ptr> reads_;   // since then; the last on each stream
+};
+
+}  // namespace gapless::detail

@@ -1,0 +1,235 @@
+#include <atomic>
+#include <cstring>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "api/backend.hpp"
+#include "codec/lossless/gpu.hpp"
+#include "core/cuda.hpp"
+#include "core/fail.hpp"
+#include "frame/fault_log.hpp"
+#include "frame/verify.hpp"
+#include "memory/buffer_access.hpp"
+#include "memory/cuda_timeline.hpp"
+#include "memory/device_pool.hpp"
+#include "memory/pinned_blocks.hpp"
+
+namespace gapless::detail {
+namespace {
+
+std::atomic<bool> any_gpu_in_use{false};
+
+/// 24 bits that stand for a stream in a fault. Never `any_stream`.
+u32 tag_of(stream_ref stream) {
+  u64 identity = reinterpret_cast<std::uintptr_t>(canonical(stream).get());
+  if (stream.get() == cudaStreamPerThread) {
+    identity = std::hash<std::thread::id>{}(std::this_thread::get_id());
+  }
+  return static_cast<u32>(word_term(identity, 0) % 0xFFFFFF) + 1;
+}
+
+class gpu final : public backend {
+ public:
+  /// The device must be current.
+  explicit gpu(int ordinal)
+      : ordinal_{ordinal},
+        timeline_{ordinal},
+        pool_{std::make_shared<device_pool>(ordinal)},
+        fault_memory_{pinned_.take(sizeof(fault_set))},
+        faults_{*static_cast<fault_set*>(fault_memory_.get())} {
+    load_verify_kernels();
+    check_cuda(cudaStreamCreateWithFlags(&copy_stream_, cudaStreamNonBlocking), "making a stream");
+    check_cuda(cudaDeviceGetAttribute(&reads_pageable_, cudaDevAttrPageableMemoryAccess, ordinal),
+               "describing a GPU");
+
+    // The pool's first block and the driver's own fill kernel are both set up on first use.
+    void* const first = pool_->allocate(sizeof(u64), copy_stream_);
+    check_cuda(cudaMemsetAsync(first, 0, sizeof(u64), copy_stream_), "warming up");
+    pool_->deallocate(first, sizeof(u64), copy_stream_);
+    check_cuda(cudaStreamSynchronize(copy_stream_), "warming up");
+  }
+
+  [[nodiscard]] device where() const noexcept override { return device::cuda(ordinal_); }
+  timeline* progress() noexcept override { return &timeline_; }
+  std::shared_ptr<allocator> default_allocator() override { return pool_; }
+
+  buffer allocate(std::shared_ptr<allocator> const& source, std::size_t bytes,
+                  stream_ref stream) override {
+    device_scope const on_device{ordinal_};
+    relaxed_capture_scope const relaxed;
+
+    // Memory for a graph is real memory, not a node that each replay would have to allocate.
+    bool const for_graph = is_capturing(stream);
+    stream_ref const home = for_graph ? timeline_.idle_stream() : stream;
+    auto* const data = static_cast<std::byte*>(source->allocate(bytes, home));
+    buffer made = adopt({data, bytes}, source, home);
+    if (for_graph) check_cuda(cudaStreamSynchronize(home.get()), "allocating for a graph");
+    return made;
+  }
+
+  std::shared_ptr<u64> shared_word() override {
+    device_scope const on_device{ordinal_};
+    auto word = std::static_pointer_cast<u64>(pinned_.take(sizeof(u64)));
+    *word = 0;
+    return word;
+  }
+
+  void require_reachable(void const* address, char const* role, stream_ref stream) override {
+    if (is_capturing(stream)) return;  // a graph's own allocations do not exist yet
+    cudaPointerAttributes const found = attributes_of(address);
+    if (found.type == cudaMemoryTypeUnregistered && reads_pageable_ == 0) {
+      fail(errc::invalid_argument, role, " is in pageable host memory, which ", to_string(where()),
+           " cannot reach; use device, managed or pinned memory, or a context on the CPU");
+    }
+    if (found.type == cudaMemoryTypeDevice && found.device != ordinal_) {
+      fail(errc::invalid_argument, role, " is on cuda:", found.device,
+           ", but this context runs on ", to_string(where()));
+    }
+  }
+
+  void copy_in(void* to, void const* from, std::size_t bytes, stream_ref stream) override {
+    device_scope const on_device{ordinal_};
+    check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream.get()),
+               "copying to the GPU");
+  }
+
+  void copy_out(void* to, void const* from, std::size_t bytes) override {
+    device_scope const on_device{ordinal_};
+    relaxed_capture_scope const relaxed;
+    check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, copy_stream_),
+               "copying to the host");
+    check_cuda(cudaStreamSynchronize(copy_stream_), "copying to the host");
+  }
+
+  void encode(std::span<encode_job const> jobs, context_options const& setup,
+              stream_ref stream) override {
+    call here{*this, setup, stream};
+    encoder_.enqueue(jobs, here, stream);
+    here.finish();
+  }
+
+  void decode(std::span<decode_job const> jobs, selection const& kept, context_options const& setup,
+              stream_ref stream) override {
+    call here{*this, setup, stream};
+    decoder_.enqueue(jobs, kept, here.faults(), here, stream);
+    here.finish();
+  }
+
+  void verify(expected_frame const& frame, context_options const& setup,
+              stream_ref stream) override {
+    call here{*this, setup, stream};
+    verify_on_gpu(frame, static_cast<u64*>(here.scratch(sizeof(u64))), here.faults(), stream);
+    here.finish();
+  }
+
+  void raise_faults_of(u32 owner) override { faults_.raise_for_frame(owner); }
+
+  void wait_and_raise_faults(stream_ref stream) override {
+    {
+      device_scope const on_device{ordinal_};
+      relaxed_capture_scope const relaxed;
+      check_cuda(cudaStreamSynchronize(stream.get()), "waiting for a stream");
+    }
+    timeline_.release_finished();
+    faults_.raise_for_stream(tag_of(stream));
+  }
+
+ private:
+  /// One call's enqueueing: it makes the device current and supplies the kernels' memory.
+  class call final : public call_memory {
+   public:
+    call(gpu& owner, context_options const& setup, stream_ref stream)
+        : gpu_{owner},
+          setup_{setup},
+          stream_{stream},
+          on_device_{owner.ordinal_},
+          is_captured_{is_capturing(stream)} {}
+
+    [[nodiscard]] fault_sink faults() const {
+      return gpu_.faults_.sink(is_captured_ ? any_stream : tag_of(stream_));
+    }
+
+    void* scratch(std::size_t bytes) override {
+      return scratch_.emplace_back(gpu_.allocate(setup_.allocator, bytes, stream_)).data();
+    }
+
+    /// Outside a graph, scratch just goes back to its allocator in stream order.
+    void finish() {
+      if (is_captured_) {
+        for (buffer& used : scratch_) held_.push_back(gpu_.timeline_.late_reference(used));
+      }
+      if (held_.empty()) return;
+      gpu_.timeline_.hold(stream_, std::make_shared<decltype(held_)>(std::move(held_)));
+    }
+
+   private:
+    void const* upload_bytes(std::span<std::byte const> bytes) override {
+      void* const staged = held_.emplace_back(gpu_.pinned_.take(bytes.size())).get();
+      std::memcpy(staged, bytes.data(), bytes.size());
+      void* const uploaded = scratch(bytes.size());
+      gpu_.copy_in(uploaded, staged, bytes.size(), stream_);
+      return uploaded;
+    }
+
+    gpu& gpu_;
+    context_options const& setup_;
+    stream_ref stream_;
+    device_scope on_device_;
+    bool is_captured_;
+    std::vector<buffer> scratch_;
+    std::vector<std::shared_ptr<void>> held_;
+  };
+
+  buffer adopt(std::span<std::byte> bytes, std::shared_ptr<allocator> const& source,
+               stream_ref home) {
+    return buffer_access::make(bytes, where(), home, [=, this](stream_ref stream) noexcept {
+      device_scope const on_device{ordinal_};
+      relaxed_capture_scope const relaxed;
+      if (!is_capturing(stream)) return source->deallocate(bytes.data(), bytes.size(), stream);
+      try {
+        timeline_.hold(stream, timeline_.late_reference(adopt(bytes, source, timeline_.idle_stream())));
+      } catch (std::exception const&) {
+        return;  // The capture has failed, and the memory has gone back on the idle stream.
+      }
+    });
+  }
+
+  int ordinal_;
+  int reads_pageable_ = 0;
+  cudaStream_t copy_stream_ = nullptr;
+  cuda_timeline timeline_;
+  pinned_blocks pinned_;
+  std::shared_ptr<device_pool> pool_;
+  std::shared_ptr<void> fault_memory_;
+  fault_log faults_;
+  lossless::gpu_encoder encoder_;
+  lossless::gpu_decoder decoder_;
+};
+
+}  // namespace
+
+backend& gpu_backend(int ordinal) {
+  struct slot {
+    std::mutex mutex;
+    std::atomic<gpu*> made{nullptr};
+  };
+
+  // Nothing here is destroyed: at exit the driver may already be gone.
+  static auto* const slots = new slot[static_cast<std::size_t>(gpu_count())];
+  slot& own = slots[ordinal];
+  if (gpu* const made = own.made) return *made;
+
+  std::scoped_lock const lock{own.mutex};
+  if (own.made == nullptr) {
+    relaxed_capture_scope const relaxed;
+    device_scope const on_device{ordinal};
+    own.made = new gpu{ordinal};
+    any_gpu_in_use = true;
+  }
+  return *own.made;
+}
+
+bool any_gpu_is_in_use() noexcept { return any_gpu_in_use; }
+
+}  // namespace gapless::detail

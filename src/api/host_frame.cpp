@@ -1,0 +1,27 @@
+#include "api/host_frame.hpp"
+
+#include <utility>
+
+#include "api/frame_state.hpp"
+#include "core/fail.hpp"
+
+namespace gapless::detail {
+
+compressed_array checked_frame(buffer storage) {
+  frame_info const info = read_header(storage.bytes());
+  if (info.frame_bytes > storage.size()) {
+    fail(errc::truncated, "the frame is truncated: it has ", storage.size(), " of its ",
+         info.frame_bytes, " bytes");
+  }
+  compressed_array frame{info.descriptor, std::move(storage)};
+  frame_state::of(frame).set_length(info.frame_bytes);
+  context{device::cpu()}.verify(frame, {});
+  return frame;
+}
+
+compressed_array borrowed_frame(std::span<std::byte const> bytes) {
+  return checked_frame(
+      {{const_cast<std::byte*>(bytes.data()), bytes.size()}, device::cpu(), {}, nullptr});
+}
+
+}  // namespace gapless::detail

@@ -1,0 +1,164 @@
+// Choosing a tile's mode.
+//
+// Sizing every mode on every tile would cost more than coding it. So each lane probes eight bytes,
+// the probe estimates all modes and element widths at once, and only a bit-packing that leads is
+// then sized on the whole tile. A wrong guess costs ratio, never correctness.
+#pragma once
+
+#include "codec/lossless/huffman.hpp"
+#include "codec/lossless/packing.hpp"
+#include "codec/lossless/sparse.hpp"
+
+namespace gapless::detail::lossless {
+
+struct choice {
+  packing how;       ///< Only `mode` and `width` mean anything outside the bit-packed modes.
+  u32 bytes;         ///< Of the payload: exact, but an estimate for `huffman`.
+  u32 sparse_width;  ///< The width at which leaving out zeros looks worth sizing, or 1.
+};
+
+template <class Warp>
+GAPLESS_INLINE bool is_constant(Warp warp, u8 const* values, u32 chunks) {
+  auto const first = load<chunk>(values);
+  auto const differences = [&](u32 index) {
+    auto const other = load<chunk>(values + index * chunk_bytes);
+    return (first.word[0] ^ other.word[0]) | (first.word[1] ^ other.word[1]) |
+           (first.word[2] ^ other.word[2]) | (first.word[3] ^ other.word[3]);
+  };
+  if (warp.ballot([&](u32 lane) { return differences(lesser(lane, chunks - 1)) != 0; }) != 0) {
+    return false;
+  }
+  return warp.ballot([&](u32 lane) {
+    u32 any = 0;
+    for (u32 index = lane; index < chunks; index += warp_lanes) any |= differences(index);
+    return any != 0;
+  }) == 0;
+}
+
+/// Eight bytes for each lane, evenly spread over a tile. Costs are in bits for all 256.
+template <class Warp>
+class probe {
+ public:
+  static constexpr u32 raw_cost = 64 * warp_lanes;
+
+  GAPLESS_INLINE probe(Warp warp, u8 const* values, u32 chunks) : first_{load<chunk>(values)} {
+    warp.each([&](u32 lane) {
+      u8 const* const at = values + 8 * (lane * (2 * chunks - 2) / (warp_lanes - 1));
+      chunk pair{};
+      put_element<8>(pair, 0, load<u64>(at));
+      put_element<8>(pair, 1, load<u64>(at + 8));
+      sample_[lane] = pair;
+    });
+  }
+
+  struct packing_guess {
+    u32 cost = raw_cost;
+    u32 width = 1;
+    bool delta = false;
+  };
+
+  /// On a tie the narrower width wins, and offsets before deltas: they suffer less from whatever
+  /// the probe has missed.
+  [[nodiscard]] GAPLESS_INLINE packing_guess best_packing() const {
+    packing_guess best;
+    try_packing<1>(best);
+    try_packing<2>(best);
+    try_packing<4>(best);
+    try_packing<8>(best);
+    return best;
+  }
+
+  template <u32 Width>
+  [[nodiscard]] GAPLESS_INLINE u32 huffman_cost(encode_table const& table) const {
+    return Warp::sum([&](u32 lane) {
+      chunk const rotated = symbols<Width>::rotate(sample_[lane]);
+      u32 bits = 0;
+      GAPLESS_UNROLL
+      for (u32 i = 8 / Width; i < 16 / Width; ++i) {
+        u32 const entry = table.entries[symbols<Width>::at(rotated, i)];
+        bits += 8 * (Width - 1) + (entry & length_mask) + (entry & escape_flag) / (escape_flag / 8);
+      }
+      return bits;
+    });
+  }
+
+  /// The width, at least `narrowest`, at which to leave out zeros; or 1 if that would save next to
+  /// nothing of a payload of `bytes`.
+  [[nodiscard]] GAPLESS_INLINE u32 sparse_width(u32 narrowest, u32 bytes) const {
+    constexpr u32 least_saving = 64;
+    u32 const counts = Warp::sum([&](u32 lane) {  // a byte each for the widths 2, 4 and 8
+      return count_ones(present_in<2>(sample_[lane]) >> 4) |
+             count_ones(present_in<4>(sample_[lane]) >> 2) << 8 |
+             present_in<8>(sample_[lane]) >> 1 << 16;
+    });
+    u32 best = 1;
+    u32 best_cost = ~0U;
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < 3; ++i) {
+      u32 const width = 2 << i;
+      u32 const elements = raw_cost / 8 / width;
+      u32 const present = counts >> 8 * i & 0xFF;
+      u32 const cost = 8 * width * present + elements;
+      if (width < narrowest || cost >= best_cost) continue;
+      best_cost = cost;
+      best = (elements - present) * bytes > least_saving * elements ? width : 1;
+    }
+    return best;
+  }
+
+ private:
+  template <u32 Width>
+  GAPLESS_INLINE void try_packing(packing_guess& best) const {
+    wide<Width> const first = element<Width>(first_, 0);
+    wide<Width> const first_step = element<Width>(first_, 1) - first;
+    typename Warp::template lanes<spread<Width>> offsets{};
+    typename Warp::template lanes<spread<Width>> steps{};
+    Warp::each([&](u32 lane) {
+      GAPLESS_UNROLL
+      for (u32 i = 8 / Width; i < 16 / Width; ++i) {
+        wide<Width> const own = element<Width>(sample_[lane], i);
+        offsets[lane].take(own - first);
+        steps[lane].take(own - element<Width>(sample_[lane], i - 1) - first_step);
+      }
+    });
+    constexpr u32 elements = raw_cost / 8 / Width;
+    u32 const offset_cost = elements * spread<Width>::over(Warp{}, offsets).bits();
+    u32 const delta_cost = elements * spread<Width>::over(Warp{}, steps).bits();
+    if (offset_cost < best.cost) best = {offset_cost, Width, false};
+    if (delta_cost < best.cost) best = {delta_cost, Width, true};
+  }
+
+  chunk first_;
+  typename Warp::template lanes<chunk> sample_;  // the probed bytes, after the eight before them
+};
+
+/// The mode for the first `chunks` of `values`. With a `symbol_width` of 0 it is never `huffman`.
+template <class Warp>
+GAPLESS_INLINE choice choose_mode(Warp warp, u8 const* values, u32 chunks,
+                                  encode_table const& table, u32 symbol_width) {
+  if (is_constant(warp, values, chunks)) {
+    bool const is_zero = present_in<4>(load<chunk>(values)) == 0;
+    return {{tile_mode::constant, 1, 0, 0, 0}, is_zero ? 0 : chunk_bytes, 1};
+  }
+  probe<Warp> const sample{warp, values, chunks};
+  auto const scaled = [&](u32 cost) { return cost * chunks * chunk_bytes / sample.raw_cost; };
+  choice best{{tile_mode::raw, 1, 0, 0, 0}, chunks * chunk_bytes, 1};
+
+  if (symbol_width != 0) {
+    u32 const cost = with_width(
+        symbol_width, [&](auto width) { return sample.template huffman_cost<width>(table); });
+    u32 const bytes = scaled(cost) + warp_lanes + chunk_bytes;
+    if (bytes < best.bytes) best = {{tile_mode::huffman, symbol_width, 0, 0, 0}, bytes, 1};
+  }
+  if (auto const guess = sample.best_packing(); scaled(guess.cost) < best.bytes) {
+    packing const how = with_packing(guess.width, guess.delta, [&](auto width, auto delta) {
+      return fit_packing<width, delta>(warp, values, chunks);
+    });
+    u32 const bytes = how.front_bytes() + how.column_bytes(chunks);
+    if (bytes < best.bytes) best = {how, bytes, 1};
+  }
+  best.sparse_width = sample.sparse_width(best.how.width, best.bytes);
+  return best;
+}
+
+}  // namespace gapless::detail::lossless

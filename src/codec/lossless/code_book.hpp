@@ -1,0 +1,148 @@
+// A frame's Huffman code: as it is stored, and as the tables that encode and decode with it.
+#pragma once
+
+#include "codec/lossless/format.hpp"
+#include "core/unaligned.hpp"
+
+namespace gapless::detail::lossless {
+
+inline constexpr u32 symbol_count = 256;
+inline constexpr u32 max_code_bits = 11;
+inline constexpr u32 code_space = 1 << max_code_bits;
+
+struct alignas(chunk) code_book {
+  u8 symbol_width;  ///< The last byte of each element this wide is a symbol. 0: there is no code.
+  u8 escape;        ///< This symbol's code stands for any byte, which then follows in full.
+  u8 reserved[14];
+  u8 lengths[symbol_count / 2];  ///< Four bits a symbol; 0 if it has no code.
+
+  [[nodiscard]] GAPLESS_INLINE u32 length(u32 symbol) const {
+    return u32{lengths[symbol / 2]} >> (symbol % 2 * 4) & 15;
+  }
+};
+static_assert(sizeof(code_book) == code_book_bytes);
+
+/// A table entry: value << 8 | escape flag | code length. Bits 4 to 6 are clear, so two entries
+/// add up to their total length in the low six bits, and an entry serves as a shift count.
+inline constexpr u32 escape_flag = 0x80;
+inline constexpr u32 length_mask = 0x0F;
+
+struct alignas(chunk) encode_table {
+  u32 entries[symbol_count];  ///< By symbol; the value is its code, first bit lowest.
+  u32 symbol_width;
+};
+
+struct alignas(chunk) decode_table {
+  u16 entries[code_space];  ///< By the stream's next bits; the value is the symbol.
+  u32 symbol_width;
+};
+
+/// Derives the canonical code from a book's lengths: shorter codes first, then lower symbols.
+/// It lives in memory that the whole team shares.
+class canonical_code {
+ public:
+  code_book book;
+
+  /// Reads the book of a frame, or takes an empty one if it has none.
+  template <class Team>
+  GAPLESS_INLINE void read_book(Team team, u8 const* frame, frame_layout layout) {
+    team.for_each(code_book_bytes / chunk_bytes, [&](u32 i) {
+      u8 const* const stored = frame + layout.header_bytes + i * chunk_bytes;
+      store(reinterpret_cast<u8*>(&book) + i * chunk_bytes,
+            layout.has_code_book() ? load_chunk(stored) : chunk{});
+    });
+  }
+
+  /// The book is our own, so it is not checked.
+  template <class Team>
+  GAPLESS_INLINE void build(Team team, encode_table& table) {
+    if (book.symbol_width != 0) count_lengths(team);
+    team.for_each(book.symbol_width != 0 ? symbol_count : 1, [&](u32 symbol) {
+      if (symbol == 0) table.symbol_width = book.symbol_width;
+      if (book.symbol_width == 0) return;
+      u32 const coded = book.length(symbol) == 0 ? book.escape : symbol;
+      table.entries[symbol] = code_of(coded) << 8 | low_fields(coded);
+    });
+  }
+
+  /// Returns false, in every thread, for a book that is not a complete prefix code.
+  template <class Team>
+  GAPLESS_INLINE bool build(Team team, decode_table& table) {
+    if (book.symbol_width != 0) {
+      count_lengths(team);
+      if (!is_valid()) return false;
+    }
+    team.for_each(book.symbol_width != 0 ? symbol_count : 1, [&](u32 symbol) {
+      if (symbol == 0) table.symbol_width = book.symbol_width;
+      if (book.symbol_width == 0 || book.length(symbol) == 0) return;
+      auto const entry = static_cast<u16>(symbol << 8 | low_fields(symbol));
+      u32 const step = 1U << book.length(symbol);
+      for (u32 bits = code_of(symbol); bits < code_space; bits += step) table.entries[bits] = entry;
+    });
+    return true;
+  }
+
+ private:
+  static constexpr u32 length_count = 16;
+  static constexpr u32 run_symbols = 16;  // symbols are counted in runs, a word of lengths each
+  static constexpr u32 runs = symbol_count / run_symbols;
+
+  /// How many of the first `symbols` in a run have this length.
+  [[nodiscard]] GAPLESS_INLINE u32 count_in_run(u32 run, u32 length, u32 symbols) const {
+    constexpr u64 each_nibble = 0x1111111111111111;
+    u64 differs = load<u64>(book.lengths + 8 * run) ^ length * each_nibble;
+    differs |= differs >> 2;
+    differs |= differs >> 1;
+    u64 const same = symbols == 0 ? 0 : (~differs & each_nibble) << (64 - 4 * symbols);
+    return count_ones(static_cast<u32>(same) | static_cast<u32>(same >> 32) << 1);
+  }
+
+  template <class Team>
+  GAPLESS_INLINE void count_lengths(Team team) {
+    team.for_each(length_count, [&](u32 length) {
+      u32 seen = 0;
+      GAPLESS_UNROLL
+      for (u32 run = 0; run < runs; ++run) {
+        before_[run][length] = static_cast<u16>(seen);
+        seen += count_in_run(run, length, run_symbols);
+      }
+      total_[length] = static_cast<u16>(seen);
+    });
+  }
+
+  /// How much of the code space the codes shorter than `length` take.
+  [[nodiscard]] GAPLESS_INLINE u32 space_below(u32 length) const {
+    u32 space = 0;
+    GAPLESS_UNROLL
+    for (u32 shorter = 1; shorter <= max_code_bits; ++shorter) {
+      if (shorter < length) space += u32{total_[shorter]} << (max_code_bits - shorter);
+    }
+    return space;
+  }
+
+  [[nodiscard]] GAPLESS_INLINE bool is_valid() const {
+    u32 too_long = 0;
+    for (u32 length = max_code_bits + 1; length < length_count; ++length) {
+      too_long += total_[length];
+    }
+    return too_long == 0 && space_below(max_code_bits + 1) == code_space &&
+           book.symbol_width <= 8 && count_ones(book.symbol_width) == 1;
+  }
+
+  [[nodiscard]] GAPLESS_INLINE u32 code_of(u32 symbol) const {
+    u32 const length = book.length(symbol);
+    u32 const run = symbol / run_symbols;
+    u32 const rank = before_[run][length] + count_in_run(run, length, symbol % run_symbols);
+    u32 const slot = space_below(length) + (rank << (max_code_bits - length));
+    return reverse_bits(slot) >> (32 - max_code_bits);
+  }
+
+  [[nodiscard]] GAPLESS_INLINE u32 low_fields(u32 symbol) const {
+    return (symbol == book.escape ? escape_flag : 0) | book.length(symbol);
+  }
+
+  u16 before_[runs][length_count];  // symbols of each length in earlier runs
+  u16 total_[length_count];
+};
+
+}  // namespace gapless::detail::lossless

@@ -1,0 +1,174 @@
+// Bit streams in columns: each lane has its own, and word k of lane i is at word 32 * k + i.
+//
+// A lane stays in its own bank of shared memory however far it runs ahead of the others, and
+// rows of words go to and from the frame as plain copies. Bits fill a word from the low end.
+//
+// The writer and the reader have a form for each back end, with the same results. The GPU's touch
+// memory only when a word fills or empties, under a predicate; the CPU's never branch.
+// A bit count is read modulo 64, so a table entry may be passed with its other fields still in it.
+#pragma once
+
+#include "core/warp.hpp"
+
+namespace gapless::detail::lossless {
+
+inline constexpr u32 word_row_bytes = 4 * warp_lanes;
+
+/// Word `row` of the column that starts at `column`.
+template <class Byte>
+GAPLESS_INLINE Byte* word_at(Byte* column, u32 row) {
+  return column + row * word_row_bytes;
+}
+
+/// The 32 bits from `position` on. Reads one word past them.
+GAPLESS_INLINE u32 bits_at(u8 const* column, u32 position) {
+  u8 const* const word = word_at(column, position / 32);
+  return funnel_right(load<u32>(word), load<u32>(word + word_row_bytes), position);
+}
+
+#ifdef __CUDACC__
+
+// These hold 32-bit shared-memory addresses and spell out their predicates. Left to itself the
+// compiler carries 64-bit generic pointers, and waits for each refill to copy it into place.
+
+GAPLESS_INLINE u32 shared_address(void const* pointer) {
+  return static_cast<u32>(__cvta_generic_to_shared(pointer));
+}
+
+/// Not zero if adding `count` to `position` crosses into the next word.
+GAPLESS_INLINE u32 crosses_word(u32 position, u32 count) {
+  return (position ^ (position + count)) & 32;
+}
+
+class column_writer {
+ public:
+  GAPLESS_INLINE void start(u8* column) {
+    first_ = next_ = shared_address(column);
+    word_ = 0;
+    fill_ = 0;
+  }
+
+  /// Appends `count` bits, at most 32. The higher bits of `bits` are zero.
+  GAPLESS_INLINE void put(u32 bits, u32 count) {
+    word_ |= funnel_left(0, bits, fill_);
+    store_and_advance_if(crosses_word(fill_, count), bits);
+    fill_ += count;
+  }
+
+  /// Writes the unfinished word, which may be empty.
+  GAPLESS_INLINE void flush() const { store(__cvta_shared_to_generic(next_), word_); }
+
+  /// The bits written so far.
+  [[nodiscard]] GAPLESS_INLINE u32 position() const {
+    return (next_ - first_) / (word_row_bytes / 32) + fill_ % 32;
+  }
+
+ private:
+  /// The next word starts with what spills over from `bits`.
+  GAPLESS_INLINE void store_and_advance_if(u32 condition, u32 bits) {
+    asm volatile(
+        "{ .reg .pred full; setp.ne.u32 full, %2, 0;"
+        "  @full st.shared.u32 [%1], %0;"
+        "  @full shf.l.wrap.b32 %0, %3, 0, %4;"
+        "  @full add.u32 %1, %1, %5; }"
+        : "+r"(word_), "+r"(next_)
+        : "r"(condition), "r"(bits), "r"(fill_), "n"(word_row_bytes));
+  }
+
+  u32 first_;
+  u32 next_;
+  u32 word_;
+  u32 fill_;
+};
+
+/// Keeps a word in hand beyond its window, so no look-up waits for a refill.
+class column_reader {
+ public:
+  GAPLESS_INLINE void start(u8 const* column) {
+    low_ = 0;
+    high_ = load<u32>(column);
+    spare_ = load<u32>(word_at(column, 1));
+    first_ = next_ = shared_address(word_at(column, 2));
+    shift_ = 31;
+  }
+
+  /// The next 31 bits, above one that means nothing. Masked, that is an offset in a u16 table.
+  [[nodiscard]] GAPLESS_INLINE u32 peek_doubled() const {
+    return funnel_right(low_, high_, shift_);
+  }
+
+  GAPLESS_INLINE void skip(u32 count) {
+    refill_if(crosses_word(shift_, count));
+    shift_ += count;
+  }
+
+  /// The bits read so far.
+  [[nodiscard]] GAPLESS_INLINE u32 position() const {
+    return (next_ - first_) / (word_row_bytes / 32) + shift_ % 32 - 31;
+  }
+
+ private:
+  GAPLESS_INLINE void refill_if(u32 condition) {
+    asm volatile(
+        "{ .reg .pred empty; setp.ne.u32 empty, %4, 0;"
+        "  @empty mov.b32 %0, %1;"
+        "  @empty mov.b32 %1, %2;"
+        "  @empty ld.shared.u32 %2, [%3];"
+        "  @empty add.u32 %3, %3, %5; }"
+        : "+r"(low_), "+r"(high_), "+r"(spare_), "+r"(next_)
+        : "r"(condition), "n"(word_row_bytes));
+  }
+
+  u32 first_;
+  u32 next_;
+  u32 low_;
+  u32 high_;
+  u32 spare_;
+  u32 shift_;
+};
+
+#else
+
+class column_writer {
+ public:
+  GAPLESS_INLINE void start(u8* column) {
+    column_ = column;
+    word_ = 0;
+    position_ = 0;
+  }
+
+  GAPLESS_INLINE void put(u32 bits, u32 count) {
+    u64 const joined = word_ | u64{bits} << position_ % 32;
+    u32 const end = position_ + count % 64;
+    store(word_at(column_, position_ / 32), static_cast<u32>(joined));
+    word_ = static_cast<u32>(joined >> ((position_ ^ end) & 32));
+    position_ = end;
+  }
+
+  GAPLESS_INLINE void flush() const { store(word_at(column_, position_ / 32), word_); }
+  [[nodiscard]] GAPLESS_INLINE u32 position() const { return position_; }
+
+ private:
+  u8* column_;
+  u32 word_;
+  u32 position_;
+};
+
+class column_reader {
+ public:
+  GAPLESS_INLINE void start(u8 const* column) {
+    column_ = column;
+    position_ = 0;
+  }
+  [[nodiscard]] GAPLESS_INLINE u32 peek_doubled() const { return bits_at(column_, position_) << 1; }
+  GAPLESS_INLINE void skip(u32 count) { position_ += count % 64; }
+  [[nodiscard]] GAPLESS_INLINE u32 position() const { return position_; }
+
+ private:
+  u8 const* column_;
+  u32 position_;
+};
+
+#endif
+
+}  // namespace gapless::detail::lossless

@@ -1,0 +1,144 @@
+// Threads take groups of tiles in order and run the kernels' own tile code on them. An encoding
+// thread codes its group into a buffer, waits for the group before it to take its place in the
+// frame, takes the next, and copies.
+
+#include "codec/lossless/cpu.hpp"
+
+#include <array>
+#include <atomic>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+
+#include "codec/lossless/decode_tile.hpp"
+#include "codec/lossless/encode_tile.hpp"
+#include "codec/lossless/planner.hpp"
+#include "core/fail.hpp"
+#include "core/thread_pool.hpp"
+
+namespace gapless::detail::lossless {
+namespace {
+
+constexpr u32 group_tiles = 32;
+
+/// Hands out the frame's space to groups in order.
+class placement {
+ public:
+  explicit placement(u64 start) : end_{start} {}
+
+  u64 take(u64 group, u64 bytes) {
+    std::unique_lock lock{mutex_};
+    advanced_.wait(lock, [&] { return next_group_ == group; });
+    ++next_group_;
+    end_ += bytes;
+    advanced_.notify_all();
+    return end_ - bytes;
+  }
+
+  [[nodiscard]] u64 end() const { return end_; }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable advanced_;
+  u64 next_group_ = 0;
+  u64 end_;
+};
+
+/// Encodes a tile and appends its payload at `into`.
+[[gnu::flatten]] index_entry append_tile(encode_workspace& work, u8 const* input, u32 bytes,
+                                         encode_table const& table, u8* into) {
+  fetch_tile(serial_warp{}, work, input, bytes);
+  encoded_tile const tile = encode_tile(serial_warp{}, work, input, bytes, table);
+  u32 at = 0;
+  for (u32 const part : {tile.mask_bytes, tile.front_bytes, tile.column_bytes}) {
+    std::memcpy(into + at, tile.find(work, at), part);
+    at += part;
+  }
+  return tile.entry;
+}
+
+/// Returns the group's share of the checksum. Once it has begun, nothing in it throws, so a later
+/// group never waits in vain.
+u64 encode_group(encode_job const& job, frame_layout layout, encode_table const& table, u64 group,
+                 placement& places, u8* payloads) noexcept {
+  u64 const first = group * group_tiles;
+  u64 const count = lesser<u64>(group_tiles, layout.tiles() - first);
+  encode_workspace work{};
+  std::array<index_entry, group_tiles> entries;
+  u64 bytes = 0;
+  for (u64 i = 0; i < count; ++i) {
+    u8 const* const input = job.input + (first + i) * tile_bytes;
+    entries[i] = append_tile(work, input, layout.bytes_in(first + i), table, payloads + bytes);
+    entries[i].offset = bytes;
+    bytes += entries[i].bytes;
+  }
+
+  u64 const offset = places.take(group, bytes);
+  std::memcpy(job.frame + offset, payloads, bytes);
+  for (u64 i = 0; i < count; ++i) {
+    entries[i].offset += offset;
+    store(job.frame + layout.entry_at(first + i), entries[i].pack());
+  }
+  u64 const index_at = layout.entry_at(first);
+  return range_terms(payloads, bytes, offset) +
+         range_terms(job.frame + index_at, 8 * count, index_at);
+}
+
+[[gnu::flatten]] errc decode_group(decode_job const& job, u64 frame_bytes, selection const& kept,
+                                   decode_table const& table, tile_range tiles) {
+  frame_layout const layout{job.frame.header_bytes, job.array_bytes};
+  decode_workspace work{};
+  for (u64 tile = tiles.first; tile < tiles.end; ++tile) {
+    auto const entry = index_entry::unpack(load<u64>(job.frame.bytes + layout.entry_at(tile)));
+    errc const fault = decode_tile(serial_warp{}, work, job, frame_bytes, kept, table, tile, entry);
+    if (fault != errc::ok) return fault;
+  }
+  return errc::ok;
+}
+
+}  // namespace
+
+void encode_on_cpu(encode_job const& job, unsigned threads) {
+  frame_layout const layout{job.descriptor.header_bytes(), job.input_bytes};
+  canonical_code code{};
+  if (layout.has_code_book()) {
+    std::make_unique<planner>()->plan(serial_warp{}, job.input, job.input_bytes, code.book);
+  }
+  encode_table table{};
+  code.build(serial_warp{}, table);
+
+  std::atomic<u64> checksum{write_front(code.book, job.frame, layout)};
+  placement places{layout.payloads_at()};
+  std::atomic<u64> next_group{0};
+  u64 const groups = divide_up(layout.tiles(), group_tiles);
+  parallel_for(lesser<u64>(groups, threads), threads, [&](std::size_t) {
+    auto const payloads =
+        std::make_unique_for_overwrite<u8[]>(lesser<u64>(group_tiles, layout.tiles()) * tile_bytes);
+    for (u64 group = next_group++; group < groups; group = next_group++) {
+      checksum += encode_group(job, layout, table, group, places, payloads.get());
+    }
+  });
+
+  write_header(serial_warp{}, job.frame, job.descriptor.words, layout.header_bytes, places.end(),
+               checksum);
+  if (job.length != nullptr) *job.length = places.end();
+}
+
+void decode_on_cpu(decode_job const& job, selection const& kept, unsigned threads) {
+  header_facts const header = check_header(serial_warp{}, job.frame);
+  raise_frame_fault(header.fault);
+
+  canonical_code code{};
+  decode_table table{};
+  code.read_book(serial_warp{}, job.frame.bytes, {job.frame.header_bytes, job.array_bytes});
+  if (!code.build(serial_warp{}, table)) raise_frame_fault(errc::corrupt);
+
+  tile_range const tiles = tiles_to_decode(job, kept);
+  parallel_for(divide_up(tiles.end - tiles.first, group_tiles), threads, [&](u64 group) {
+    u64 const first = tiles.first + group * group_tiles;
+    raise_frame_fault(decode_group(job, header.frame_bytes, kept, table,
+                                   {first, lesser(first + group_tiles, tiles.end)}));
+  });
+}
+
+}  // namespace gapless::detail::lossless

@@ -1,0 +1,14 @@
+// The lossless codec on the CPU.
+#pragma once
+
+#include "core/selection.hpp"
+#include "frame/jobs.hpp"
+
+namespace gapless::detail::lossless {
+
+void encode_on_cpu(encode_job const& job, unsigned threads);
+
+/// Throws what it finds in the frame.
+void decode_on_cpu(decode_job const& job, selection const& kept, unsigned threads);
+
+}  // namespace gapless::detail::lossless

@@ -1,0 +1,135 @@
+// Decoding one tile, by one warp, on either back end.
+//
+// Nothing in the frame is trusted. A payload is read only after its entry is found to lie in the
+// frame, every loop is bounded by the tile's size, and rows are written only within the tile.
+#pragma once
+
+#include "codec/lossless/huffman.hpp"
+#include "codec/lossless/packing.hpp"
+#include "codec/lossless/row_sink.hpp"
+#include "frame/jobs.hpp"
+
+namespace gapless::detail::lossless {
+
+/// A payload without its mask, and the number of chunks that it codes.
+struct coded_values {
+  u8 const* bytes;
+  u32 size;
+  u32 chunks;
+};
+
+template <class Warp>
+GAPLESS_INLINE bool decode_stored_tile(Warp warp, decode_workspace& work, coded_values coded,
+                                       bool is_constant, row_sink<Warp>& sink) {
+  if (is_constant ? coded.size > chunk_bytes : coded.size != coded.chunks * chunk_bytes) {
+    return false;
+  }
+  warp.fetch(work.payload(), coded.bytes, coded.size);
+  warp.await_fetches();
+  typename Warp::template lanes<chunk> values{};
+  for (u32 row = 0; row * warp_lanes < coded.chunks; ++row) {
+    warp.each([&](u32 lane) {
+      u32 const at = is_constant ? 0 : row * row_bytes + lane * chunk_bytes;
+      if (at < coded.size) values[lane] = load<chunk>(work.payload() + at);
+    });
+    sink.put(row, values);
+  }
+  return true;
+}
+
+template <class Warp>
+GAPLESS_INLINE bool decode_huffman_tile(Warp warp, decode_workspace& work, coded_values coded,
+                                        u32 rows, decode_table const& table, row_sink<Warp>& sink) {
+  typename Warp::template lanes<u32> length;
+  return table.symbol_width != 0 &&
+         stage_huffman(warp, work, coded.bytes, coded.size, rows, coded.chunks, table.symbol_width,
+                       length) &&
+         with_width(table.symbol_width, [&](auto width) {
+           return decode_huffman<width>(warp, work, coded.chunks, length, table, sink);
+         });
+}
+
+template <class Warp>
+GAPLESS_INLINE bool decode_packed_tile(Warp warp, decode_workspace& work, coded_values coded,
+                                       index_entry const& entry, row_sink<Warp>& sink) {
+  packing how{entry.mode, entry.width, entry.count, 0, 0};
+  if (how.bits > 8 * how.width || coded.size != how.front_bytes() + how.column_bytes(coded.chunks)) {
+    return false;
+  }
+  warp.fetch(work.payload(), coded.bytes, coded.size);
+  warp.await_fetches();
+  if (how.front_bytes() != 0) {
+    how.base = load<u64>(work.payload());
+    how.start = load<u64>(work.payload() + 8);
+  }
+  with_packing(how.width, how.mode == tile_mode::delta, [&](auto width, auto delta) {
+    decode_packed<width, delta>(warp, work.payload() + how.front_bytes(), coded.chunks, how, sink);
+  });
+  return true;
+}
+
+/// Whether an entry's payload lies among the payloads of a frame of `frame_bytes`.
+constexpr bool lies_within(index_entry const& entry, decode_job const& job, u64 frame_bytes) {
+  return entry.offset >= job.frame.least_bytes && entry.bytes <= tile_bytes &&
+         entry.offset + entry.bytes <= frame_bytes;
+}
+
+/// Decodes what `kept` keeps of tile `tile`, whose index entry is `entry`.
+template <class Warp>
+GAPLESS_INLINE errc decode_tile(Warp warp, decode_workspace& work, decode_job const& job,
+                                u64 frame_bytes, selection const& kept, decode_table const& table,
+                                u64 tile, index_entry const& entry) {
+  u32 const bytes = frame_layout{job.frame.header_bytes, job.array_bytes}.bytes_in(tile);
+  u64 const first = tile * tile_bytes;
+  tile_target target{job.out + first, nullptr, first, bytes, entry.sparse_width};
+  if (kept.axis_count != 0) {
+    u64 const place = kept_before(kept, first);
+    u64 const count = kept_before(kept, first + bytes) - place;
+    if (count == 0) return errc::ok;
+    target.place = job.out + (count == bytes ? place : 0);
+    target.kept = count == bytes ? nullptr : &kept;
+  }
+  if (!lies_within(entry, job, frame_bytes)) return errc::corrupt;
+  if (entry.mode > tile_mode::delta) return errc::unsupported_format;
+
+  coded_values coded{job.frame.bytes + entry.offset, entry.bytes, divide_up(bytes, chunk_bytes)};
+  if (entry.sparse_width > 1) {
+    mask_size const mask = read_mask(warp, work, coded.bytes, coded.size,
+                                     mask_words_for(coded.chunks, entry.sparse_width));
+    if (mask.present == 0) return errc::corrupt;
+    coded = {coded.bytes + mask.bytes, coded.size - mask.bytes,
+             divide_up(mask.present * entry.sparse_width, chunk_bytes)};
+  }
+
+  row_sink<Warp> sink{work, target};
+  bool is_sound = false;
+  if (entry.mode == tile_mode::raw || entry.mode == tile_mode::constant) {
+    is_sound = decode_stored_tile(warp, work, coded, entry.mode == tile_mode::constant, sink);
+  } else if (entry.mode == tile_mode::huffman) {
+    is_sound = decode_huffman_tile(warp, work, coded, entry.count, table, sink);
+  } else {
+    is_sound = decode_packed_tile(warp, work, coded, entry, sink);
+  }
+  return is_sound ? errc::ok : errc::corrupt;
+}
+
+/// The tiles that hold kept bytes lie in [first, end).
+struct tile_range {
+  u64 first;
+  u64 end;
+};
+
+constexpr tile_range tiles_to_decode(decode_job const& job, selection const& kept) {
+  if (kept.axis_count == 0) return {0, divide_up(job.array_bytes, tile_bytes)};
+  u64 first = 0;
+  u64 last = kept.axes[kept.axis_count - 1].slab_bytes - 1;
+  for (u32 i = 0; i < kept.axis_count; ++i) {
+    selection::axis const& axis = kept.axes[i];
+    if (axis.count == 0) return {0, 0};
+    first += axis.start * axis.slab_bytes;
+    last += (axis.start + (axis.count - 1) * axis.step) * axis.slab_bytes;
+  }
+  return {first / tile_bytes, last / tile_bytes + 1};
+}
+
+}  // namespace gapless::detail::lossless

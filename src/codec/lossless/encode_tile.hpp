@@ -1,0 +1,92 @@
+// Encoding one tile, by one warp, on either back end.
+//
+// A tile's payload depends on its bytes and the code book alone, and is never longer than they
+// are, rounded up to a chunk.
+#pragma once
+
+#include "codec/lossless/choice.hpp"
+
+namespace gapless::detail::lossless {
+
+/// Starts bringing a tile into the workspace. `encode_tile` waits for it.
+template <class Warp>
+GAPLESS_INLINE void fetch_tile(Warp warp, encode_workspace& work, u8 const* input, u32 bytes) {
+  u32 const whole = bytes / chunk_bytes * chunk_bytes;
+  warp.fetch(work.values(), input, whole);
+  warp.for_each(bytes - whole, [&](u32 i) { work.values()[whole + i] = input[whole + i]; });
+}
+
+/// Completes a ragged last chunk from the one before, which keeps a constant constant and a range
+/// as it was. The decoder drops these bytes. Returns the number of chunks.
+template <class Warp>
+GAPLESS_INLINE u32 pad_to_chunks(Warp warp, u8* values, u32 bytes) {
+  warp.for_each(round_up(bytes, chunk_bytes) - bytes, [&](u32 i) {
+    values[bytes + i] = bytes > chunk_bytes ? values[bytes + i - chunk_bytes] : u8{0};
+  });
+  return divide_up(bytes, chunk_bytes);
+}
+
+/// Leaves out the zeros if that saves more than the mask costs, and then updates `chunks`.
+template <u32 Width, class Warp>
+GAPLESS_INLINE bool make_sparse(Warp warp, encode_workspace& work, u32& chunks, u32 dense_bytes,
+                                encoded_tile& tile) {
+  u32 const elements = chunks * (chunk_bytes / Width);
+  mask_size const mask = write_mask<Width>(warp, work, chunks);
+  if ((elements - mask.present) * dense_bytes <= (mask.bytes + chunk_bytes) * elements) return false;
+  drop_zeros<Width>(warp, work.values(), chunks);
+  chunks = pad_to_chunks(warp, work.values(), mask.present * Width);
+  tile.entry.sparse_width = Width;
+  tile.mask_bytes = mask.bytes;
+  return true;
+}
+
+/// Returns false if Huffman coding was chosen and lost; the tile must then be fetched again.
+template <class Warp>
+GAPLESS_INLINE bool try_encode(Warp warp, encode_workspace& work, u32 bytes,
+                               encode_table const& table, u32 symbol_width, encoded_tile& tile) {
+  u32 chunks = pad_to_chunks(warp, work.values(), bytes);
+  choice best{};
+  bool choose_again = true;
+  while (choose_again) {
+    best = choose_mode(warp, work.values(), chunks, table, symbol_width);
+    choose_again = tile.mask_bytes == 0 && with_width(best.sparse_width, [&](auto width) {
+      if constexpr (width > 1) return make_sparse<width>(warp, work, chunks, best.bytes, tile);
+      return false;
+    });
+  }
+
+  tile.entry.mode = best.how.mode;
+  switch (best.how.mode) {
+    case tile_mode::raw:
+    case tile_mode::constant:
+      tile.front_at = static_cast<u32>(work.values() - work.bytes);
+      tile.front_bytes = best.bytes;
+      return true;
+    case tile_mode::huffman:
+      return with_width(symbol_width, [&](auto width) {
+        return encode_huffman<width>(warp, work, chunks, table, tile);
+      });
+    default:
+      with_packing(best.how.width, best.how.mode == tile_mode::delta, [&](auto width, auto delta) {
+        encode_packed<width, delta>(warp, work, chunks, best.how, tile);
+      });
+      return true;
+  }
+}
+
+/// Encodes the tile that `fetch_tile` was given. The payload stays in the workspace.
+template <class Warp>
+GAPLESS_INLINE encoded_tile encode_tile(Warp warp, encode_workspace& work, u8 const* input,
+                                        u32 bytes, encode_table const& table) {
+  for (u32 symbol_width = table.symbol_width;; symbol_width = 0) {
+    warp.await_fetches();
+    encoded_tile tile;
+    if (try_encode(warp, work, bytes, table, symbol_width, tile)) {
+      tile.entry.bytes = tile.mask_bytes + tile.front_bytes + tile.column_bytes;
+      return tile;
+    }
+    fetch_tile(warp, work, input, bytes);
+  }
+}
+
+}  // namespace gapless::detail::lossless

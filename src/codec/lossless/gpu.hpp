@@ -1,0 +1,41 @@
+// The lossless codec on a GPU. Each call enqueues its kernels on the current device and returns.
+#pragma once
+
+#include <span>
+
+#include "core/selection.hpp"
+#include "frame/fault.hpp"
+#include "frame/jobs.hpp"
+#include "gapless/device.hpp"
+#include "memory/call_memory.hpp"
+
+namespace gapless::detail::lossless {
+
+/// Three launches for any number of jobs: plan, encode, seal.
+class gpu_encoder {
+ public:
+  /// Loads the kernels onto the current device.
+  gpu_encoder();
+
+  void enqueue(std::span<encode_job const> jobs, call_memory& memory, stream_ref stream) const;
+
+ private:
+  u32 multiprocessors_;
+};
+
+/// One launch for any number of jobs.
+class gpu_decoder {
+ public:
+  /// Loads the kernel onto the current device and fits its blocks to the shared memory there.
+  gpu_decoder();
+
+  /// `kept` applies to every job.
+  void enqueue(std::span<decode_job const> jobs, selection const& kept, fault_sink faults,
+               call_memory& memory, stream_ref stream) const;
+
+ private:
+  u32 block_warps_ = 0;
+  u32 resident_blocks_ = 0;
+};
+
+}  // namespace gapless::detail::lossless

@@ -1,0 +1,125 @@
+// The lossless decoder's kernel. The work on a tile is in decode_tile.hpp.
+//
+// A block checks its frame's header and builds the decode table once. Then its warps go their own
+// ways, each taking tiles at a fixed stride and never meeting another at a barrier. Consecutive
+// tiles go to different blocks, so a small array still reaches every multiprocessor.
+
+#include <vector>
+
+#include "codec/lossless/decode_tile.hpp"
+#include "codec/lossless/gpu.hpp"
+#include "codec/lossless/tuning.hpp"
+#include "core/launch.cuh"
+#include "frame/batch.cuh"
+#include "frame/fault.cuh"
+
+namespace gapless::detail::lossless {
+namespace {
+
+struct array_job {
+  decode_job decode;
+  tile_range tiles;
+  u32 first_block;
+  u32 blocks;
+};
+
+__global__ void __launch_bounds__(tuning::decode_warps* warp_lanes, tuning::decode_blocks_per_sm)
+    decode_tiles(job_list<array_job> jobs, __grid_constant__ selection const kept,
+                 fault_sink faults) {
+  extern __shared__ decode_workspace decode_workspaces[];
+  __shared__ decode_table table;
+  __shared__ canonical_code code;
+  __shared__ header_facts header;
+
+  array_job const job = jobs.at(jobs.index_for(blockIdx.x));
+  expected_frame const& frame = job.decode.frame;
+  assume_global(frame.bytes);
+  assume_global(job.decode.out);
+  frame_layout const layout{frame.header_bytes, job.decode.array_bytes};
+  u32 const warp = gpu_warp::index();
+  u32 const warps = blockDim.x / warp_lanes;
+  u64 const stride = u64{job.blocks} * warps;
+  u64 tile = job.tiles.first + (blockIdx.x - job.first_block) + u64{warp} * job.blocks;
+
+  // The host has checked that the code book and the index lie in the buffer, so they are read
+  // together with the header.
+  auto const entry_word = [&](u64 index) {
+    return index < job.tiles.end ? load_u64(frame.bytes + layout.entry_at(index)) : 0;
+  };
+  u64 word = entry_word(tile);
+  if (warp == warps - 1) {
+    header_facts const facts = check_header(gpu_warp{}, frame);
+    if (gpu_warp::lane() == 0) header = facts;
+  }
+  code.read_book(gpu_block{}, frame.bytes, layout);
+
+  errc fault = header.fault;
+  if (fault == errc::ok) {
+    if (auto const first = index_entry::unpack(word);
+        lies_within(first, job.decode, header.frame_bytes)) {
+      gpu_warp::prefetch(frame.bytes + first.offset, first.bytes);
+    }
+    if (!code.build(gpu_block{}, table)) fault = errc::corrupt;
+  }
+
+  for (; fault == errc::ok && tile < job.tiles.end; tile += stride) {
+    index_entry const entry = index_entry::unpack(word);
+    word = entry_word(tile + stride);
+    fault = decode_tile(gpu_warp{}, decode_workspaces[warp], job.decode, header.frame_bytes, kept,
+                        table, tile, entry);
+  }
+  if (fault != errc::ok && gpu_warp::lane() == 0) report(faults, frame.owner, fault);
+}
+
+}  // namespace
+
+gpu_decoder::gpu_decoder() {
+  u32 const room = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) -
+                   static_cast<u32>(load_kernel(decode_tiles).sharedSizeBytes);
+  u32 const most_warps = lesser<u32>(tuning::decode_warps, room / sizeof(decode_workspace));
+  allow_shared_bytes(decode_tiles, most_warps * sizeof(decode_workspace));
+
+  // The block size that keeps the most warps on a multiprocessor; of those, the largest.
+  for (u32 warps = most_warps; warps > 0; --warps) {
+    u32 const blocks =
+        resident_blocks(decode_tiles, warps * warp_lanes, warps * sizeof(decode_workspace));
+    if (blocks * warps <= resident_blocks_ * block_warps_) continue;
+    block_warps_ = warps;
+    resident_blocks_ = blocks;
+  }
+}
+
+void gpu_decoder::enqueue(std::span<decode_job const> jobs, selection const& kept,
+                          fault_sink faults, call_memory& memory, stream_ref stream) const {
+  u64 all_tiles = 1;
+  for (decode_job const& job : jobs) {
+    tile_range const tiles = tiles_to_decode(job, kept);
+    all_tiles += tiles.end - tiles.first;
+  }
+
+  // Jobs share the GPU's blocks by their size, and an empty one still has its header checked. A
+  // lone job makes one wave. A batch makes several, since its shares round up unevenly.
+  u64 const budget = u64{resident_blocks_} * (jobs.size() == 1 ? 1 : tuning::batch_waves);
+  u64 const least_share = jobs.size() == 1 ? 1 : block_warps_;
+  u64 blocks = 0;
+  auto const place = [&](decode_job const& job) {
+    tile_range const tiles = tiles_to_decode(job, kept);
+    u64 const count = tiles.end - tiles.first;
+    u64 const share = lesser(divide_up(count * budget, all_tiles), divide_up(count, least_share));
+    array_job const placed{job, tiles, grid_size(blocks), grid_size(greater<u64>(share, 1))};
+    blocks += placed.blocks;
+    return placed;
+  };
+
+  job_list<array_job> list{nullptr, grid_size(jobs.size()), place(jobs.front())};
+  if (jobs.size() > 1) {
+    std::vector<array_job> arrays{list.only};
+    for (decode_job const& job : jobs.subspan(1)) arrays.push_back(place(job));
+    list.table = memory.upload(arrays);
+  }
+  u32 const shared_bytes = block_warps_ * sizeof(decode_workspace);
+  launch(decode_tiles, {grid_size(blocks), block_warps_ * warp_lanes, shared_bytes}, stream, list,
+         kept, faults);
+}
+
+}  // namespace gapless::detail::lossless

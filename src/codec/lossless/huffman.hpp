@@ -1,0 +1,241 @@
+// Huffman tiles. Each lane codes the symbols of its own chunks into its own column.
+//
+//   payload := kept bytes    the bytes that are not symbols, chunk by chunk; padded to 16
+//              tail lengths  a byte for each lane: its bits beyond the full rows
+//              tails         those bits, lane after lane with no gaps; padded to 16
+//              full rows     the words that every lane has
+//
+// So the 32 streams cost one byte each, and no lane pays for a longer neighbour.
+//
+// Invariants
+//   - An escaped symbol's eight bits follow the codes of its chunk. The inner loop is therefore
+//     free of branches: it only gathers the entries' escape flags.
+//   - No lane has more than 8 bits a symbol of a full tile, so kept bytes and columns fit a tile.
+//   - Decoding trusts nothing: sizes must add up exactly, and a lane that reads past its end is
+//     stopped within a row.
+//
+// Table look-ups set the speed: 32 lanes hit random banks, about 3.5 passes for each symbol.
+#pragma once
+
+#include "codec/lossless/code_book.hpp"
+#include "codec/lossless/symbols.hpp"
+#include "codec/lossless/workspace.hpp"
+
+namespace gapless::detail::lossless {
+
+inline constexpr u32 max_tail_bits = 8 * (max_side_bytes - warp_lanes) / warp_lanes;
+
+/// The chunk that a lane codes in a row. The twist shows it 16 different places in the row, so that
+/// records of a fixed size do not give one lane all the hard bytes. Eight neighbouring lanes still
+/// cover one 128-byte line.
+constexpr u32 twisted_chunk(u32 row, u32 lane) { return row * warp_lanes + (lane ^ row); }
+
+constexpr u32 max_lane_bits(u32 width) { return 8 * tile_bytes / warp_lanes / width; }
+
+constexpr u32 kept_part_bytes(u32 chunks, u32 width) {
+  return round_up(chunks * (chunk_bytes - chunk_bytes / width), chunk_bytes);
+}
+
+constexpr u32 side_part_bytes(u32 tail_bits) {
+  return warp_lanes + divide_up(tail_bits, 8 * chunk_bytes) * chunk_bytes;
+}
+
+/// Gives back the bits that lanes wrote past `rows`, as the side part at `side`. Returns its size.
+template <class Warp, class Lengths>
+GAPLESS_INLINE u32 fold_tails(Warp warp, u8* columns, Lengths const& length, u32 rows, u8* side) {
+  auto const tail_bits = [&](u32 lane) { return length[lane] - lesser(length[lane], 32 * rows); };
+  typename Warp::template lanes<u32> start;
+  warp.each([&](u32 lane) { start[lane] = tail_bits(lane); });
+  u32 const side_bytes = side_part_bytes(warp.scan(start));
+  warp.for_each(side_bytes / chunk_bytes, [&](u32 i) { store(side + i * chunk_bytes, chunk{}); });
+
+  warp.each([&](u32 lane) {
+    u8* const column = columns + 4 * lane;
+    side[lane] = static_cast<u8>(tail_bits(lane));
+    GAPLESS_NO_UNROLL
+    for (u32 row = length[lane] / 32 + 1; row < rows; ++row) store(word_at(column, row), u32{0});
+
+    u8* into = side + warp_lanes + start[lane] / 32 * 4;
+    GAPLESS_NO_UNROLL
+    for (u32 row = rows; 32 * row < length[lane]; ++row, into += 4) {
+      u32 const word = load<u32>(word_at(column, row));
+      u32 const spill = funnel_left(word, 0, start[lane]);
+      warp.set_bits(into, word << start[lane] % 32);
+      if (spill != 0) warp.set_bits(into + 4, spill);
+    }
+  });
+  return side_bytes;
+}
+
+template <u32 Width>
+GAPLESS_INLINE void encode_symbols(chunk const& rotated, encode_table const& table, column_writer& out) {
+  constexpr u32 count = symbols<Width>::per_chunk;
+  u32 entry[count];
+  GAPLESS_UNROLL
+  for (u32 i = 0; i < count; ++i) entry[i] = table.entries[symbols<Width>::at(rotated, i)];
+
+  u32 flags = 0;
+  GAPLESS_UNROLL
+  for (u32 i = 0; i < count; i += 2) {
+    out.put(entry[i] >> 8 | funnel_left(0, entry[i + 1] >> 8, entry[i]), entry[i] + entry[i + 1]);
+    flags |= entry[i] | entry[i + 1];
+  }
+  if ((flags & escape_flag) != 0) [[unlikely]] {
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < count; ++i) {
+      if ((entry[i] & escape_flag) != 0) out.put(symbols<Width>::at(rotated, i), 8);
+    }
+  }
+}
+
+/// Codes the first `chunks` of `work.values()`, which it destroys. Returns false if the result
+/// would be no smaller than they were.
+template <u32 Width, class Warp>
+GAPLESS_INLINE bool encode_huffman(Warp warp, encode_workspace& work, u32 chunks,
+                                   encode_table const& table, encoded_tile& tile) {
+  // A lane within these limits cannot reach unread values, or kept bytes, during the next row.
+  constexpr u32 worst_row_words = divide_up(symbols<Width>::per_chunk * (max_code_bits + 8), 32);
+  constexpr u32 lead_words = encode_workspace::head_start_rows - worst_row_words - 1;
+  static_assert(Width == 1 || 32 * lead_words >= max_lane_bits(Width));
+  auto const limit_after = [](u32 row) {
+    return lesser(max_lane_bits(Width), 32 * (lead_words + (row + 2) * row_bytes / word_row_bytes));
+  };
+
+  u8* const values = work.values();
+  typename Warp::template lanes<column_writer> writer;
+  typename Warp::template lanes<chunk> rotated;
+  auto const bits = [&](u32 lane) { return writer[lane].position(); };
+  warp.each([&](u32 lane) { writer[lane].start(work.columns() + 4 * lane); });
+
+  GAPLESS_NO_UNROLL
+  for (u32 row = 0; row * warp_lanes < chunks; ++row) {
+    warp.each([&](u32 lane) {
+      rotated[lane] =
+          symbols<Width>::rotate(load<chunk>(values + twisted_chunk(row, lane) * chunk_bytes));
+    });
+    warp.each([&](u32 lane) {
+      u32 const index = twisted_chunk(row, lane);
+      if (index >= chunks) return;
+      auto out = writer[lane];
+      encode_symbols<Width>(rotated[lane], table, out);
+      symbols<Width>::store_kept(values + index * symbols<Width>::kept_bytes, rotated[lane]);
+      writer[lane] = out;
+    });
+    if (warp.ballot([&](u32 lane) { return bits(lane) > limit_after(row); }) != 0) return false;
+  }
+
+  u32 const kept_end = chunks * symbols<Width>::kept_bytes;
+  u32 const kept_bytes = kept_part_bytes(chunks, Width);
+  typename Warp::template lanes<u32> length;
+  warp.each([&](u32 lane) {
+    writer[lane].flush();
+    length[lane] = bits(lane);
+    if (kept_end + lane < kept_bytes) values[kept_end + lane] = 0;
+  });
+
+  // As many full rows as the shortest lane fills, or more if a tail would be too long.
+  u32 const shortest = warp.min([&](u32 lane) { return length[lane]; });
+  u32 const longest = warp.max([&](u32 lane) { return length[lane]; });
+  u32 const rows = greater(shortest / 32, divide_up(longest - lesser(longest, max_tail_bits), 32));
+
+  u8* const front = Width == 1 ? work.beyond_columns() : values;
+  tile.entry.count = rows;
+  tile.front_at = static_cast<u32>(front - work.bytes);
+  tile.front_bytes = kept_bytes + fold_tails(warp, work.columns(), length, rows, front + kept_bytes);
+  tile.column_bytes = rows * word_row_bytes;
+  return tile.front_bytes + tile.column_bytes < chunks * chunk_bytes;
+}
+
+template <u32 Width>
+GAPLESS_INLINE chunk decode_symbols(column_reader& in, decode_table const& table, u8 const* kept) {
+  auto const look_up = [&](u32 doubled) -> u32 {
+    return load<u16>(reinterpret_cast<u8 const*>(table.entries) + (doubled & 2 * (code_space - 1)));
+  };
+  constexpr u32 count = symbols<Width>::per_chunk;
+  u32 entry[count];
+  u32 flags = 0;
+  GAPLESS_UNROLL
+  for (u32 i = 0; i < count; i += 2) {
+    u32 const window = in.peek_doubled();
+    entry[i] = look_up(window);
+    entry[i + 1] = look_up(funnel_right(window, 0, entry[i]));
+    in.skip(entry[i] + entry[i + 1]);
+    flags |= entry[i] | entry[i + 1];
+  }
+  if ((flags & escape_flag) != 0) [[unlikely]] {
+    GAPLESS_UNROLL
+    for (u32& escaped : entry) {
+      if ((escaped & escape_flag) == 0) continue;
+      escaped = in.peek_doubled() << 7;
+      in.skip(8);
+    }
+  }
+  return symbols<Width>::join(kept, entry);
+}
+
+/// Stages a payload and extends each column by its tail. Returns false if the sizes do not add up.
+template <class Warp, class Lengths>
+GAPLESS_INLINE bool stage_huffman(Warp warp, decode_workspace& work, u8 const* payload, u32 bytes,
+                                  u32 rows, u32 chunks, u32 width, Lengths& length) {
+  u32 const kept_bytes = kept_part_bytes(chunks, width);
+  u32 const column_bytes = rows * word_row_bytes;
+  u32 const side_bytes = bytes - kept_bytes - column_bytes;  // huge if it wraps
+  if (side_bytes < warp_lanes || side_bytes > max_side_bytes || 32 * rows > max_lane_bits(width)) {
+    return false;
+  }
+  u8* const columns = work.payload() + kept_bytes;
+  u8 const* const side = work.side();
+  warp.fetch(work.side(), payload + kept_bytes, side_bytes);
+  warp.fetch(columns, payload + kept_bytes + side_bytes, column_bytes);
+  warp.fetch(work.payload(), payload, kept_bytes);
+  warp.await_fetches();
+
+  typename Warp::template lanes<u32> start;
+  warp.each([&](u32 lane) {
+    start[lane] = side[lane];
+    length[lane] = 32 * rows + side[lane];
+  });
+  if (side_part_bytes(warp.scan(start)) != side_bytes ||
+      warp.ballot([&](u32 lane) { return length[lane] > max_lane_bits(width); }) != 0) {
+    return false;
+  }
+  warp.each([&](u32 lane) {
+    u8 const* from = side + warp_lanes + start[lane] / 32 * 4;
+    GAPLESS_NO_UNROLL
+    for (u32 row = rows; 32 * row < length[lane]; ++row, from += 4) {
+      store(word_at(columns + 4 * lane, row),
+            funnel_right(load<u32>(from), load<u32>(from + 4), start[lane]));
+    }
+  });
+  return true;
+}
+
+/// Decodes what `stage_huffman` staged. Returns false if a lane runs past its `length`.
+template <u32 Width, class Warp, class Lengths, class Sink>
+GAPLESS_INLINE bool decode_huffman(Warp warp, decode_workspace& work, u32 chunks,
+                                   Lengths const& length, decode_table const& table, Sink& sink) {
+  u8 const* const columns = work.payload() + kept_part_bytes(chunks, Width);
+  typename Warp::template lanes<column_reader> reader;
+  typename Warp::template lanes<chunk> decoded{};
+  warp.each([&](u32 lane) { reader[lane].start(columns + 4 * lane); });
+  auto const overran = [&](u32 lane) {
+    return reader[lane].position() > length[lane];
+  };
+
+  GAPLESS_NO_UNROLL
+  for (u32 row = 0; row * warp_lanes < chunks; ++row) {
+    warp.each([&](u32 lane) {
+      u32 const index = twisted_chunk(row, lane);
+      if (index >= chunks) return;
+      auto in = reader[lane];
+      decoded[lane] =
+          decode_symbols<Width>(in, table, work.payload() + index * symbols<Width>::kept_bytes);
+      reader[lane] = in;
+    });
+    sink.put(row, decoded, row);
+    if (warp.ballot(overran) != 0) return false;
+  }
+  return true;
+}
+
+}  // namespace gapless::detail::lossless

@@ -1,0 +1,229 @@
+// Bit-packed tiles: `packed`, `offset` and `delta`. Each lane packs its own chunks into its column.
+//
+//   payload := base, start   a 64-bit word each; absent in `packed`
+//              rows          as many words as a lane's bits need
+//
+// Invariants
+//   - All arithmetic wraps at the element's width, so signed and unsigned values need no telling
+//     apart, and any 64-bit range works.
+//   - Lanes past the end of a ragged last row pack zeros, so all lanes are always at the same bit.
+//   - The elements within one 32-bit word are packed and unpacked as a single piece.
+#pragma once
+
+#include "codec/lossless/workspace.hpp"
+
+namespace gapless::detail::lossless {
+
+/// How a tile is packed. Element i is `base` + its bits, plus element i - 1 in `delta`, where
+/// `start` stands before the first.
+struct packing {
+  tile_mode mode;
+  u32 width;
+  u32 bits;
+  u64 base;
+  u64 start;
+
+  [[nodiscard]] constexpr u32 front_bytes() const {
+    return mode == tile_mode::packed ? 0 : chunk_bytes;
+  }
+  [[nodiscard]] constexpr u32 column_bytes(u32 chunks) const {
+    u32 const lane_elements = divide_up(chunks, warp_lanes) * (chunk_bytes / width);
+    return divide_up(lane_elements * bits, 32) * word_row_bytes;
+  }
+};
+
+/// What arithmetic on `Width`-byte elements is done in.
+template <u32 Width>
+using wide = std::conditional_t<Width == 8, u64, u32>;
+
+/// The least and the greatest of some differences from a member of the tile, taken as signed.
+template <u32 Width>
+struct spread {
+  using number = std::make_signed_t<wide<Width>>;
+  number low;
+  number high;
+
+  GAPLESS_INLINE void take(wide<Width> difference) {
+    constexpr u32 unused = 8 * (sizeof(number) - Width);
+    number const value = static_cast<number>(difference << unused) >> unused;
+    low = lesser(low, value);
+    high = greater(high, value);
+  }
+
+  [[nodiscard]] GAPLESS_INLINE u32 bits() const {
+    return bit_width(static_cast<wide<Width>>(high) - static_cast<wide<Width>>(low));
+  }
+
+  /// The spread of all lanes' spreads.
+  template <class Warp, class Lanes>
+  static GAPLESS_INLINE spread over(Warp warp, Lanes const& each) {
+    return {warp.min([&](u32 lane) { return each[lane].low; }),
+            warp.max([&](u32 lane) { return each[lane].high; })};
+  }
+};
+
+/// Calls body(i, value) for element i of chunk `index`, or for its step from the element before.
+template <u32 Width, bool Delta, class Body>
+GAPLESS_INLINE void for_each_element(u8 const* values, u32 index, u64 start, Body const& body) {
+  u8 const* const at = values + index * chunk_bytes;
+  auto const value = load<chunk>(at);
+  wide<Width> before = 0;
+  if constexpr (Delta) {
+    before = index == 0 ? static_cast<wide<Width>>(start) : load<unsigned_of<Width>>(at - Width);
+  }
+  GAPLESS_UNROLL
+  for (u32 i = 0; i < chunk_bytes / Width; ++i) {
+    wide<Width> const own = element<Width>(value, i);
+    body(i, own - before);
+    if constexpr (Delta) before = own;
+  }
+}
+
+/// The tightest packing of the first `chunks` of `values`, by offsets or by deltas.
+template <u32 Width, bool Delta, class Warp>
+GAPLESS_INLINE packing fit_packing(Warp warp, u8 const* values, u32 chunks) {
+  using value_type = unsigned_of<Width>;
+  wide<Width> const first = load<value_type>(values);
+  wide<Width> const member = Delta ? load<value_type>(values + Width) - first : first;
+  auto const start = static_cast<value_type>(first - member);
+
+  typename Warp::template lanes<spread<Width>> spreads;
+  warp.each([&](u32 lane) {
+    spread<Width> own{};
+    for (u32 index = lane; index < chunks; index += warp_lanes) {
+      for_each_element<Width, Delta>(values, index, start,
+                                     [&](u32, wide<Width> value) { own.take(value - member); });
+    }
+    spreads[lane] = own;
+  });
+  auto const all = spread<Width>::over(warp, spreads);
+  auto const least = static_cast<value_type>(member + static_cast<wide<Width>>(all.low));
+  auto const most = static_cast<value_type>(member + static_cast<wide<Width>>(all.high));
+
+  if (Delta) return {tile_mode::delta, Width, all.bits(), least, start};
+  bool const needs_base = least > most || bit_width(most) > all.bits();
+  return needs_base ? packing{tile_mode::offset, Width, all.bits(), least, 0}
+                    : packing{tile_mode::packed, Width, all.bits(), 0, 0};
+}
+
+template <u32 Width, bool Delta>
+GAPLESS_INLINE void pack_chunk(u8 const* values, u32 index, bool present, packing const& how,
+                               column_writer& out) {
+  u32 piece = 0;
+  for_each_element<Width, Delta>(values, index, how.start, [&](u32 i, wide<Width> value) {
+    auto const bits =
+        static_cast<unsigned_of<Width>>(present ? value - static_cast<wide<Width>>(how.base) : 0);
+    if constexpr (Width == 8) {
+      out.put(static_cast<u32>(bits), lesser(how.bits, 32));
+      if (how.bits > 32) out.put(static_cast<u32>(bits >> 32), how.bits - 32);
+    } else {
+      constexpr u32 per_word = 4 / Width;
+      piece |= u32{bits} << (i % per_word * how.bits);
+      if ((i + 1) % per_word != 0) return;
+      out.put(piece, per_word * how.bits);
+      piece = 0;
+    }
+  });
+}
+
+/// Packs the first `chunks` of `work.values()`, which it destroys.
+template <u32 Width, bool Delta, class Warp>
+GAPLESS_INLINE void encode_packed(Warp warp, encode_workspace& work, u32 chunks, packing const& how,
+                                  encoded_tile& tile) {
+  typename Warp::template lanes<column_writer> writer;
+  warp.each([&](u32 lane) { writer[lane].start(work.columns() + 4 * lane); });
+
+  // Columns grow no faster than values are read, and start further back than these rows reach.
+  constexpr u32 rows_at_once = 4;
+  static_assert(encode_workspace::head_start_rows * word_row_bytes > rows_at_once * row_bytes + 8);
+  u32 const rows = divide_up(chunks, warp_lanes);
+  GAPLESS_NO_UNROLL
+  for (u32 first = 0; first < rows; first += rows_at_once) {
+    warp.each([&](u32 lane) {
+      auto out = writer[lane];
+      GAPLESS_UNROLL
+      for (u32 row = first; row < first + rows_at_once; ++row) {
+        u32 const index = row * warp_lanes + lane;
+        if (row < rows) pack_chunk<Width, Delta>(work.values(), index, index < chunks, how, out);
+      }
+      writer[lane] = out;
+    });
+  }
+  warp.each([&](u32 lane) {
+    writer[lane].flush();
+    if (lane < 2) store(work.beyond_columns() + 8 * lane, lane == 0 ? how.base : how.start);
+  });
+
+  tile.entry.width = Width;
+  tile.entry.count = how.bits;
+  tile.front_at = static_cast<u32>(work.beyond_columns() - work.bytes);
+  tile.front_bytes = how.front_bytes();
+  tile.column_bytes = how.column_bytes(chunks);
+}
+
+/// The bits of each element of one lane's chunk in `row`.
+template <u32 Width>
+GAPLESS_INLINE void unpack_chunk(u8 const* column, u32 row, u32 bits,
+                                 wide<Width> (&value)[chunk_bytes / Width]) {
+  constexpr u32 count = chunk_bytes / Width;
+  u32 const mask = low_bits(lesser(bits, 32));
+  u32 piece = 0;
+  GAPLESS_UNROLL
+  for (u32 i = 0; i < count; ++i) {
+    u32 const position = (row * count + i) * bits;
+    piece = i * Width % 4 == 0 ? bits_at(column, position) : piece >> bits;
+    value[i] = piece & mask;
+    if constexpr (Width == 8) {
+      if (bits > 32) value[i] |= u64{bits_at(column, position + 32) & low_bits(bits - 32)} << 32;
+    }
+  }
+}
+
+/// Decodes the columns at `columns`, whose size has been checked against `how`.
+template <u32 Width, bool Delta, class Warp, class Sink>
+GAPLESS_INLINE void decode_packed(Warp warp, u8 const* columns, u32 chunks, packing const& how,
+                                  Sink& sink) {
+  constexpr u32 count = chunk_bytes / Width;
+  struct elements {
+    wide<Width> at[count];
+  };
+  typename Warp::template lanes<elements> value;
+  typename Warp::template lanes<wide<Width>> before;
+  typename Warp::template lanes<chunk> decoded;
+  auto carried = static_cast<wide<Width>>(how.start);
+
+  GAPLESS_NO_UNROLL
+  for (u32 row = 0; row * warp_lanes < chunks; ++row) {
+    warp.each([&](u32 lane) {
+      auto& own = value[lane].at;
+      unpack_chunk<Width>(columns + 4 * lane, row, how.bits, own);
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < count; ++i) {
+        own[i] += static_cast<wide<Width>>(how.base) + (Delta && i > 0 ? own[i - 1] : 0);
+      }
+      before[lane] = own[count - 1];
+    });
+    wide<Width> const row_total = Delta ? warp.scan(before) : 0;
+    warp.each([&](u32 lane) {
+      wide<Width> const shift = Delta ? carried + before[lane] : 0;
+      chunk joined{};
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < count; ++i) {
+        put_element<Width>(joined, i, static_cast<unsigned_of<Width>>(value[lane].at[i] + shift));
+      }
+      decoded[lane] = joined;
+    });
+    carried += row_total;
+    sink.put(row, decoded);
+  }
+}
+
+/// Calls body(width, delta) with both as compile-time constants.
+template <class Body>
+GAPLESS_INLINE auto with_packing(u32 width, bool delta, Body const& body) {
+  return with_width(width, [&](auto constant) {
+    return delta ? body(constant, std::true_type{}) : body(constant, std::false_type{});
+  });
+}
+
+}  // namespace gapless::detail::lossless

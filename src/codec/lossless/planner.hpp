@@ -1,0 +1,218 @@
+// Choosing a frame's code book from a sample of its input, so that the input is read only once.
+//
+// The sample is a fixed function of the array's size, and all arithmetic is in integers, so every
+// back end arrives at the same book. Symbols that the sample misses go through the escape.
+#pragma once
+
+#include "codec/lossless/code_book.hpp"
+#include "codec/lossless/symbols.hpp"
+#include "frame/checksum.hpp"
+
+namespace gapless::detail::lossless {
+
+/// Lives in memory that the whole team shares.
+class planner {
+ public:
+  template <class Team>
+  GAPLESS_INLINE void plan(Team team, u8 const* input, u64 bytes, code_book& book) {
+    take_sample(team, input, bytes / chunk_bytes);
+    u32 const best = cheapest_width(team);
+    if (best == widths) {
+      team.for_each(1, [&](u32) { book = {}; });
+      return;
+    }
+    u32 const leaves = sort_symbols(team, best);
+    merge_packages(team, leaves);
+    write_book(team, leaves, 1U << best, book);
+  }
+
+ private:
+  static constexpr u32 widths = 4;  // symbol widths 1, 2, 4 and 8, by their logarithm
+  static constexpr u32 min_samples = 256;
+  static constexpr u32 max_samples = 4096;
+  static constexpr u32 bit = 256;  // costs are counted in 256ths of a bit
+
+  /// log2(value) in units of `bit`, to within a hundredth.
+  static GAPLESS_INLINE u32 log2_of(u32 value) {
+    u32 const whole = bit_width(value) - 1;
+    u32 const fraction = value << (31 - whole) >> 23 & 0xFF;
+    return whole * bit + fraction + fraction * (bit - fraction) * 89 / (bit * bit);
+  }
+
+  template <u32 Width, class Team>
+  GAPLESS_INLINE void count_symbols(Team team, chunk const& value, u32 (&counts)[symbol_count]) {
+    chunk const rotated = symbols<Width>::rotate(value);
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < symbols<Width>::per_chunk; ++i) {
+      if (Width == 1 || element<Width>(value, i) != 0) {
+        team.add(counts[symbols<Width>::at(rotated, i)], 1);
+      }
+    }
+  }
+
+  /// One chunk from each of equal stretches, at a scrambled place so that no period hides from it.
+  /// Zeros that the sparse and constant modes will take are not counted.
+  template <class Team>
+  GAPLESS_INLINE void take_sample(Team team, u8 const* input, u64 chunks) {
+    team.for_each(widths * symbol_count, [&](u32 i) {
+      counts_[i / symbol_count][i % symbol_count] = 0;
+      if (i < widths) seen_[i] = cost_[i] = 0;
+      if (i == 0) unused_ = 0;
+    });
+    auto const samples = static_cast<u32>(
+        lesser(chunks, greater<u64>(min_samples, lesser<u64>(max_samples, chunks / 8))));
+    u64 const stretch = chunks / samples;
+    auto const remainder = static_cast<u32>(chunks % samples);
+    team.for_each(samples, [&](u32 i) {
+      u64 const start = i * stretch + i * remainder / samples;
+      u64 const scatter = (word_term(0, i) >> 40) * stretch >> 24;
+      chunk const value = load_chunk(input + (start + scatter) * chunk_bytes);
+      if ((value.word[0] | value.word[1] | value.word[2] | value.word[3]) == 0) return;
+      count_symbols<1>(team, value, counts_[0]);
+      count_symbols<2>(team, value, counts_[1]);
+      count_symbols<4>(team, value, counts_[2]);
+      count_symbols<8>(team, value, counts_[3]);
+    });
+  }
+
+  /// The logarithm of the symbol width that codes the sample smallest, or `widths` if none pays.
+  template <class Team>
+  GAPLESS_INLINE u32 cheapest_width(Team team) {
+    constexpr u32 parts = 32;  // a part sums every 32nd count, which keeps the atomics few
+    team.for_each(widths * parts, [&](u32 i) {
+      u32 seen = 0;
+      for (u32 s = i % parts; s < symbol_count; s += parts) seen += counts_[i / parts][s];
+      team.add(seen_[i / parts], seen);
+    });
+    team.for_each(widths * parts, [&](u32 i) {
+      u32 const w = i / parts;
+      u32 cost = 0;
+      for (u32 s = i % parts; s < symbol_count; s += parts) {
+        u32 const count = counts_[w][s];
+        if (count != 0) cost += count * greater(bit, log2_of(seen_[w]) - log2_of(count));
+      }
+      team.add(cost_[w], cost);
+    });
+
+    u32 const sample_bytes = seen_[0];
+    u32 best = widths;
+    u32 best_cost = sample_bytes * (8 * bit - bit / 8);
+    for (u32 w = 0; w < widths; ++w) {
+      u32 const mask_cost = seen_[w] < sample_bytes >> w ? (sample_bytes >> w) - seen_[w] : 0;
+      u32 const cost = cost_[w] + (seen_[w] * 8 * ((1U << w) - 1) + mask_cost) * bit;
+      if (cost < best_cost) {
+        best = w;
+        best_cost = cost;
+      }
+    }
+    return best;
+  }
+
+  /// Orders the symbols by count and returns how many get a code: those seen, and the escape, which
+  /// is an unseen symbol or failing that the rarest. They are the last in `sorted_`.
+  template <class Team>
+  GAPLESS_INLINE u32 sort_symbols(Team team, u32 w) {
+    team.for_each(symbol_count, [&](u32 symbol) {
+      // Zeros too few for a sparse tile still need a code, though not the shortest.
+      u32 const zeros = lesser((seen_[0] >> w) - seen_[w], seen_[w] / 16);
+      u32 const count = counts_[w][symbol] + (symbol == 0 ? zeros : 0);
+      keys_[symbol] = count << 8 | symbol;
+      if (count == 0) team.add(unused_, 1);
+    });
+    team.for_each(symbol_count, [&](u32 symbol) {
+      u32 const own = keys_[symbol];
+      u32 rank = 0;
+      for (u32 const key : keys_) rank += key < own ? 1 : 0;
+      sorted_[rank] = own < symbol_count ? own + symbol_count : own;  // the escape weighs 1
+    });
+    return lesser(symbol_count, symbol_count + 1 - unused_);
+  }
+
+  /// How many of the first `count` ascending values lie below `limit`.
+  template <class Value>
+  static GAPLESS_INLINE u32 count_below(u32 count, u32 limit, Value const& value) {
+    u32 low = 0;
+    while (count > 0) {
+      u32 const half = count / 2;
+      bool const below = value(low + half) < limit;
+      low += below ? half + 1 : 0;
+      count = below ? count - half - 1 : half;
+    }
+    return low;
+  }
+
+  /// Package-merge, which gives the best code of limited length. Each level merges the leaves with
+  /// the pairs of the level before, and every item finds its own place by a binary search.
+  template <class Team>
+  GAPLESS_INLINE void merge_packages(Team team, u32 leaves) {
+    auto const leaf = [&](u32 i) { return sorted_[symbol_count - leaves + i] >> 8; };
+    u32 packages = 0;
+    for (u32 level = 0; level < max_code_bits; ++level) {
+      u32 const* const earlier = merged_[(level + 1) % 2];
+      auto const package = [&](u32 i) { return earlier[2 * i] + earlier[2 * i + 1]; };
+      team.for_each(leaves + packages, [&](u32 item) {
+        bool const is_leaf = item < leaves;
+        u32 const own = is_leaf ? item : item - leaves;
+        u32 const weight = is_leaf ? leaf(own) : package(own);
+        u32 const others = is_leaf ? count_below(packages, weight, package)
+                                   : count_below(leaves, weight + 1, leaf);
+        merged_[level % 2][own + others] = weight;
+        leaves_through_[level][own + others] = static_cast<u16>(is_leaf ? own + 1 : others);
+      });
+      packages = (leaves + packages) / 2;
+    }
+  }
+
+  /// The code takes the first 2n - 2 items of the last level, and what their packages hold. A
+  /// leaf's length is the number of levels at which it is taken.
+  template <class Team>
+  GAPLESS_INLINE void write_book(Team team, u32 leaves, u32 width, code_book& book) {
+    u32 const first = symbol_count - leaves;
+    team.for_each(symbol_count, [&](u32 rank) {
+      u32 length = 0;
+      u32 taken = rank < first ? 0 : 2 * leaves - 2;
+      for (u32 level = max_code_bits; level-- > 0 && taken > 0;) {
+        u32 const leaves_taken = leaves_through_[level][taken - 1];
+        length += rank - first < leaves_taken ? 1 : 0;
+        taken = 2 * (taken - leaves_taken);
+      }
+      keys_[sorted_[rank] % symbol_count] = length;
+    });
+    team.for_each(symbol_count / 2, [&](u32 i) {
+      book.lengths[i] = static_cast<u8>(keys_[2 * i] | keys_[2 * i + 1] << 4);
+      if (i < sizeof book.reserved) book.reserved[i] = 0;
+      if (i > 0) return;
+      book.symbol_width = static_cast<u8>(width);
+      book.escape = static_cast<u8>(sorted_[first]);
+    });
+  }
+
+  u32 counts_[widths][symbol_count];
+  u32 seen_[widths];
+  u32 cost_[widths];
+  u32 unused_;
+  alignas(chunk) u32 keys_[symbol_count];  // by symbol: count << 8 | symbol, later its length
+  u32 sorted_[symbol_count];
+  u32 merged_[2][2 * symbol_count];
+  u16 leaves_through_[max_code_bits][2 * symbol_count];  // leaves up to each place in a level
+};
+
+/// Writes the parts of a frame that precede its tiles' own: the code book, and the word that pads
+/// the index. One thread calls it. Returns their share of the checksum.
+GAPLESS_INLINE u64 write_front(code_book const& book, u8* frame, frame_layout layout) {
+  u64 terms = 0;
+  if (layout.has_code_book()) {
+    for (u32 at = 0; at < code_book_bytes; at += chunk_bytes) {
+      auto const value = load<chunk>(reinterpret_cast<u8 const*>(&book) + at);
+      store_chunk(frame + layout.header_bytes + at, value);
+      terms += chunk_terms(value, layout.header_bytes + at);
+    }
+  }
+  if (u64 const index_end = layout.entry_at(layout.tiles()); index_end < layout.payloads_at()) {
+    store_u64(frame + index_end, 0);
+    terms += word_term(0, index_end / 8);
+  }
+  return terms;
+}
+
+}  // namespace gapless::detail::lossless

@@ -1,0 +1,110 @@
+// Where decoded rows go. Every mode hands its rows, in order, to a `row_sink`.
+//
+// A full, dense, aligned tile is one store a lane, inline. Everything else (a ragged end, an odd
+// address, a region, zeros to put back) is out of line, so that each mode's loop stays short.
+#pragma once
+
+#include "codec/lossless/sparse.hpp"
+#include "core/unaligned.hpp"
+
+namespace gapless::detail::lossless {
+
+/// Writes the parts of the chunk at byte `at` of the tile that a region keeps.
+GAPLESS_OUTLINE void scatter_chunk(tile_target const& target, u32 at, chunk value) {
+  selection const& kept = *target.kept;
+  u32 const bytes = lesser(chunk_bytes, target.bytes - at);
+  u64 place = kept_before(kept, target.first_byte + at);
+  u64 const end = kept_before(kept, target.first_byte + at + bytes);
+  if (end - place == bytes) return store_partial(target.place + place, value, bytes);
+
+  for (u32 grain = 0; place < end; grain += kept.grain) {
+    if (kept_before(kept, target.first_byte + at + grain + kept.grain) == place) continue;
+    for (u32 i = grain; i < grain + kept.grain; ++i) {
+      u64 const half = i < 8 ? element<8>(value, 0) : element<8>(value, 1);
+      target.place[place++] = static_cast<u8>(half >> i % 8 * 8);
+    }
+  }
+}
+
+/// Writes chunk `index` of the tile, whose bytes may end in it.
+GAPLESS_INLINE void write_chunk(tile_target const& target, u32 index, chunk const& value) {
+  u32 const at = index * chunk_bytes;
+  if (target.kept != nullptr) {
+    scatter_chunk(target, at, value);
+  } else if (at + chunk_bytes <= target.bytes) {
+    store_chunk(target.place + at, value);
+  } else {
+    store_partial(target.place + at, value, target.bytes - at);
+  }
+}
+
+/// Adds a row of present elements to the ring and writes each tile row that is now complete, from
+/// `next_row` on. A tile row needs at most one row of them, so what is left over is always in the
+/// half of the ring that was just filled. Returns the next row to write.
+template <u32 Width, class Warp, class Row>
+GAPLESS_INLINE u32 put_sparse_row(Warp warp, decode_workspace& work, u32 row, Row const& values,
+                                  u32 twist, u32 next_row) {
+  warp.each([&](u32 lane) {
+    store(work.ring() + row % 2 * row_bytes + (lane ^ twist) * chunk_bytes, values[lane]);
+  });
+  constexpr u32 row_words = row_bytes / Width / 32;
+  u32 const arrived = (row + 1) * (row_bytes / Width);
+  u32 const chunks = divide_up(work.target.bytes, chunk_bytes);
+  for (; next_row * warp_lanes < chunks; ++next_row) {
+    if (load<u16>(work.present_before((next_row + 1) * row_words)) > arrived) break;
+    warp.each([&](u32 lane) {
+      u32 const index = next_row * warp_lanes + lane;
+      if (index < chunks) write_chunk(work.target, index, restore_zeros<Width>(work, index));
+    });
+  }
+  warp.each([](u32) {});  // no lane may start on the next tile while another reads this one's mask
+  return next_row;
+}
+
+template <class Warp>
+GAPLESS_OUTLINE u32 put_irregular_row(decode_workspace& work, u32 row,
+                                      typename Warp::template lanes<chunk> values, u32 twist, u32 next_row) {
+  assume_shared(&work);
+  return with_width(work.target.sparse_width, [&](auto width) {
+    if constexpr (width > 1) {
+      return put_sparse_row<width>(Warp{}, work, row, values, twist, next_row);
+    } else {
+      Warp::each([&](u32 lane) {
+        u32 const index = row * warp_lanes + (lane ^ twist);
+        if (index * chunk_bytes < work.target.bytes) write_chunk(work.target, index, values[lane]);
+      });
+      return row + 1;
+    }
+  });
+}
+
+template <class Warp>
+class row_sink {
+ public:
+  GAPLESS_INLINE row_sink(decode_workspace& work, tile_target const& target)
+      : work_{work},
+        place_{target.place},
+        is_regular_{target.kept == nullptr && target.sparse_width == 1 &&
+                    target.bytes == tile_bytes && moves_whole<chunk>(target.place)} {
+    if (!is_regular_) Warp::for_each(1, [&](u32) { work.target = target; });
+  }
+
+  /// Lane i holds chunk i ^ `twist` of the row.
+  GAPLESS_INLINE void put(u32 row, typename Warp::template lanes<chunk> const& values, u32 twist = 0) {
+    if (is_regular_) [[likely]] {
+      Warp::each([&](u32 lane) {
+        store(place_ + (row * row_bytes + (lane ^ twist) * chunk_bytes), values[lane]);
+      });
+    } else {
+      next_row_ = put_irregular_row<Warp>(work_, row, values, twist, next_row_);
+    }
+  }
+
+ private:
+  decode_workspace& work_;
+  u8* place_;
+  bool is_regular_;
+  u32 next_row_ = 0;
+};
+
+}  // namespace gapless::detail::lossless

@@ -1,0 +1,83 @@
+// Splitting a chunk into Huffman symbols and the bytes that are kept as they are.
+//
+// With a symbol width of 1 every byte is a symbol. Otherwise each 32-bit word is first rotated left
+// by one bit, which moves a float's sign out of the way and leaves its exponent, or the top eight
+// bits of it, in the last byte of the element. That byte is the symbol.
+#pragma once
+
+#include "core/portable.hpp"
+
+namespace gapless::detail::lossless {
+
+template <u32 Width>
+struct symbols {
+  static constexpr u32 per_chunk = chunk_bytes / Width;
+  static constexpr u32 kept_bytes = chunk_bytes - per_chunk;
+  static constexpr u32 turn = Width == 1 ? 0 : 1;
+
+  static GAPLESS_INLINE chunk rotate(chunk value) {
+    GAPLESS_UNROLL
+    for (u32& word : value.word) word = funnel_left(word, word, turn);
+    return value;
+  }
+
+  /// Symbol `index` of a rotated chunk.
+  static GAPLESS_INLINE u32 at(chunk const& rotated, u32 index) {
+    return element<1>(rotated, index * Width + Width - 1);
+  }
+
+  /// Writes the other bytes of a rotated chunk to `kept`, which is a multiple of `kept_bytes` past
+  /// an aligned address.
+  static GAPLESS_INLINE void store_kept(u8* kept, chunk const& rotated) {
+    u32 const* const w = rotated.word;
+    if constexpr (Width == 2) {
+      store(kept, join_words(pick_bytes<0x6420>(w[0], w[1]), pick_bytes<0x6420>(w[2], w[3])));
+    } else if constexpr (Width == 4) {
+      store(kept, pick_bytes<0x4210>(w[0], w[1]));
+      store(kept + 4, pick_bytes<0x5421>(w[1], w[2]));
+      store(kept + 8, pick_bytes<0x6542>(w[2], w[3]));
+    } else if constexpr (Width == 8) {
+      u32 const pairs[] = {w[0], pick_bytes<0x4210>(w[1], w[2]), pick_bytes<0x4321>(w[2], w[3]),
+                           w[3] >> 8};
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < 7; ++i) store(kept + 2 * i, static_cast<u16>(pairs[i / 2] >> i % 2 * 16));
+    }
+  }
+
+  /// The chunk back from its kept bytes and its decode-table entries, each a symbol in byte 1.
+  static GAPLESS_INLINE chunk join(u8 const* kept, u32 const (&entry)[per_chunk]) {
+    chunk value;
+    u32* const w = value.word;
+    auto const pair = [&](u32 i) { return pick_bytes<0x51>(entry[2 * i], entry[2 * i + 1]); };
+    if constexpr (Width == 1) {
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < 4; ++i) w[i] = pick_bytes<0x5410>(pair(2 * i), pair(2 * i + 1));
+    } else if constexpr (Width == 2) {
+      u64 const bytes = load<u64>(kept);
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < 2; ++i) {
+        auto const four = static_cast<u32>(bytes >> 32 * i);
+        w[2 * i] = pick_bytes<0x5140>(four, pair(2 * i));
+        w[2 * i + 1] = pick_bytes<0x5342>(four, pair(2 * i + 1));
+      }
+    } else if constexpr (Width == 4) {
+      u32 const k[] = {load<u32>(kept), load<u32>(kept + 4), load<u32>(kept + 8)};
+      w[0] = pick_bytes<0x5210>(k[0], entry[0]);
+      w[1] = pick_bytes<0x5210>(funnel_right(k[0], k[1], 24), entry[1]);
+      w[2] = pick_bytes<0x5210>(funnel_right(k[1], k[2], 16), entry[2]);
+      w[3] = pick_bytes<0x5321>(k[2], entry[3]);
+    } else {
+      auto const half = [&](u32 i) { return u32{load<u16>(kept + 2 * i)}; };
+      u32 const k[] = {half(2) | half(3) << 16, half(4) | half(5) << 16, half(6)};
+      w[0] = half(0) | half(1) << 16;
+      w[1] = pick_bytes<0x5210>(k[0], entry[0]);
+      w[2] = funnel_right(k[0], k[1], 24);
+      w[3] = pick_bytes<0x5210>(funnel_right(k[1], k[2], 24), entry[1]);
+    }
+    GAPLESS_UNROLL
+    for (u32& word : value.word) word = funnel_right(word, word, turn);
+    return value;
+  }
+};
+
+}  // namespace gapless::detail::lossless

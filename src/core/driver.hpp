@@ -1,0 +1,29 @@
+// What GPUs there are. This works, and finds none, without a driver and in a build without CUDA.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace gapless::detail {
+
+struct gpu_facts {
+  std::string name;
+  int compute_capability;  ///< 90 for sm_90.
+  std::uint64_t memory_bytes;
+};
+
+struct driver_facts {
+  int runtime_version = 0;  ///< 13000 for CUDA 13.0; 0 in a build without CUDA.
+  int driver_version = 0;   ///< 0 without a driver.
+  std::vector<gpu_facts> gpus;
+  std::string why_no_gpu;  ///< Empty if there is one.
+};
+
+/// Asks the driver, once. It makes no CUDA context.
+[[nodiscard]] driver_facts const& driver();
+
+/// The ordinal of the GPU whose own memory `address` is in, or -1.
+[[nodiscard]] int gpu_holding(void const* address) noexcept;
+
+}  // namespace gapless::detail

@@ -1,0 +1,40 @@
+#include "core/selection.hpp"
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+
+namespace gapless::detail {
+
+selection select(region part, shape const& whole, dtype type) {
+  selection kept{};
+  if (part.empty() || whole.count() == 0) return kept;
+  shape const counts = shape_of(part, whole);
+
+  // From the fastest axis outwards. An axis taken whole vanishes below the first sliced one, and
+  // elsewhere joins the next faster axis if that is whole too.
+  u64 slab_bytes = size_of(type);
+  u64 kept_bytes = slab_bytes;
+  bool faster_is_whole = true;
+  for (std::size_t i = whole.rank(); i-- > 0;) {
+    bool const is_whole = counts[i] == whole[i];
+    if (is_whole && faster_is_whole) {
+      if (kept.axis_count > 0) kept.axes[kept.axis_count - 1].count *= whole[i];
+    } else if (kept.axis_count == selection::max_axes) {
+      fail(errc::invalid_argument, "the region cuts the array along more than ",
+           selection::max_axes, " axes; decode a larger one and slice that");
+    } else {
+      u64 const start = is_whole ? 0 : part[i].start;
+      u64 const step = is_whole ? 1 : part[i].step;
+      kept.axes[kept.axis_count++] = {slab_bytes, kept_bytes, start, step, counts[i]};
+    }
+    faster_is_whole = is_whole;
+    slab_bytes *= whole[i];
+    kept_bytes *= counts[i];
+  }
+  kept.grain = u32{1} << std::countr_zero(kept.axes[0].slab_bytes | chunk_bytes);
+  std::reverse(kept.axes, kept.axes + kept.axis_count);
+  return kept;
+}
+
+}  // namespace gapless::detail

@@ -1,0 +1,48 @@
+// Which bytes of an array a decode keeps, and where each one lands.
+//
+// One function answers both. `kept_before(offset)` counts the kept bytes that precede `offset`, so
+// it is also the place of a kept byte in the dense output, and a range holds kept bytes exactly
+// when the count differs at its two ends.
+#pragma once
+
+#include "core/portable.hpp"
+#include "gapless/array.hpp"
+
+namespace gapless::detail {
+
+struct selection {
+  static constexpr u32 max_axes = 8;
+
+  /// Keeps `count` slabs, every `step`th from `start`.
+  struct axis {
+    u64 slab_bytes;
+    u64 kept_bytes;  ///< Of one kept slab.
+    u64 start;
+    u64 step;
+    u64 count;
+  };
+
+  axis axes[max_axes];  ///< Slowest first. The last keeps its slabs whole; none keeps everything.
+  u32 axis_count;
+  u32 grain;  ///< 1 to 16: bytes in an aligned run of this length are kept or dropped together.
+};
+
+/// The selection for `part` of an array. Neighbouring axes are merged where that keeps the meaning.
+[[nodiscard]] selection select(region part, shape const& whole, dtype type);
+
+GAPLESS_OUTLINE u64 kept_before(selection const& kept, u64 offset) {
+  u64 count = 0;
+  for (u32 i = 0; i < kept.axis_count; ++i) {
+    selection::axis const& axis = kept.axes[i];
+    u64 const slab = offset / axis.slab_bytes;
+    if (slab < axis.start) return count;
+    u64 const steps = (slab - axis.start) / axis.step;
+    if (steps >= axis.count) return count + axis.count * axis.kept_bytes;
+    if (slab != axis.start + steps * axis.step) return count + (steps + 1) * axis.kept_bytes;
+    count += steps * axis.kept_bytes;
+    offset -= slab * axis.slab_bytes;
+  }
+  return count + offset;
+}
+
+}  // namespace gapless::detail

@@ -1,0 +1,118 @@
+#include "core/system.hpp"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <random>
+#include <string>
+#include <system_error>
+#include <thread>
+#include <utility>
+
+#include "core/fail.hpp"
+
+namespace gapless::detail {
+namespace {
+
+[[noreturn]] void fail_io(char const* verb, std::filesystem::path const& path, int number) {
+  fail(errc::io, "cannot ", verb, " '", path.string(), "': ",
+       std::generic_category().message(number));
+}
+
+/// Makes a rename last through a power cut. Some file systems cannot, and the file is whole anyway.
+void flush_folder(std::filesystem::path const& folder) noexcept {
+  int const handle = ::open(folder.empty() ? "." : folder.c_str(), O_RDONLY | O_CLOEXEC);
+  if (handle < 0) return;
+  ::fsync(handle);
+  ::close(handle);
+}
+
+}  // namespace
+
+long process_id() noexcept { return ::getpid(); }
+
+unsigned usable_cores() noexcept {
+  cpu_set_t cores;
+  if (::sched_getaffinity(0, sizeof cores, &cores) == 0) {
+    return static_cast<unsigned>(CPU_COUNT(&cores));
+  }
+  return std::max(std::thread::hardware_concurrency(), 1U);
+}
+
+input_file::input_file(std::filesystem::path path)
+    : path_{std::move(path)}, handle_{::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)} {
+  if (handle_ < 0) fail_io("open", path_, errno);
+  struct stat facts {};
+  if (::fstat(handle_, &facts) != 0 || !S_ISREG(facts.st_mode)) {
+    ::close(handle_);
+    fail(errc::io, "cannot read '", path_.string(), "': it is not a regular file");
+  }
+  size_ = static_cast<std::uint64_t>(facts.st_size);
+}
+
+input_file::~input_file() { ::close(handle_); }
+
+void input_file::read(std::uint64_t offset, std::span<std::byte> bytes) const {
+  while (!bytes.empty()) {
+    auto const got = ::pread(handle_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (got < 0 && errno == EINTR) continue;
+    if (got < 0) fail_io("read", path_, errno);
+    if (got == 0) fail(errc::truncated, "'", path_.string(), "' ends early, at byte ", offset);
+    offset += static_cast<std::uint64_t>(got);
+    bytes = bytes.subspan(static_cast<std::size_t>(got));
+  }
+}
+
+output_file::output_file(std::filesystem::path const& path) : path_{path} {
+  struct stat existing {};
+  bool const replaces = ::stat(path.c_str(), &existing) == 0;
+  if (replaces) {
+    if (!S_ISREG(existing.st_mode)) {
+      fail(errc::io, "cannot write '", path.string(), "': it exists and is not a regular file");
+    }
+    std::error_code problem;
+    path_ = std::filesystem::canonical(path, problem);
+    if (problem) fail_io("write", path, problem.value());
+  }
+  std::random_device entropy;
+  do {
+    draft_ = path_.parent_path() / (".gapless-" + std::to_string(entropy()) + ".part");
+    handle_ = ::open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, replaces ? 0600 : 0666);
+  } while (handle_ < 0 && errno == EEXIST);
+  if (handle_ < 0) fail_io("write", path, errno);
+  if (replaces) ::fchmod(handle_, existing.st_mode & 0777);
+}
+
+void output_file::write(std::span<std::byte const> bytes) {
+  while (!bytes.empty()) {
+    auto const put = ::write(handle_, bytes.data(), bytes.size());
+    if (put < 0 && errno == EINTR) continue;
+    if (put < 0) give_up();
+    bytes = bytes.subspan(static_cast<std::size_t>(put));
+  }
+}
+
+void output_file::commit() {
+  if (::fsync(handle_) != 0 || ::rename(draft_.c_str(), path_.c_str()) != 0) give_up();
+  ::close(std::exchange(handle_, -1));
+  flush_folder(path_.parent_path());
+}
+
+void output_file::discard() noexcept {
+  if (handle_ < 0) return;
+  ::close(std::exchange(handle_, -1));
+  ::unlink(draft_.c_str());
+}
+
+void output_file::give_up() {
+  int const number = errno;
+  if (handle_ < 0) fail(errc::invalid_argument, "'", path_.string(), "' is already closed");
+  discard();
+  fail_io("write", path_, number);
+}
+
+}  // namespace gapless::detail

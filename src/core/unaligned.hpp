@@ -1,0 +1,89 @@
+// Access to a caller's memory, which may have any alignment. No byte outside the range is touched.
+#pragma once
+
+#include "core/portable.hpp"
+
+namespace gapless::detail {
+
+#ifdef __CUDA_ARCH__
+
+/// The widest access, up to 8 bytes, that `address` allows.
+GAPLESS_INLINE u32 alignment_of(void const* address) {
+  auto const low = static_cast<u32>(reinterpret_cast<std::uintptr_t>(address)) | 8;
+  return low & (0 - low);
+}
+
+/// The first `bytes` of a chunk, the rest zero. Out of line, so that the aligned path stays short.
+GAPLESS_OUTLINE chunk load_partial(u8 const* address, u32 bytes) {
+  return with_width(bytes == chunk_bytes ? alignment_of(address) : 1, [&](auto width) {
+    chunk value{};
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < chunk_bytes / width; ++i) {
+      if (i * width < bytes) {
+        put_element<width>(value, i, load<unsigned_of<width>>(address + i * width));
+      }
+    }
+    return value;
+  });
+}
+
+/// Writes the first `bytes` of a chunk.
+GAPLESS_OUTLINE void store_partial(u8* address, chunk value, u32 bytes) {
+  with_width(bytes == chunk_bytes ? alignment_of(address) : 1, [&](auto width) {
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < chunk_bytes / width; ++i) {
+      if (i * width < bytes) store(address + i * width, element<width>(value, i));
+    }
+  });
+}
+
+/// Whether `load` and `store` can move a T at this address.
+template <class T>
+GAPLESS_INLINE bool moves_whole(void const* address) {
+  return is_aligned<T>(address);
+}
+
+#else
+
+GAPLESS_INLINE chunk load_partial(u8 const* address, u32 bytes) {
+  chunk value{};
+  std::memcpy(&value, address, bytes);
+  return value;
+}
+
+GAPLESS_INLINE void store_partial(u8* address, chunk value, u32 bytes) {
+  std::memcpy(address, &value, bytes);
+}
+
+template <class T>
+GAPLESS_INLINE bool moves_whole(void const* /*address*/) {
+  return true;
+}
+
+#endif
+
+GAPLESS_INLINE chunk load_chunk(u8 const* address) {
+  return moves_whole<chunk>(address) ? load<chunk>(address) : load_partial(address, chunk_bytes);
+}
+
+GAPLESS_INLINE void store_chunk(u8* address, chunk const& value) {
+  if (moves_whole<chunk>(address)) {
+    store(address, value);
+  } else {
+    store_partial(address, value, chunk_bytes);
+  }
+}
+
+GAPLESS_INLINE u64 load_u64(u8 const* address) {
+  return moves_whole<u64>(address) ? load<u64>(address) : element<8>(load_partial(address, 8), 0);
+}
+
+GAPLESS_INLINE void store_u64(u8* address, u64 value) {
+  if (moves_whole<u64>(address)) {
+    store(address, value);
+  } else {
+    store_partial(address, {{static_cast<u32>(value), static_cast<u32>(value >> 32), 0, 0}}, 8);
+  }
+}
+
+}  // namespace gapless::detail

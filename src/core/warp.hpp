@@ -1,0 +1,100 @@
+// The warp and the block, as code that both back ends compile sees them.
+//
+// A tile's encoder and decoder are written once, against a `Warp` of 32 lanes. On a GPU the lanes
+// are threads (core/warp.cuh); on the CPU, `serial_warp` visits them in turn. That is why the two
+// write the same bytes, and why the CPU's tests and sanitizers cover the kernels' logic.
+//
+// Rules for such code
+//   - Outside a lambda, everything is uniform: each lane computes the same values and takes the
+//     same branches, and none writes to memory.
+//   - Inside one, a lane works alone. It reads nothing that another lane writes in the same call.
+//   - `each` and `for_each` end with a barrier. A reduction does not, so its lambda writes only to
+//     the lane's own variables, which live in a `Warp::lanes<T>`.
+//
+// Work on a whole frame, such as building a code table, takes a `Team`: just `for_each` and `add`.
+#pragma once
+
+#include <array>
+
+#include "core/portable.hpp"
+
+namespace gapless::detail {
+
+inline constexpr u32 warp_lanes = 32;
+
+#ifndef __CUDACC__
+
+/// The CPU's Warp and Team.
+struct serial_warp {
+  template <class T>
+  using lanes = std::array<T, warp_lanes>;
+
+  /// body(i) for each i below `count`, shared among the lanes.
+  template <class Body>
+  static GAPLESS_INLINE void for_each(u32 count, Body const& body) {
+    for (u32 i = 0; i < count; ++i) body(i);
+  }
+
+  /// body(lane) for each lane.
+  template <class Body>
+  static GAPLESS_INLINE void each(Body const& body) {
+    for_each(warp_lanes, body);
+  }
+
+  /// Bit i is test(i).
+  template <class Test>
+  static GAPLESS_INLINE u32 ballot(Test const& test) {
+    u32 votes = 0;
+    each([&](u32 lane) { votes |= (test(lane) ? 1U : 0U) << lane; });
+    return votes;
+  }
+
+  template <class Value>
+  static GAPLESS_INLINE auto sum(Value const& value) {
+    decltype(value(0U)) total = 0;
+    each([&](u32 lane) { total += value(lane); });
+    return total;
+  }
+
+  template <class Value>
+  static GAPLESS_INLINE auto min(Value const& value) {
+    auto least = value(0U);
+    for (u32 lane = 1; lane < warp_lanes; ++lane) least = lesser(least, value(lane));
+    return least;
+  }
+
+  template <class Value>
+  static GAPLESS_INLINE auto max(Value const& value) {
+    auto most = value(0U);
+    for (u32 lane = 1; lane < warp_lanes; ++lane) most = greater(most, value(lane));
+    return most;
+  }
+
+  /// Replaces each value by the sum of those in lower lanes, and returns the sum of all.
+  template <class T>
+  static GAPLESS_INLINE T scan(lanes<T>& values) {
+    T total = 0;
+    for (T& value : values) {
+      T const own = value;
+      value = total;
+      total += own;
+    }
+    return total;
+  }
+
+  /// Updates that several lanes may aim at one word in the same call.
+  static GAPLESS_INLINE void add(u32& word, u32 amount) { word += amount; }
+  static GAPLESS_INLINE void set_bits(u8* word, u32 bits) { store(word, load<u32>(word) | bits); }
+
+  /// Starts copying whole chunks from the caller's memory into the workspace...
+  static GAPLESS_INLINE void fetch(u8* workspace, u8 const* source, u32 bytes) {
+    std::memcpy(workspace, source, bytes);
+  }
+
+  /// ...and waits until all that was fetched has arrived.
+  static GAPLESS_INLINE void await_fetches() {}
+};
+
+#endif
+
+}  // namespace gapless::detail

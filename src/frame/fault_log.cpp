@@ -1,0 +1,51 @@
+#include "frame/fault_log.hpp"
+
+#include <atomic>
+#include <optional>
+
+#include "core/fail.hpp"
+
+namespace gapless::detail {
+
+fault_log::fault_log(fault_set& set) : set_{&set} { std::memset(set_, 0, sizeof *set_); }
+
+void fault_log::raise_for_frame(u32 owner) {
+  raise([&](fault const& found) { return found.owner == owner; });
+}
+
+void fault_log::raise_for_stream(u32 stream_tag) {
+  raise([&](fault const& found) {
+    return found.stream_tag == stream_tag || found.stream_tag == any_stream;
+  });
+}
+
+void fault_log::raise(std::function<bool(fault const&)> const& matches) {
+  std::scoped_lock const lock{mutex_};
+  std::atomic_ref const touched{set_->touched};
+  if (touched.exchange(0) == 0) return;
+
+  std::optional<fault> first;
+  for (u64& word : set_->slots) {
+    std::atomic_ref const slot{word};
+    if (slot == 0) continue;
+    fault const found = fault::unpack(slot);
+    if (matches(found) && (!first || first->owner == found.owner)) {
+      if (!first) first = found;
+      slot = 0;
+    } else {
+      touched = 1;
+    }
+  }
+
+  std::atomic_ref const overflowed{set_->overflowed};
+  if (first) {
+    if (overflowed != 0) touched = 1;
+    raise_frame_fault(first->code);
+  }
+  if (overflowed.exchange(0) != 0) {
+    fail(errc::corrupt, "the GPU found more damaged frames than it can list, and this may be one; ",
+         "call wait() or check() more often");
+  }
+}
+
+}  // namespace gapless::detail

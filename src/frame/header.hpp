@@ -1,0 +1,131 @@
+// A frame's header (docs/format.md, "The frame"), as 64-bit words:
+//
+//   0   magic, format version, header length      2   checksum of all that follows the header
+//   1   frame length                              3   check of the header's other words
+//   4.. the descriptor: codec, dtype, rank; the extents; zeros up to a multiple of 16 bytes
+//
+// It has at most 32 words, so a warp reads or writes it with one word a lane. A kernel compares it
+// with the caller's descriptor through a digest, and so needs no copy of the shape.
+#pragma once
+
+#include "core/unaligned.hpp"
+#include "core/warp.hpp"
+#include "frame/checksum.hpp"
+#include "gapless/descriptor.hpp"
+#include "gapless/error.hpp"
+
+namespace gapless::detail {
+
+inline constexpr u32 frame_magic = 0x46504789;  // "\x89GPF"
+inline constexpr u32 frame_version = 1;
+inline constexpr u32 length_word = 1;
+inline constexpr u32 checksum_word = 2;
+inline constexpr u32 check_word = 3;
+inline constexpr u32 first_descriptor_word = 4;
+inline constexpr u32 min_header_bytes = 48;
+inline constexpr u32 max_header_bytes = 8 * warp_lanes;
+
+/// A descriptor as a header stores it.
+struct stored_descriptor {
+  u64 words[round_up<std::size_t>(1 + shape::max_rank, 2)];
+  u32 count;
+
+  [[nodiscard]] constexpr u32 header_bytes() const { return 8 * (first_descriptor_word + count); }
+
+  /// The descriptor's share of the header check.
+  [[nodiscard]] constexpr u64 digest() const {
+    u64 sum = 0;
+    for (u32 i = 0; i < count; ++i) sum += word_term(words[i], first_descriptor_word + i);
+    return sum;
+  }
+};
+
+[[nodiscard]] stored_descriptor store_descriptor(descriptor const& what) noexcept;
+
+/// The inverse, for untrusted bytes. Throws unless `bytes` is exactly one descriptor.
+[[nodiscard]] descriptor parse_descriptor(std::span<u8 const> bytes);
+
+struct header_facts {
+  errc fault;  ///< Unless this is `ok`, the rest means nothing.
+  u32 header_bytes;
+  u64 frame_bytes;
+  u64 checksum;
+  u64 digest;
+};
+
+/// Reads the header of an untrusted frame, touching at most `capacity` bytes.
+template <class Warp>
+GAPLESS_INLINE header_facts inspect_header(Warp warp, u8 const* frame, u64 capacity) {
+  auto const word = [&](u32 i) { return 8 * i + 8 <= capacity ? load_u64(frame + 8 * i) : 0; };
+  typename Warp::template lanes<u64> term;
+  warp.each([&](u32 lane) { term[lane] = word_term(word(lane), lane); });
+  u64 const first = word(0);
+  u64 const stated_check = word(check_word);
+
+  header_facts facts{errc::ok, static_cast<u32>(first >> 48), word(length_word),
+                     word(checksum_word), 0};
+  u32 const words = facts.header_bytes / 8;
+  facts.digest = warp.sum(
+      [&](u32 lane) { return lane >= first_descriptor_word && lane < words ? term[lane] : 0; });
+  u64 const check = facts.digest + word_term(first, 0) + word_term(facts.frame_bytes, length_word) +
+                    word_term(facts.checksum, checksum_word);
+  bool const sizes_hold = facts.header_bytes >= min_header_bytes &&
+                          facts.header_bytes <= max_header_bytes &&
+                          (facts.header_bytes | facts.frame_bytes) % chunk_bytes == 0 &&
+                          facts.frame_bytes >= facts.header_bytes;
+
+  if (capacity >= 8 && static_cast<u32>(first) != frame_magic) {
+    facts.fault = errc::not_gapless_data;
+  } else if (capacity >= 8 && static_cast<u16>(first >> 32) != frame_version) {
+    facts.fault = errc::unsupported_format;
+  } else if (capacity < min_header_bytes || (sizes_hold && capacity < facts.header_bytes)) {
+    facts.fault = errc::truncated;
+  } else if (!sizes_hold || check != stated_check) {
+    facts.fault = errc::corrupt;
+  }
+  return facts;
+}
+
+/// A frame from outside, and what the caller's descriptor says it should be.
+struct expected_frame {
+  u8 const* bytes;
+  u64 capacity;  ///< At least `least_bytes`, which the host has checked.
+  u64 digest;
+  u64 least_bytes;  ///< Header, tables and index: the part whose size the descriptor fixes.
+  u32 header_bytes;
+  u32 owner;  ///< Whom a fault belongs to: a compressed_array's number, or 0.
+};
+
+template <class Warp>
+GAPLESS_INLINE header_facts check_header(Warp warp, expected_frame const& frame) {
+  header_facts facts = inspect_header(warp, frame.bytes, frame.capacity);
+  if (facts.fault != errc::ok) return facts;
+  if (facts.digest != frame.digest || facts.header_bytes != frame.header_bytes) {
+    facts.fault = errc::descriptor_mismatch;
+  } else if (facts.frame_bytes > frame.capacity) {
+    facts.fault = errc::truncated;
+  } else if (facts.frame_bytes < frame.least_bytes) {
+    facts.fault = errc::corrupt;
+  }
+  return facts;
+}
+
+/// The last step of writing a frame. `descriptor_words` are those of a `stored_descriptor`.
+template <class Warp>
+GAPLESS_INLINE void write_header(Warp warp, u8* frame, u64 const* descriptor_words,
+                                 u32 header_bytes, u64 frame_bytes, u64 checksum) {
+  u32 const words = header_bytes / 8;
+  auto const word = [&](u32 i) -> u64 {
+    switch (i) {
+      case 0: return join_words(frame_magic, header_bytes << 16 | frame_version);
+      case length_word: return frame_bytes;
+      case checksum_word: return checksum;
+      default: return descriptor_words[i - first_descriptor_word];
+    }
+  };
+  u64 const check = warp.sum(
+      [&](u32 i) { return i < words && i != check_word ? word_term(word(i), i) : 0; });
+  warp.for_each(words, [&](u32 i) { store_u64(frame + 8 * i, i == check_word ? check : word(i)); });
+}
+
+}  // namespace gapless::detail

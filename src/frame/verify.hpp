@@ -1,0 +1,19 @@
+// Checking a frame's header and checksum, whatever its codec.
+#pragma once
+
+#include "frame/fault.hpp"
+#include "frame/header.hpp"
+#include "gapless/device.hpp"
+
+namespace gapless::detail {
+
+/// Throws what it finds.
+void verify_on_cpu(expected_frame const& frame, unsigned threads);
+
+/// Enqueues the check. `scratch` is one word of device memory.
+void verify_on_gpu(expected_frame const& frame, u64* scratch, fault_sink faults, stream_ref stream);
+
+/// Loads the kernels onto the current GPU.
+void load_verify_kernels();
+
+}  // namespace gapless::detail

@@ -1,0 +1,54 @@
+// The checksum on a GPU. Only the header knows the frame's length, so the grid is sized for the
+// buffer and each warp reads the header for itself.
+
+#include "core/cuda.hpp"
+#include "core/launch.cuh"
+#include "core/warp.cuh"
+#include "frame/fault.cuh"
+#include "frame/verify.hpp"
+
+namespace gapless::detail {
+namespace {
+
+constexpr u32 block_threads = 256;
+constexpr u32 chunks_per_thread = 16;
+constexpr u64 max_blocks = 1024;
+
+__global__ void __launch_bounds__(block_threads) sum_terms(expected_frame frame, u64* sum) {
+  header_facts const facts = check_header(gpu_warp{}, frame);
+  if (facts.fault != errc::ok) return;
+
+  u64 const first = u64{blockIdx.x * block_threads + threadIdx.x} * chunk_bytes;
+  u64 const step = u64{gridDim.x} * block_threads * chunk_bytes;
+  u64 own = 0;
+#pragma unroll 4
+  for (u64 at = facts.header_bytes + first; at < facts.frame_bytes; at += step) {
+    own += chunk_terms(load_chunk(frame.bytes + at), at);
+  }
+  u64 const terms = gpu_warp::sum([&](u32) { return own; });
+  if (gpu_warp::lane() == 0) atomic_add(sum, terms);
+}
+
+__global__ void judge_frame(expected_frame frame, u64 const* sum, fault_sink faults) {
+  header_facts facts = check_header(gpu_warp{}, frame);
+  if (facts.fault == errc::ok && *sum != facts.checksum) facts.fault = errc::checksum_mismatch;
+  if (facts.fault != errc::ok && threadIdx.x == 0) report(faults, frame.owner, facts.fault);
+}
+
+}  // namespace
+
+void verify_on_gpu(expected_frame const& frame, u64* scratch, fault_sink faults,
+                   stream_ref stream) {
+  u64 const blocks = divide_up(frame.capacity, block_threads * chunks_per_thread * chunk_bytes);
+  check_cuda(cudaMemsetAsync(scratch, 0, sizeof *scratch, stream.get()), "clearing a checksum");
+  launch(sum_terms, {static_cast<u32>(lesser(blocks, max_blocks)), block_threads}, stream, frame,
+         scratch);
+  launch(judge_frame, {1, warp_lanes}, stream, frame, scratch, faults);
+}
+
+void load_verify_kernels() {
+  load_kernel(sum_terms);
+  load_kernel(judge_frame);
+}
+
+}  // namespace gapless::detail

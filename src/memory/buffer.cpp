@@ -1,0 +1,10 @@
+#include "memory/buffer_access.hpp"
+
+namespace gapless {
+
+buffer::buffer(std::span<std::byte> bytes, gapless::device where, stream_ref stream,
+               std::shared_ptr<void> owner)
+    : buffer{detail::buffer_access::make(bytes, where, stream,
+                                         [kept = std::move(owner)](stream_ref) {})} {}
+
+}  // namespace gapless

@@ -1,0 +1,64 @@
+#include <random>
+
+#include "support/rig.hpp"
+
+namespace gapless::test {
+namespace {
+
+class Batch : public OnEveryDevice {};
+GAPLESS_ON_EVERY_DEVICE(Batch);
+
+TEST_P(Batch, EachArrayGetsTheFrameThatItWouldGetAloneAndComesBack) {
+  std::mt19937_64 random{5};
+  std::vector<std::string> const kinds = sample_kinds();
+  for (std::size_t const count : {2, 33, 1100}) {
+    std::vector<bytes> data;
+    std::vector<fenced> memory;
+    std::vector<array_view> inputs;
+    std::vector<mutable_array_view> outs;
+    for (std::size_t i = 0; i < count; ++i) {
+      std::size_t const small = i % 5 == 0 ? 0 : random() % (i % 50 == 2 ? 40 * tile : 3 * tile);
+      data.push_back(sample(kinds[i % kinds.size()], i == 1 ? 600 * tile : small, i));
+      inputs.push_back(memory.emplace_back(put(data[i], i % 3)).view());
+      outs.push_back(memory.emplace_back(garbage(data[i].size(), i % 3)).view());
+    }
+
+    std::vector<compressed_array> const frames = ctx().compress_many(inputs, {}, stream());
+    ctx().decompress_many(frames, outs, stream());
+    ctx().check(stream());
+    for (std::size_t i = 0; i < count; ++i) {
+      ASSERT_TRUE(same_bytes(frames[i].to_bytes(), reference_frame(data[i]))) << i;
+      ASSERT_TRUE(same_bytes(memory[2 * i + 1].read(), data[i])) << i;
+    }
+  }
+}
+
+TEST_P(Batch, TheCallersOwnBuffersServeToo) {
+  bytes const data[] = {sample("timestamps", 3000), sample("bools", 3000)};
+  descriptor const what = of_bytes(3000);
+  fenced const in[] = {put(data[0]), put(data[1])};
+  fenced const frame[] = {garbage(max_frame_bytes(what)), garbage(max_frame_bytes(what))};
+  fenced const out[] = {garbage(3000), garbage(3000)};
+
+  array_view const inputs[] = {in[0].view(), in[1].view()};
+  frame_slot const slots[] = {{frame[0].span()}, {frame[1].span()}};
+  frame_view const frames[] = {{frame[0].span(), what}, {frame[1].span(), what}};
+  mutable_array_view const outs[] = {out[0].view(), out[1].view()};
+  ctx().compress_many(inputs, {}, slots, stream());
+  ctx().decompress_many(frames, outs, stream());
+  EXPECT_TRUE(same_bytes(out[0].read(), data[0]));
+  EXPECT_TRUE(same_bytes(out[1].read(), data[1]));
+}
+
+TEST_P(Batch, AnErrorNamesItsItemAndAnEmptyBatchIsNone) {
+  fenced const values = put(sample("noise", 64));
+  array_view const inputs[] = {values.view(), {nullptr, dtype::uint8, {1}}};
+  EXPECT_THAT([&] { return ctx().compress_many(inputs, {}, stream()); },
+              Fails(errc::invalid_argument, "item 1 of the batch"));
+  EXPECT_THAT([&] { ctx().compress_many(inputs, {}, {}, stream()); },
+              Fails(errc::invalid_argument, "2 inputs but 0 outputs"));
+  EXPECT_TRUE(ctx().compress_many({}, {}, stream()).empty());
+}
+
+}  // namespace
+}  // namespace gapless::test

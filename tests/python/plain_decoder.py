@@ -1,0 +1,174 @@
+"""A slow decoder that follows docs/format.md line by line, and shares no code with gapless."""
+
+import math
+import struct
+from collections import Counter
+
+DTYPE_BYTES = [None, 1, 1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8, 4, 8, 16, *[1] * 8]
+TILE = 8192
+WORD = 2**64
+
+seen = Counter()  # the features that the frames so far have used
+
+
+def pad(size):
+    return -(-size // 16) * 16
+
+
+def number(data):
+    return int.from_bytes(data, "little")
+
+
+def terms(data, start, stop):
+    total = 0
+    for at in range(start, stop, 8):
+        x = (number(data[at : at + 8]) + (at // 8 + 1) * 0x9E3779B97F4A7C15) % WORD
+        x = (x ^ x >> 32) * 0xBB67AE8584CAA73B % WORD
+        x = (x ^ x >> 32) * 0x3C6EF372FE94F82B % WORD
+        total += x ^ x >> 32
+    return total % WORD
+
+
+def read_descriptor(data):
+    codec, dtype, rank = data[:3]
+    assert codec == 1
+    shape = struct.unpack_from(f"<{rank}Q", data, 8)
+    return shape, math.prod(shape) * DTYPE_BYTES[dtype]
+
+
+class Bits:
+    def __init__(self, value):
+        self.value = value
+
+    def take(self, count):
+        taken, self.value = self.value % (1 << count), self.value >> count
+        return taken
+
+
+def lane_streams(rows):
+    words = [rows[at : at + 4] for at in range(0, len(rows), 4)]
+    return [Bits(number(b"".join(words[lane::32]))) for lane in range(32)]
+
+
+def read_code_book(data):
+    lengths = [data[16 + symbol // 2] >> symbol % 2 * 4 & 15 for symbol in range(256)]
+    codes, code = {}, 0
+    for length in range(1, 12):
+        for symbol in (s for s in range(256) if lengths[s] == length):
+            codes[length, code] = symbol
+            code += 1
+        code *= 2
+    return data[0], data[1], codes
+
+
+def read_symbol(stream, codes):
+    code = 0
+    for length in range(1, 12):
+        code = 2 * code + stream.take(1)
+        if (length, code) in codes:
+            return codes[length, code]
+    raise AssertionError("the code is not complete")
+
+
+def huffman(payload, chunks, row_count, book):
+    width, escape, codes = book
+    seen["huffman", width] += 1
+    kept = iter(payload)
+    side = payload[pad(chunks * (16 - 16 // width)) : len(payload) - 128 * row_count]
+    streams = lane_streams(payload[len(payload) - 128 * row_count :])
+    tails = Bits(number(side[32:]))
+    for stream, tail_bits in zip(streams, side, strict=False):
+        stream.value |= tails.take(tail_bits) << 32 * row_count
+
+    out = bytearray()
+    for chunk in range(chunks):
+        stream = streams[chunk % 32 ^ chunk // 32]
+        for symbol in [read_symbol(stream, codes) for _ in range(16 // width)]:
+            seen["escape"] += symbol == escape
+            out += bytes(next(kept) for _ in range(width - 1))
+            out.append(stream.take(8) if symbol == escape else symbol)
+    if width == 1:
+        return out
+    words = struct.unpack(f"<{4 * chunks}I", out)
+    return struct.pack(f"<{4 * chunks}I", *(word >> 1 | (word & 1) << 31 for word in words))
+
+
+def bit_packed(payload, chunks, mode, width, bits):
+    seen["packing", mode, width] += 1
+    base, value = (0, 0) if mode == 3 else struct.unpack_from("<QQ", payload)
+    streams = lane_streams(payload if mode == 3 else payload[16:])
+    out = bytearray()
+    for chunk in range(chunks):
+        for _ in range(16 // width):
+            value = (streams[chunk % 32].take(bits) + base + value * (mode == 5)) % 256**width
+            out += value.to_bytes(width, "little")
+    return out
+
+
+def read_mask(payload, elements):
+    words = -(-elements // 32)
+    at = 8 * -(-words // 32)
+    present = []
+    for index in range(words):
+        mixed, full = struct.unpack_from("<II", payload, index // 32 * 8)
+        word = 2**32 - 1 if full >> index % 32 & 1 else 0
+        if mixed >> index % 32 & 1:
+            word, at = number(payload[at : at + 4]), at + 4
+        present += [word >> bit & 1 for bit in range(32)]
+    return present, payload[pad(at) :]
+
+
+def decode_tile(frame, entry, size, book):
+    fields = Bits(entry)
+    offset, length, mode = 16 * fields.take(39), 16 * fields.take(10), fields.take(4)
+    sparse, width, count = 1 << fields.take(2), 1 << fields.take(2), fields.take(7)
+    payload, chunks = frame[offset : offset + length], pad(size) // 16
+    seen["mode", mode] += 1
+    seen["sparse", sparse] += 1
+    if sparse > 1:
+        present, payload = read_mask(payload, 16 * chunks // sparse)
+        chunks = pad(sum(present) * sparse) // 16
+
+    if mode == 0:
+        values = payload
+    elif mode == 1:
+        values = (payload or bytes(16)) * chunks
+    elif mode == 2:
+        values = huffman(payload, chunks, count, book)
+    else:
+        values = bit_packed(payload, chunks, mode, width, count)
+
+    if sparse > 1:
+        elements = (values[at : at + sparse] for at in range(0, len(values), sparse))
+        values = b"".join(next(elements) if bit else bytes(sparse) for bit in present)
+    return bytes(values[:size])
+
+
+def decode_frame(frame):
+    """The shape and the bytes of the array."""
+    magic, version, header, length, checksum, check = struct.unpack_from("<4sHHQQQ", frame)
+    assert (magic, version) == (b"\x89GPF", 1)
+    assert check == (terms(frame, 0, 24) + terms(frame, 32, header)) % WORD
+    assert checksum == terms(frame, header, length)
+    shape, size = read_descriptor(frame[32:header])
+    book = read_code_book(frame[header:]) if size >= 512 else None
+    index = header + (144 if size >= 512 else 0)
+    entries = struct.unpack_from(f"<{-(-size // TILE)}Q", frame, index)
+    tiles = (decode_tile(frame, e, min(TILE, size - i * TILE), book) for i, e in enumerate(entries))
+    return shape, b"".join(tiles)
+
+
+def decode_file(data):
+    """The preamble, and the shape and the bytes of the array."""
+    magic, version, _, preamble = struct.unpack_from("<8sIIQ", data)
+    frames, described, checksum, end = struct.unpack_from("<QQQ8s", data, len(data) - 32)
+    assert (magic, version, end) == (b"\x89GPL\r\n\x1a\n", 1, b"\x89GPLEND\0")
+    at = 32 + pad(preamble)
+    index = len(data) - 32 - described - 24 * frames
+    assert checksum == (terms(data, 0, at) + terms(data, index, len(data) - 16)) % WORD
+    array = b""
+    for length, size, check in struct.iter_unpack("<QQQ", data[index : index + 24 * frames]):
+        values = decode_frame(data[at : at + length])[1]
+        assert (len(values), number(data[at + 24 : at + 32])) == (size, check)
+        array, at = array + values, at + length
+    return data[32 : 32 + preamble], read_descriptor(data[index + 24 * frames :])[0], array

@@ -1,0 +1,67 @@
+"""The format is what docs/format.md says, and what was once written always opens.
+
+The files in tests/golden are never rewritten. A new format version or tile mode adds its own.
+"""
+
+import hashlib
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gapless
+import plain_decoder
+from gapless._cli.main import main
+from samples import every_mode
+
+GOLDEN = Path(__file__).parents[1] / "golden"
+EXPECTED = json.loads((GOLDEN / "expected.json").read_text())
+FRAMES = [name for name in EXPECTED if name.endswith(".frame")]
+
+
+def facts(compressed):
+    values = gapless.decompress(compressed)
+    values = values if isinstance(values, np.ndarray) else values.to_numpy()
+    digest = hashlib.sha256(values.tobytes()).hexdigest()
+    return {"dtype": compressed.dtype, "shape": list(compressed.shape), "sha256": digest}
+
+
+@pytest.mark.parametrize("name", FRAMES)
+def test_golden_frames_decode_to_their_recorded_values(name, device):
+    assert facts(gapless.from_bytes((GOLDEN / name).read_bytes(), device)) == EXPECTED[name]
+
+
+def test_golden_files_and_pickles_open(tmp_path):
+    assert facts(gapless.load(GOLDEN / "v1-saved.gpl")) == EXPECTED["v1-saved.gpl"]
+    compressed, descriptor = pickle.loads((GOLDEN / "v1.pickle").read_bytes())
+    assert facts(compressed) == EXPECTED["v1.pickle"]
+    assert descriptor == compressed.descriptor
+
+    assert main(["decompress", str(GOLDEN / "v1.npy.gpl"), "-o", str(tmp_path / "out")]) == 0
+    digest = hashlib.sha256((tmp_path / "out").read_bytes()).hexdigest()
+    assert digest == EXPECTED["v1.npy.gpl"]["sha256"]
+
+
+def test_the_plain_decoder_reads_the_golden_frames_which_use_every_feature():
+    plain_decoder.seen.clear()
+    for name in FRAMES:
+        _, values = plain_decoder.decode_frame((GOLDEN / name).read_bytes())
+        assert hashlib.sha256(values).hexdigest() == EXPECTED[name]["sha256"]
+
+    widths = (1, 2, 4, 8)
+    assert set(+plain_decoder.seen) == {
+        "escape",
+        *(("mode", mode) for mode in range(6)),
+        *((feature, width) for feature in ("huffman", "sparse") for width in widths),
+        *(("packing", mode, width) for mode in (3, 4, 5) for width in widths),
+    }
+
+
+@pytest.mark.parametrize("name", every_mode())
+def test_the_plain_decoder_reads_what_is_written_today(name, tmp_path):
+    values = every_mode()[name]
+    gapless.save(tmp_path / "a.gpl", gapless.compress(values))
+    decoded = plain_decoder.decode_file((tmp_path / "a.gpl").read_bytes())
+    assert decoded == (b"", values.shape, values.tobytes())
