@@ -53,7 +53,7 @@ def compress_many(
     out: Iterable[Compressed] | None = None,
     stream: object = None,
 ) -> list[Compressed]:
-    """`compress` for arrays on one device, in three launches however many there are."""
+    """`compress` for arrays on one device, in two launches however many there are."""
     arrays = list(arrays)
     results = [] if out is None else _same_length(arrays, out, "out")
     if not arrays:

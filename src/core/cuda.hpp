@@ -20,7 +20,7 @@ class device_scope {
  public:
   explicit device_scope(int ordinal) noexcept {
     if (cudaGetDevice(&previous_) != cudaSuccess || previous_ == ordinal) previous_ = -1;
-    cudaSetDevice(ordinal);  // also binds a context to a thread that has none yet
+    if (previous_ >= 0) cudaSetDevice(ordinal);
   }
   device_scope(device_scope const&) = delete;
   device_scope& operator=(device_scope const&) = delete;

@@ -5,7 +5,7 @@
 
 namespace gapless::detail {
 
-#ifdef __CUDA_ARCH__
+#ifdef __CUDACC__
 
 /// The widest access, up to 8 bytes, that `address` allows.
 GAPLESS_INLINE u32 alignment_of(void const* address) {
@@ -13,8 +13,8 @@ GAPLESS_INLINE u32 alignment_of(void const* address) {
   return low & (0 - low);
 }
 
-/// The first `bytes` of a chunk, the rest zero. Out of line, so that the aligned path stays short.
-GAPLESS_OUTLINE chunk load_partial(u8 const* address, u32 bytes) {
+/// The first `bytes` of a chunk, the rest zero.
+GAPLESS_INLINE chunk load_in_pieces(u8 const* address, u32 bytes) {
   return with_width(bytes == chunk_bytes ? alignment_of(address) : 1, [&](auto width) {
     chunk value{};
     GAPLESS_UNROLL
@@ -25,6 +25,11 @@ GAPLESS_OUTLINE chunk load_partial(u8 const* address, u32 bytes) {
     }
     return value;
   });
+}
+
+/// The same out of line, so that a caller's aligned path stays short.
+GAPLESS_OUTLINE chunk load_partial(u8 const* address, u32 bytes) {
+  return load_in_pieces(address, bytes);
 }
 
 /// Writes the first `bytes` of a chunk.
@@ -78,12 +83,11 @@ GAPLESS_INLINE u64 load_u64(u8 const* address) {
   return moves_whole<u64>(address) ? load<u64>(address) : element<8>(load_partial(address, 8), 0);
 }
 
+/// Makes no call, so a kernel may use it with all its registers full.
 GAPLESS_INLINE void store_u64(u8* address, u64 value) {
-  if (moves_whole<u64>(address)) {
-    store(address, value);
-  } else {
-    store_partial(address, {{static_cast<u32>(value), static_cast<u32>(value >> 32), 0, 0}}, 8);
-  }
+  if (moves_whole<u64>(address)) return store(address, value);
+  GAPLESS_NO_UNROLL
+  for (u32 i = 0; i < 8; ++i, value >>= 8) address[i] = static_cast<u8>(value);
 }
 
 }  // namespace gapless::detail

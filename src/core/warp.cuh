@@ -19,10 +19,19 @@ class gpu_warp {
     GAPLESS_INLINE T const& operator[](u32 /*lane*/) const { return own; }
   };
 
-  static GAPLESS_INLINE u32 lane() { return threadIdx.x % warp_lanes; }
+  /// Opaque to the optimiser, which would otherwise work out all that depends on it ahead of a
+  /// kernel's main loop, and spill to keep it.
+  static GAPLESS_INLINE u32 lane() {
+    u32 thread = threadIdx.x;
+    asm volatile("" : "+r"(thread));
+    return thread % warp_lanes;
+  }
+
+  template <class T>
+  static GAPLESS_INLINE T from_first_lane(T value) { return __shfl_sync(all, value, 0); }
 
   /// The warp's place in its block. The shuffle tells the compiler that it is uniform.
-  static GAPLESS_INLINE u32 index() { return __shfl_sync(all, threadIdx.x / warp_lanes, 0); }
+  static GAPLESS_INLINE u32 index() { return from_first_lane(threadIdx.x / warp_lanes); }
 
   template <class Body>
   static GAPLESS_INLINE void for_each(u32 count, Body const& body) {
@@ -34,6 +43,11 @@ class gpu_warp {
   static GAPLESS_INLINE void each(Body const& body) {
     body(lane());
     __syncwarp();
+  }
+
+  template <class Body>
+  static GAPLESS_INLINE void each_alone(Body const& body) {
+    body(lane());
   }
 
   template <class Test>
@@ -86,7 +100,7 @@ class gpu_warp {
     } else {
       GAPLESS_NO_UNROLL
       for (u32 at = lane() * chunk_bytes; at < bytes; at += step) {
-        store(workspace + at, load_chunk(source + at));
+        store(workspace + at, load_in_pieces(source + at, chunk_bytes));
       }
     }
   }

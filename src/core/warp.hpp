@@ -41,6 +41,12 @@ struct serial_warp {
     for_each(warp_lanes, body);
   }
 
+  /// The same with no barrier, where no lane goes on to touch what another has touched in it.
+  template <class Body>
+  static GAPLESS_INLINE void each_alone(Body const& body) {
+    each(body);
+  }
+
   /// Bit i is test(i).
   template <class Test>
   static GAPLESS_INLINE u32 ballot(Test const& test) {

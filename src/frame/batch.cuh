@@ -1,6 +1,9 @@
 // One launch for any number of arrays: each block finds the job that it belongs to.
 #pragma once
 
+#include <span>
+
+#include "core/launch.cuh"
 #include "core/warp.cuh"
 
 namespace gapless::detail {
@@ -30,5 +33,28 @@ struct job_list {
     return first;
   }
 };
+
+/// Sets each job's `blocks` and `first_block`, and returns the size of the grid.
+///
+/// Jobs share the `resident` blocks by their number of tiles. A block is worth starting for
+/// `tiles_a_block` of them, and an empty job still gets one, for its header. A lone job makes one
+/// wave. A batch makes several, since its shares round up unevenly.
+template <class Job, class Tiles>
+u32 share_blocks(std::span<Job> jobs, u32 resident, u32 tiles_a_block, Tiles const& tiles_of) {
+  constexpr u64 batch_waves = 4;
+  u64 const budget = jobs.size() == 1 ? resident : resident * batch_waves;
+  u64 all_tiles = 1;
+  for (Job const& job : jobs) all_tiles += tiles_of(job);
+
+  u64 blocks = 0;
+  for (Job& job : jobs) {
+    u64 const tiles = tiles_of(job);
+    u64 const share = lesser(divide_up(tiles * budget, all_tiles), divide_up(tiles, tiles_a_block));
+    job.first_block = grid_size(blocks);
+    job.blocks = grid_size(greater<u64>(share, 1));
+    blocks += job.blocks;
+  }
+  return grid_size(blocks);
+}
 
 }  // namespace gapless::detail

@@ -1,31 +1,39 @@
 // The look-back scan that places tiles in one pass over the input.
 //
-// Each block publishes the size of its group of tiles, sums its predecessors' sizes back to one
-// that already knows its end, and then publishes its own end. Offsets therefore depend on the data
-// alone, never on which block ran first.
+// A warp publishes its tile's size as soon as it knows it. Later it sums the sizes before that
+// tile, back to one whose end is already known, and publishes its own end. Offsets therefore depend
+// on the data alone, never on which warp ran first.
 //
 // Invariants
 //   - A state is one word, so relaxed atomics suffice: nothing else is published with it.
 //   - States are zeroed on the stream before the kernel starts, so a graph can replay it.
-//   - A block waits only for lower-numbered ones, and a GPU starts blocks in order. CUB's device
-//     scan rests on the same fact.
+//   - Running warps draw their tiles from a counter, and wait only for tiles below every one whose
+//     size they have yet to publish. So the scan ends however few blocks the GPU runs at a time.
 #pragma once
 
 #include <cuda/atomic>
 
 #include "core/warp.cuh"
 
+#ifndef SCAN_WINDOWS
+#define SCAN_WINDOWS 2
+#endif
+#ifndef SCAN_SLEEP
+#define SCAN_SLEEP 200
+#endif
 namespace gapless::detail {
 
+/// A whole warp calls each member.
 class placement_scan {
  public:
-  GAPLESS_INLINE placement_scan(u64* states, u32 group) : states_{states}, group_{group} {}
+  GAPLESS_INLINE explicit placement_scan(u64* states) : states_{states} {}
 
-  /// One warp calls this. Returns the sum of `bytes` over all earlier groups, in every lane.
-  GAPLESS_INLINE u64 bytes_before(u32 bytes) const {
-    if (group_ > 0) publish(has_size | bytes);
-    u64 const before = group_ > 0 ? look_back() : 0;
-    publish(has_end | (before + bytes));
+  GAPLESS_INLINE void publish_size(u32 tile, u32 bytes) const { publish(tile, has_size | bytes); }
+
+  /// The sum of the sizes of all earlier tiles, in every lane. `bytes` is this tile's own.
+  GAPLESS_INLINE u64 bytes_before(u32 tile, u32 bytes) const {
+    u64 const before = look_back(tile);
+    publish(tile, has_end | (before + bytes));
     return before;
   }
 
@@ -33,24 +41,23 @@ class placement_scan {
   static constexpr u64 has_size = u64{1} << 62;
   static constexpr u64 has_end = u64{1} << 63;
 
-  /// Blocks finish faster than 32 to a trip to L2, so several windows are read at once.
-  static constexpr u32 windows = 2;
+  /// Tiles finish faster than 32 to a trip to L2, so several windows are read at once.
+  static constexpr u32 windows = SCAN_WINDOWS;
 
-  GAPLESS_INLINE cuda::atomic_ref<u64, cuda::thread_scope_device> state(u32 group) const {
-    return cuda::atomic_ref<u64, cuda::thread_scope_device>{states_[group]};
+  GAPLESS_INLINE cuda::atomic_ref<u64, cuda::thread_scope_device> state(u32 tile) const {
+    return cuda::atomic_ref<u64, cuda::thread_scope_device>{states_[tile]};
   }
 
-  GAPLESS_INLINE void publish(u64 value) const {
-    if (gpu_warp::lane() == 0) state(group_).store(value, cuda::memory_order_relaxed);
+  GAPLESS_INLINE void publish(u32 tile, u64 value) const {
+    if (gpu_warp::lane() == 0) state(tile).store(value, cuda::memory_order_relaxed);
   }
 
-  /// The state `distance` groups back. Before the first group lies an end of 0.
-  GAPLESS_INLINE u64 behind(u32 distance) const {
-    return distance > group_ ? has_end : state(group_ - distance).load(cuda::memory_order_relaxed);
-  }
-
-  GAPLESS_INLINE u64 look_back() const {
+  GAPLESS_INLINE u64 look_back(u32 tile) const {
     u32 const lane = gpu_warp::lane();
+    auto const behind = [&](u32 distance) {  // before the first tile lies an end of 0
+      return distance > tile ? has_end : state(tile - distance).load(cuda::memory_order_relaxed);
+    };
+
     u64 own = 0;
     for (u32 nearest = 1;; nearest += windows * warp_lanes) {
       u64 seen[windows];
@@ -65,7 +72,7 @@ class placement_scan {
           ends = gpu_warp::ballot([&](u32) { return seen[w] >= has_end; });
           needed = ends ^ (ends - 1);
           if ((gpu_warp::ballot([&](u32) { return seen[w] == 0; }) & needed) == 0) break;
-          __nanosleep(100);
+          __nanosleep(SCAN_SLEEP);
           seen[w] = behind(nearest + w * warp_lanes + lane);
         }
         if ((needed >> lane & 1) != 0) own += seen[w] % has_size;
@@ -75,7 +82,6 @@ class placement_scan {
   }
 
   u64* states_;
-  u32 group_;
 };
 
 }  // namespace gapless::detail

@@ -42,6 +42,7 @@ class cuda_timeline::event_mark final : public mark {
   }
 
   void wait() override {
+    if (seen_passed_) return;
     relaxed_capture_scope const relaxed;
     check_cuda(cudaEventSynchronize(event_), "waiting for a frame");
     seen_passed_ = !in_graph_;

@@ -99,7 +99,7 @@ TEST_F(NoStall, ABatchTakesAsManyLaunchesForThousandsAsForTwo) {
     call_record const seen = watch(stream(), [&] {
       ctx().decompress_many(ctx().compress_many(inputs, {}, stream()), outs, stream());
     });
-    EXPECT_EQ(seen.kernels, 3 + 1);
+    EXPECT_EQ(seen.kernels, 2 + 1);
     EXPECT_EQ(seen.other_operations, 2 + 1);
   }
   EXPECT_TRUE(same_bytes(out.read(), input.read()));

@@ -113,7 +113,7 @@ class probe {
     wide<Width> const first_step = element<Width>(first_, 1) - first;
     typename Warp::template lanes<spread<Width>> offsets{};
     typename Warp::template lanes<spread<Width>> steps{};
-    Warp::each([&](u32 lane) {
+    Warp::each_alone([&](u32 lane) {
       GAPLESS_UNROLL
       for (u32 i = 8 / Width; i < 16 / Width; ++i) {
         wide<Width> const own = element<Width>(sample_[lane], i);

@@ -22,7 +22,7 @@ struct alignas(chunk) code_book {
 };
 static_assert(sizeof(code_book) == code_book_bytes);
 
-/// A table entry: value << 8 | escape flag | code length. Bits 4 to 6 are clear, so two entries
+/// A table entry: value << 8 | escape flag | code length. Bits 4 to 6 are clear, so four entries
 /// add up to their total length in the low six bits, and an entry serves as a shift count.
 inline constexpr u32 escape_flag = 0x80;
 inline constexpr u32 length_mask = 0x0F;
@@ -56,10 +56,8 @@ class canonical_code {
   /// The book is our own, so it is not checked.
   template <class Team>
   GAPLESS_INLINE void build(Team team, encode_table& table) {
-    if (book.symbol_width != 0) count_lengths(team);
-    team.for_each(book.symbol_width != 0 ? symbol_count : 1, [&](u32 symbol) {
-      if (symbol == 0) table.symbol_width = book.symbol_width;
-      if (book.symbol_width == 0) return;
+    if (!count_lengths(team, table.symbol_width)) return;
+    team.for_each(symbol_count, [&](u32 symbol) {
       u32 const coded = book.length(symbol) == 0 ? book.escape : symbol;
       table.entries[symbol] = code_of(coded) << 8 | low_fields(coded);
     });
@@ -68,22 +66,30 @@ class canonical_code {
   /// Returns false, in every thread, for a book that is not a complete prefix code.
   template <class Team>
   GAPLESS_INLINE bool build(Team team, decode_table& table) {
-    if (book.symbol_width != 0) {
-      count_lengths(team);
-      if (!is_valid()) return false;
-    }
-    team.for_each(book.symbol_width != 0 ? symbol_count : 1, [&](u32 symbol) {
-      if (symbol == 0) table.symbol_width = book.symbol_width;
-      if (book.symbol_width == 0 || book.length(symbol) == 0) return;
+    if (!count_lengths(team, table.symbol_width)) return true;
+    if (!is_valid()) return false;
+
+    // A short code fills up to half of the table: too much for one thread. So it goes into a
+    // small table first, which the whole team then repeats.
+    team.for_each(symbol_count, [&](u32 symbol) {
+      u32 const length = book.length(symbol);
+      if (length == 0) return;
+      bool const is_short = length <= short_bits;
+      u16* const entries = is_short ? short_entries_ : table.entries;
+      u32 const end = is_short ? 1 << short_bits : code_space;
       auto const entry = static_cast<u16>(symbol << 8 | low_fields(symbol));
-      u32 const step = 1U << book.length(symbol);
-      for (u32 bits = code_of(symbol); bits < code_space; bits += step) table.entries[bits] = entry;
+      for (u32 bits = code_of(symbol); bits < end; bits += 1U << length) entries[bits] = entry;
+    });
+    team.for_each(code_space, [&](u32 bits) {
+      u16 const entry = short_entries_[bits % (1 << short_bits)];
+      if (entry != 0) table.entries[bits] = entry;
     });
     return true;
   }
 
  private:
   static constexpr u32 length_count = 16;
+  static constexpr u32 short_bits = 6;
   static constexpr u32 run_symbols = 16;  // symbols are counted in runs, a word of lengths each
   static constexpr u32 runs = symbol_count / run_symbols;
 
@@ -97,9 +103,13 @@ class canonical_code {
     return count_ones(static_cast<u32>(same) | static_cast<u32>(same >> 32) << 1);
   }
 
+  /// Passes on the symbol width, and returns whether there is a code at all.
   template <class Team>
-  GAPLESS_INLINE void count_lengths(Team team) {
-    team.for_each(length_count, [&](u32 length) {
+  GAPLESS_INLINE bool count_lengths(Team team, u32& symbol_width) {
+    team.for_each(1 << short_bits, [&](u32 length) {
+      short_entries_[length] = 0;
+      if (length == 0) symbol_width = book.symbol_width;
+      if (length >= length_count) return;
       u32 seen = 0;
       GAPLESS_UNROLL
       for (u32 run = 0; run < runs; ++run) {
@@ -108,6 +118,7 @@ class canonical_code {
       }
       total_[length] = static_cast<u16>(seen);
     });
+    return book.symbol_width != 0;
   }
 
   /// How much of the code space the codes shorter than `length` take.
@@ -143,6 +154,7 @@ class canonical_code {
 
   u16 before_[runs][length_count];  // symbols of each length in earlier runs
   u16 total_[length_count];
+  u16 short_entries_[1 << short_bits];
 };
 
 }  // namespace gapless::detail::lossless

@@ -31,6 +31,14 @@ GAPLESS_INLINE u32 bits_at(u8 const* column, u32 position) {
 // These hold 32-bit shared-memory addresses and spell out their predicates. Left to itself the
 // compiler carries 64-bit generic pointers, and waits for each refill to copy it into place.
 
+/// What is read or written at a time, and the Huffman codes that always fit in it.
+using window = u32;
+inline constexpr u32 codes_per_window = 2;
+
+/// Shifts by the length in a table entry.
+GAPLESS_INLINE window shift_down(window bits, u32 entry) { return funnel_right(bits, 0, entry); }
+GAPLESS_INLINE window shift_up(window bits, u32 entry) { return funnel_left(0, bits, entry); }
+
 GAPLESS_INLINE u32 shared_address(void const* pointer) {
   return static_cast<u32>(__cvta_generic_to_shared(pointer));
 }
@@ -55,8 +63,12 @@ class column_writer {
     fill_ += count;
   }
 
-  /// Writes the unfinished word, which may be empty.
+  /// Completes the column, up to and including its unfinished word, which may be empty.
   GAPLESS_INLINE void flush() const { store(__cvta_shared_to_generic(next_), word_); }
+
+  [[nodiscard]] GAPLESS_INLINE bool has_more_words_than(u32 words) const {
+    return next_ > first_ + words * word_row_bytes;
+  }
 
   /// The bits written so far.
   [[nodiscard]] GAPLESS_INLINE u32 position() const {
@@ -84,7 +96,7 @@ class column_writer {
 /// Keeps a word in hand beyond its window, so no look-up waits for a refill.
 class column_reader {
  public:
-  GAPLESS_INLINE void start(u8 const* column) {
+  GAPLESS_INLINE void start(u8 const* column, u32 /*bits*/) {
     low_ = 0;
     high_ = load<u32>(column);
     spare_ = load<u32>(word_at(column, 1));
@@ -100,6 +112,11 @@ class column_reader {
   GAPLESS_INLINE void skip(u32 count) {
     refill_if(crosses_word(shift_, count));
     shift_ += count;
+  }
+
+  /// Brings a reader that has run past `words` back to within a word of there, but still past.
+  GAPLESS_INLINE void hold_back(u32 words) {
+    next_ = lesser(next_, first_ + (words + 1) * word_row_bytes);
   }
 
   /// The bits read so far.
@@ -129,45 +146,72 @@ class column_reader {
 
 #else
 
+// These keep a lane's stream in a buffer of its own, where one unaligned access spans four codes.
+
+using window = u64;
+inline constexpr u32 codes_per_window = 4;
+
+/// The longest column, the most that a row can add to it, and a window.
+inline constexpr u32 stream_bytes = 256 + 48 + 2 * sizeof(window);
+
 class column_writer {
  public:
   GAPLESS_INLINE void start(u8* column) {
     column_ = column;
-    word_ = 0;
+    pending_ = 0;
     position_ = 0;
   }
 
-  GAPLESS_INLINE void put(u32 bits, u32 count) {
-    u64 const joined = word_ | u64{bits} << position_ % 32;
-    u32 const end = position_ + count % 64;
-    store(word_at(column_, position_ / 32), static_cast<u32>(joined));
-    word_ = static_cast<u32>(joined >> ((position_ ^ end) & 32));
-    position_ = end;
+  GAPLESS_INLINE void put(window bits, u32 count) {
+    u32 const position = position_;
+    window const joined = pending_ | bits << position % 8;
+    position_ = position + count % 64;
+    pending_ = joined >> (position % 8 + count % 64) / 8 * 8;
+    store(stream_ + position / 8, joined);
   }
 
-  GAPLESS_INLINE void flush() const { store(word_at(column_, position_ / 32), word_); }
+  GAPLESS_INLINE void flush() {
+    store(stream_ + position_ / 8, pending_);
+    for (u32 row = 0; row <= position_ / 32; ++row) {
+      store(word_at(column_, row), load<u32>(stream_ + 4 * row));
+    }
+  }
+
+  [[nodiscard]] GAPLESS_INLINE bool has_more_words_than(u32 words) const {
+    return position_ / 32 > words;
+  }
   [[nodiscard]] GAPLESS_INLINE u32 position() const { return position_; }
 
  private:
   u8* column_;
-  u32 word_;
+  window pending_;
   u32 position_;
+  u8 stream_[stream_bytes];
 };
 
 class column_reader {
  public:
-  GAPLESS_INLINE void start(u8 const* column) {
-    column_ = column;
+  GAPLESS_INLINE void start(u8 const* column, u32 bits) {
+    for (u32 row = 0; 32 * row < bits; ++row) {
+      store(stream_ + 4 * row, load<u32>(word_at(column, row)));
+    }
     position_ = 0;
   }
-  [[nodiscard]] GAPLESS_INLINE u32 peek_doubled() const { return bits_at(column_, position_) << 1; }
+
+  [[nodiscard]] GAPLESS_INLINE window peek_doubled() const {
+    return load<window>(stream_ + position_ / 8) >> position_ % 8 << 1;
+  }
   GAPLESS_INLINE void skip(u32 count) { position_ += count % 64; }
+  GAPLESS_INLINE void hold_back(u32 words) { position_ = lesser(position_, 32 * words + 1); }
   [[nodiscard]] GAPLESS_INLINE u32 position() const { return position_; }
 
  private:
-  u8 const* column_;
   u32 position_;
+  u8 stream_[stream_bytes];
 };
+
+GAPLESS_INLINE window shift_down(window bits, u32 entry) { return bits >> entry % 64; }
+GAPLESS_INLINE window shift_up(window bits, u32 entry) { return bits << entry % 64; }
 
 #endif
 

@@ -107,7 +107,7 @@ void encode_on_cpu(encode_job const& job, unsigned threads) {
   encode_table table{};
   code.build(serial_warp{}, table);
 
-  std::atomic<u64> checksum{write_front(code.book, job.frame, layout)};
+  std::atomic<u64> checksum{write_front(serial_warp{}, code.book, job.frame, layout)};
   placement places{layout.payloads_at()};
   std::atomic<u64> next_group{0};
   u64 const groups = divide_up(layout.tiles(), group_tiles);

@@ -28,7 +28,7 @@ GAPLESS_INLINE bool decode_stored_tile(Warp warp, decode_workspace& work, coded_
   warp.await_fetches();
   typename Warp::template lanes<chunk> values{};
   for (u32 row = 0; row * warp_lanes < coded.chunks; ++row) {
-    warp.each([&](u32 lane) {
+    warp.each_alone([&](u32 lane) {
       u32 const at = is_constant ? 0 : row * row_bytes + lane * chunk_bytes;
       if (at < coded.size) values[lane] = load<chunk>(work.payload() + at);
     });
@@ -110,6 +110,7 @@ GAPLESS_INLINE errc decode_tile(Warp warp, decode_workspace& work, decode_job co
   } else {
     is_sound = decode_packed_tile(warp, work, coded, entry, sink);
   }
+  warp.each([](u32) {});  // no lane may stage the next tile while another reads this one
   return is_sound ? errc::ok : errc::corrupt;
 }
 

@@ -11,7 +11,7 @@
 
 namespace gapless::detail::lossless {
 
-/// Three launches for any number of jobs: plan, encode, seal.
+/// Two launches for any number of jobs: plan, then encode.
 class gpu_encoder {
  public:
   /// Loads the kernels onto the current device.
@@ -21,6 +21,7 @@ class gpu_encoder {
 
  private:
   u32 multiprocessors_;
+  u32 resident_blocks_ = 0;
 };
 
 /// One launch for any number of jobs.

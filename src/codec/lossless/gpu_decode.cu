@@ -47,24 +47,33 @@ __global__ void __launch_bounds__(tuning::decode_warps* warp_lanes, tuning::deco
     return index < job.tiles.end ? load_u64(frame.bytes + layout.entry_at(index)) : 0;
   };
   u64 word = entry_word(tile);
+  u64 next_word = entry_word(tile + stride);
   if (warp == warps - 1) {
     header_facts const facts = check_header(gpu_warp{}, frame);
     if (gpu_warp::lane() == 0) header = facts;
   }
   code.read_book(gpu_block{}, frame.bytes, layout);
 
+  // Each payload is asked into L2 one tile ahead, so its entry is read two ahead.
+  auto const prefetch = [&](u64 stored) {
+    index_entry const entry = index_entry::unpack(stored);
+    if (!lies_within(entry, job.decode, header.frame_bytes)) return;
+    gpu_warp::prefetch(frame.bytes + entry.offset, entry.bytes);
+  };
   errc fault = header.fault;
   if (fault == errc::ok) {
-    if (auto const first = index_entry::unpack(word);
-        lies_within(first, job.decode, header.frame_bytes)) {
-      gpu_warp::prefetch(frame.bytes + first.offset, first.bytes);
-    }
+    prefetch(word);
     if (!code.build(gpu_block{}, table)) fault = errc::corrupt;
   }
 
   for (; fault == errc::ok && tile < job.tiles.end; tile += stride) {
-    index_entry const entry = index_entry::unpack(word);
-    word = entry_word(tile + stride);
+    // The shuffle shows the compiler that the tile's branches are uniform.
+    index_entry const entry = index_entry::unpack(gpu_warp::from_first_lane(word));
+    word = next_word;
+    next_word = entry_word(tile + 2 * stride);
+#ifndef NO_AHEAD
+    if (kept.axis_count == 0) prefetch(word);
+#endif
     fault = decode_tile(gpu_warp{}, decode_workspaces[warp], job.decode, header.frame_bytes, kept,
                         table, tile, entry);
   }
@@ -91,35 +100,19 @@ gpu_decoder::gpu_decoder() {
 
 void gpu_decoder::enqueue(std::span<decode_job const> jobs, selection const& kept,
                           fault_sink faults, call_memory& memory, stream_ref stream) const {
-  u64 all_tiles = 1;
-  for (decode_job const& job : jobs) {
-    tile_range const tiles = tiles_to_decode(job, kept);
-    all_tiles += tiles.end - tiles.first;
-  }
+  std::vector<array_job> arrays;
+  arrays.reserve(jobs.size());
+  for (decode_job const& job : jobs) arrays.push_back({job, tiles_to_decode(job, kept), 0, 0});
 
-  // Jobs share the GPU's blocks by their size, and an empty one still has its header checked. A
-  // lone job makes one wave. A batch makes several, since its shares round up unevenly.
-  u64 const budget = u64{resident_blocks_} * (jobs.size() == 1 ? 1 : tuning::batch_waves);
-  u64 const least_share = jobs.size() == 1 ? 1 : block_warps_;
-  u64 blocks = 0;
-  auto const place = [&](decode_job const& job) {
-    tile_range const tiles = tiles_to_decode(job, kept);
-    u64 const count = tiles.end - tiles.first;
-    u64 const share = lesser(divide_up(count * budget, all_tiles), divide_up(count, least_share));
-    array_job const placed{job, tiles, grid_size(blocks), grid_size(greater<u64>(share, 1))};
-    blocks += placed.blocks;
-    return placed;
-  };
-
-  job_list<array_job> list{nullptr, grid_size(jobs.size()), place(jobs.front())};
-  if (jobs.size() > 1) {
-    std::vector<array_job> arrays{list.only};
-    for (decode_job const& job : jobs.subspan(1)) arrays.push_back(place(job));
-    list.table = memory.upload(arrays);
-  }
+  // A lone array is spread as thinly as it can be; a batch fills its blocks.
+  u32 const blocks =
+      share_blocks(std::span{arrays}, resident_blocks_, jobs.size() == 1 ? 1 : block_warps_,
+                   [](array_job const& job) { return job.tiles.end - job.tiles.first; });
+  job_list<array_job> const list{jobs.size() > 1 ? memory.upload(arrays) : nullptr,
+                                 grid_size(jobs.size()), arrays.front()};
   u32 const shared_bytes = block_warps_ * sizeof(decode_workspace);
-  launch(decode_tiles, {grid_size(blocks), block_warps_ * warp_lanes, shared_bytes}, stream, list,
-         kept, faults);
+  launch(decode_tiles, {blocks, block_warps_ * warp_lanes, shared_bytes}, stream, list, kept,
+         faults);
 }
 
 }  // namespace gapless::detail::lossless

@@ -1,12 +1,15 @@
 // The lossless encoder's kernels. The work on a tile is in encode_tile.hpp.
 //
-//   plan_frames   a block an array: samples it, writes its code book, resets its scan
-//   encode_tiles  a warp a tile: codes it in shared memory, learns its place from the look-back
-//                 scan, and writes it there, summing the checksum on the way
-//   seal_frames   a warp an array: writes the header and the length
+//   plan_frames   a block an array: samples it and writes its code book; more blocks reset the scan
+//   encode_tiles  warps draw tiles, code them in shared memory, and write them where the look-back
+//                 scan says, summing the checksum on the way; the last block writes the header
 //
-// The input is read once, the sample aside, and the frame is written once. All state between the
-// kernels is set by the first, so a captured call can be replayed.
+// A warp that waited for its tile's place would idle a third of the time. Instead it moves the
+// payload into its registers, codes the next tile, and only then asks: by that time the tiles
+// before it have published their sizes.
+//
+// The input is read once, the sample aside, and the frame is written once. All state is set by the
+// first kernel, so a captured call can be replayed.
 
 #include <vector>
 
@@ -23,139 +26,203 @@ namespace {
 
 using tuning::encode_warps;
 
-constexpr u32 no_table = ~0U;
-
 /// An encode_job as kernels see it: small, since a batch uploads one for each array.
 struct array_job {
   u8 const* input;
   u64 input_bytes;
   u8* frame;
   u64* length;
+  u64 first_state;  ///< In `encode_call::scan_states`.
   u32 first_block;
+  u32 blocks;
   u32 header_bytes;
-  u32 table;          ///< In `encode_call::tables`, or `no_table`.
-  u32 descriptor_at;  ///< In the batch's descriptor words.
+  u32 descriptor_at;  ///< In `encode_call::descriptor_words`.
 
   [[nodiscard]] constexpr frame_layout layout() const { return {header_bytes, input_bytes}; }
-  [[nodiscard]] constexpr u32 blocks() const {
-    return static_cast<u32>(divide_up(layout().tiles(), encode_warps));
-  }
 };
 
-struct frame_totals {
+struct frame_progress {
   u64 checksum;
   u64 frame_bytes;
+  u32 tiles_drawn;
+  u32 blocks_finished;
 };
 
 /// The jobs of one call, and its scratch.
 struct encode_call {
   job_list<array_job> jobs;
-  encode_table* tables;
-  frame_totals* totals;  ///< By job.
-  u64* scan_states;      ///< By block.
+  u64 const* descriptor_words;  ///< Null for a lone job, whose are in `only_descriptor`.
+  stored_descriptor only_descriptor;
+  frame_progress* progress;  ///< By job.
+  u64* scan_states;          ///< By tile.
+  u64 all_tiles;
 };
 
 __global__ void __launch_bounds__(tuning::plan_threads_alone) plan_frames(encode_call call) {
   __shared__ planner plan;
-  __shared__ canonical_code code;
+  __shared__ code_book book;
+
+  if (blockIdx.x >= call.jobs.count) {
+    u64 const first = u64{blockIdx.x - call.jobs.count} * tuning::states_reset_per_block;
+    u64 const end = lesser(first + tuning::states_reset_per_block, call.all_tiles);
+    for (u64 i = first + threadIdx.x; i < end; i += blockDim.x) call.scan_states[i] = 0;
+    return;
+  }
   array_job const job = call.jobs.at(blockIdx.x);
   frame_layout const layout = job.layout();
-
-  for (u32 i = threadIdx.x; i < job.blocks(); i += blockDim.x) {
-    call.scan_states[job.first_block + i] = 0;
-  }
-  if (layout.has_code_book()) plan.plan(gpu_block{}, job.input, job.input_bytes, code.book);
-  if (threadIdx.x == blockDim.x - 1) {
-    call.totals[blockIdx.x] = {write_front(code.book, job.frame, layout), layout.payloads_at()};
-  }
-  if (job.table != no_table) code.build(gpu_block{}, call.tables[job.table]);
+  if (layout.has_code_book()) plan.plan(gpu_block{}, job.input, job.input_bytes, book);
+  if (threadIdx.x >= warp_lanes) return;
+  u64 const terms = write_front(gpu_warp{}, book, job.frame, layout);
+  if (threadIdx.x == 0) call.progress[blockIdx.x] = {terms, layout.payloads_at(), 0, 0};
 }
 
-/// Writes a tile's payload and index entry. Returns their share of the checksum, in every lane.
-GAPLESS_INLINE u64 write_tile(encode_workspace const& work, encoded_tile const& tile, u8* frame,
-                              u64 entry_at) {
+/// A coded tile that waits in a warp's registers for its place in the frame.
+class parked_tile {
+ public:
+  [[nodiscard]] GAPLESS_INLINE bool is_empty() const { return tile_ == none; }
+
+  /// Afterwards the workspace is free.
+  GAPLESS_INLINE void take(u32 tile, encoded_tile const& coded, encode_workspace const& work) {
+    tile_ = tile;
+    entry_ = coded.entry.pack();
+    for_each_chunk([&](chunk& own, u32 at) { own = load<chunk>(coded.find(work, at)); });
+    __syncwarp();
+  }
+
+  /// Waits for the tile's place, and returns where its payload starts.
+  GAPLESS_INLINE u64 place(placement_scan const& scan, frame_layout layout,
+                           frame_progress& progress) const {
+    u64 const offset = layout.payloads_at() + scan.bytes_before(tile_, bytes());
+    if (tile_ == layout.tiles() - 1 && gpu_warp::lane() == 0) progress.frame_bytes = offset + bytes();
+    return offset;
+  }
+
+  /// Writes the payload and the index entry. Returns this lane's share of the checksum.
+  GAPLESS_INLINE u64 write(u8* frame, frame_layout layout, u64 offset) {
+    u64 terms = 0;
+    for_each_chunk([&](chunk const& own, u32 at) {
+      // Not store_chunk: it can make a call, and only half of the registers last through one.
+      if (is_aligned<chunk>(frame)) {
+        store(frame + offset + at, own);
+      } else {
+        store_u64(frame + offset + at, element<8>(own, 0));
+        store_u64(frame + offset + at + 8, element<8>(own, 1));
+      }
+      terms += chunk_terms(own, offset + at);
+    });
+    if (gpu_warp::lane() == 0) {
+      u64 const entry = entry_ | index_entry{.offset = offset}.pack();
+      store_u64(frame + layout.entry_at(tile_), entry);
+      terms += word_term(entry, layout.entry_at(tile_) / 8);
+    }
+    return terms;
+  }
+
+ private:
+  static constexpr u32 none = ~0U;
+
+  [[nodiscard]] GAPLESS_INLINE u32 bytes() const { return index_entry::unpack(entry_).bytes; }
+
+  /// Unrolled, since only a constant index keeps an array in registers.
+  template <class Body>
+  GAPLESS_INLINE void for_each_chunk(Body const& body) {
+    u32 const first = gpu_warp::lane() * chunk_bytes;
+    GAPLESS_UNROLL
+    for (u32 row = 0; row < tile_rows; ++row) {
+      u32 const at = first + row * row_bytes;
+      if (at >= bytes()) break;
+      body(rows_[row], at);
+    }
+  }
+
+  chunk rows_[tile_rows];
+  u64 entry_ = 0;
+  u32 tile_ = none;
+};
+
+/// One warp's share of an array, starting with `tile`, which is being fetched. Returns this lane's
+/// share of the checksum.
+GAPLESS_INLINE u64 encode_from(u32 tile, array_job const& job, encode_workspace& work,
+                               encode_table const& table, placement_scan const& scan,
+                               frame_progress& progress) {
+  frame_layout const layout = job.layout();
+  auto const input = [&](u32 index) { return job.input + u64{index} * tile_bytes; };
+  parked_tile parked;
   u64 terms = 0;
-#pragma unroll 2
-  for (u32 at = gpu_warp::lane() * chunk_bytes; at < tile.entry.bytes; at += row_bytes) {
-    auto const value = load<chunk>(tile.find(work, at));
-    store_chunk(frame + tile.entry.offset + at, value);
-    terms += chunk_terms(value, tile.entry.offset + at);
+  while (true) {
+    bool const has_tile = tile < layout.tiles();
+    encoded_tile coded;
+    u32 drawn = tile;
+    if (has_tile) {
+      coded = encode_tile(gpu_warp{}, work, input(tile), layout.bytes_in(tile), table);
+      scan.publish_size(tile, coded.entry.bytes);
+      if (gpu_warp::lane() == 0) drawn = atomicAdd(&progress.tiles_drawn, 1);
+    }
+
+    // The draw and the look-back share one trip to L2, and the write hides the next tile's load.
+    u64 const offset = parked.is_empty() ? 0 : parked.place(scan, layout, progress);
+    u32 const next = gpu_warp::from_first_lane(drawn);
+    bool const has_next = next < layout.tiles();
+    if (has_next) gpu_warp::prefetch(input(next), layout.bytes_in(next));
+    if (!parked.is_empty()) terms += parked.write(job.frame, layout, offset);
+    if (!has_tile) return terms;
+
+    parked.take(tile, coded, work);
+    tile = next;
+    if (has_next) fetch_tile(gpu_warp{}, work, input(tile), layout.bytes_in(tile));
   }
+}
+
+/// One warp of each block calls this when the block is done. The last one writes the header.
+GAPLESS_INLINE void finish_block(encode_call const& call, array_job const& job,
+                                 frame_progress& progress) {
+  u32 finished = 0;
   if (gpu_warp::lane() == 0) {
-    store_u64(frame + entry_at, tile.entry.pack());
-    terms += word_term(tile.entry.pack(), entry_at / 8);
+    __threadfence();
+    finished = atomicAdd(&progress.blocks_finished, 1) + 1;
   }
-  return gpu_warp::sum([&](u32) { return terms; });
+  if (gpu_warp::from_first_lane(finished) < job.blocks) return;
+
+  __threadfence();
+  u64 const frame_bytes = __ldcg(&progress.frame_bytes);
+  u64 const* const words = call.descriptor_words != nullptr
+                               ? call.descriptor_words + job.descriptor_at
+                               : call.only_descriptor.words;
+  write_header(gpu_warp{}, job.frame, words, job.header_bytes, frame_bytes,
+               __ldcg(&progress.checksum));
+  if (job.length != nullptr && gpu_warp::lane() == 0) *job.length = frame_bytes;
 }
 
 __global__ void __launch_bounds__(encode_warps* warp_lanes, tuning::encode_blocks_per_sm)
-    encode_tiles(encode_call call) {
+    encode_tiles(__grid_constant__ encode_call const call) {
   extern __shared__ encode_workspace encode_workspaces[];
   __shared__ encode_table table;
   __shared__ canonical_code code;
-  __shared__ u32 payload_bytes[encode_warps];
-  __shared__ u64 group_offset;
+  __shared__ array_job job;  // here rather than in registers, which the parked tile needs
 
   u32 const job_index = call.jobs.index_for(blockIdx.x);
-  array_job const job = call.jobs.at(job_index);
-  assume_global(job.input);
-  assume_global(job.frame);
-  frame_layout const layout = job.layout();
-  u32 const group = blockIdx.x - job.first_block;
-  u32 const warp = gpu_warp::index();
-  u64 const tile_index = u64{group} * encode_warps + warp;
-  bool const has_tile = tile_index < layout.tiles();
-  encode_workspace& work = encode_workspaces[warp];
-  u8 const* const input = job.input + tile_index * tile_bytes;
+  gpu_block::for_each(1, [&](u32) { job = call.jobs.at(job_index); });
+  frame_progress& progress = call.progress[job_index];
+  encode_workspace& work = encode_workspaces[gpu_warp::index()];
 
-  // The table arrives while the tile is on its way.
-  if (has_tile) fetch_tile(gpu_warp{}, work, input, layout.bytes_in(tile_index));
-  if (job.table != no_table) {
-    gpu_block::for_each(sizeof table / chunk_bytes, [&](u32 i) {
-      reinterpret_cast<chunk*>(&table)[i] = reinterpret_cast<chunk*>(&call.tables[job.table])[i];
-    });
-  } else {
-    code.read_book(gpu_block{}, job.frame, layout);
-    code.build(gpu_block{}, table);
+  // The table is built while the first tile is on its way.
+  u32 const tile =
+      gpu_warp::from_first_lane(gpu_warp::lane() == 0 ? atomicAdd(&progress.tiles_drawn, 1) : 0);
+  if (tile < job.layout().tiles()) {
+    fetch_tile(gpu_warp{}, work, job.input + u64{tile} * tile_bytes, job.layout().bytes_in(tile));
   }
+  code.read_book(gpu_block{}, job.frame, job.layout());
+  code.build(gpu_block{}, table);
 
-  encoded_tile tile;
-  if (has_tile) tile = encode_tile(gpu_warp{}, work, input, layout.bytes_in(tile_index), table);
-  if (gpu_warp::lane() == 0) payload_bytes[warp] = tile.entry.bytes;
+  placement_scan const scan{call.scan_states + job.first_state};
+  u64 const own_terms = encode_from(tile, job, work, table, scan, progress);
+  u64 const terms = gpu_warp::sum([&](u32) { return own_terms; });
+  if (gpu_warp::lane() == 0) atomic_add(&progress.checksum, terms);
   __syncthreads();
-
-  auto const bytes_below = [&](u32 end) {
-    return gpu_warp::sum([&](u32 lane) { return lane < end ? payload_bytes[lane] : 0; });
-  };
-  frame_totals& totals = call.totals[job_index];
-  if (warp == 0) {
-    u32 const bytes = bytes_below(encode_warps);
-    placement_scan const scan{call.scan_states + job.first_block, group};
-    u64 const offset = layout.payloads_at() + scan.bytes_before(bytes);
-    if (threadIdx.x == 0) {
-      group_offset = offset;
-      if (group == job.blocks() - 1) totals.frame_bytes = offset + bytes;
-    }
-  }
-  __syncthreads();
-
-  if (!has_tile) return;
-  tile.entry.offset = group_offset + bytes_below(warp);
-  u64 const terms = write_tile(work, tile, job.frame, layout.entry_at(tile_index));
-  if (gpu_warp::lane() == 0) atomic_add(&totals.checksum, terms);
+  if (threadIdx.x < warp_lanes) finish_block(call, job, progress);
 }
 
-/// `descriptor_words` is null for a lone job, whose descriptor is `only`.
-__global__ void seal_frames(encode_call call, u64 const* descriptor_words,
-                            __grid_constant__ stored_descriptor const only) {
-  array_job const job = call.jobs.at(blockIdx.x);
-  frame_totals const totals = call.totals[blockIdx.x];
-  u64 const* const words =
-      descriptor_words != nullptr ? descriptor_words + job.descriptor_at : only.words;
-  write_header(gpu_warp{}, job.frame, words, job.header_bytes, totals.frame_bytes, totals.checksum);
-  if (job.length != nullptr && threadIdx.x == 0) *job.length = totals.frame_bytes;
-}
-
+constexpr u32 encode_threads = encode_warps * warp_lanes;
 constexpr u32 encode_shared_bytes = encode_warps * sizeof(encode_workspace);
 
 }  // namespace
@@ -163,48 +230,42 @@ constexpr u32 encode_shared_bytes = encode_warps * sizeof(encode_workspace);
 gpu_encoder::gpu_encoder() : multiprocessors_{device_attribute(cudaDevAttrMultiProcessorCount)} {
   load_kernel(plan_frames);
   load_kernel(encode_tiles);
-  load_kernel(seal_frames);
   allow_shared_bytes(encode_tiles, encode_shared_bytes);
+  resident_blocks_ = resident_blocks(encode_tiles, encode_threads, encode_shared_bytes);
 }
 
 void gpu_encoder::enqueue(std::span<encode_job const> jobs, call_memory& memory,
                           stream_ref stream) const {
+  encode_call call{};
   std::vector<array_job> arrays;
   std::vector<u64> descriptor_words;
   arrays.reserve(jobs.size());
-  u64 blocks = 0;
-  u32 tables = 0;
   for (encode_job const& job : jobs) {
-    bool const keeps_table = job.input_bytes >= tuning::min_bytes_for_kept_table;
-    arrays.push_back({job.input, job.input_bytes, job.frame, job.length, grid_size(blocks),
-                      job.descriptor.header_bytes(), keeps_table ? tables++ : no_table,
-                      static_cast<u32>(descriptor_words.size())});
+    arrays.push_back({job.input, job.input_bytes, job.frame, job.length, call.all_tiles, 0, 0,
+                      job.descriptor.header_bytes(), static_cast<u32>(descriptor_words.size())});
     descriptor_words.insert(descriptor_words.end(), job.descriptor.words,
                             job.descriptor.words + job.descriptor.count);
-    blocks += arrays.back().blocks();
+    call.all_tiles += arrays.back().layout().tiles();
   }
+  u32 const blocks = share_blocks(std::span{arrays}, resident_blocks_, encode_warps,
+                                  [](array_job const& job) { return job.layout().tiles(); });
 
   u32 const count = grid_size(jobs.size());
-  u32 const tile_blocks = grid_size(blocks);
-  encode_call call{{nullptr, count, arrays.front()}, nullptr, nullptr, nullptr};
-  call.tables = static_cast<encode_table*>(memory.scratch(
-      tables * sizeof(encode_table) + count * sizeof(frame_totals) + blocks * sizeof(u64)));
-  call.totals = reinterpret_cast<frame_totals*>(call.tables + tables);
-  call.scan_states = reinterpret_cast<u64*>(call.totals + count);
-  u64 const* uploaded_words = nullptr;
+  call.jobs = {nullptr, count, arrays.front()};
+  call.only_descriptor = jobs.front().descriptor;
+  call.progress = static_cast<frame_progress*>(
+      memory.scratch(count * sizeof(frame_progress) + call.all_tiles * sizeof(u64)));
+  call.scan_states = reinterpret_cast<u64*>(call.progress + count);
   if (count > 1) {
     call.jobs.table = memory.upload(arrays);
-    uploaded_words = memory.upload(descriptor_words);
+    call.descriptor_words = memory.upload(descriptor_words);
   }
 
+  u64 const plan_blocks = count + divide_up(call.all_tiles, tuning::states_reset_per_block);
   u32 const plan_threads =
       count <= multiprocessors_ ? tuning::plan_threads_alone : tuning::plan_threads_in_crowd;
-  launch(plan_frames, {count, plan_threads}, stream, call);
-  if (tile_blocks > 0) {
-    launch(encode_tiles, {tile_blocks, encode_warps * warp_lanes, encode_shared_bytes}, stream,
-           call);
-  }
-  launch(seal_frames, {count, warp_lanes}, stream, call, uploaded_words, jobs.front().descriptor);
+  launch(plan_frames, {grid_size(plan_blocks), plan_threads}, stream, call);
+  launch(encode_tiles, {blocks, encode_threads, encode_shared_bytes}, stream, call);
 }
 
 }  // namespace gapless::detail::lossless

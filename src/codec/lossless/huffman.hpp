@@ -11,8 +11,8 @@
 //   - An escaped symbol's eight bits follow the codes of its chunk. The inner loop is therefore
 //     free of branches: it only gathers the entries' escape flags.
 //   - No lane has more than 8 bits a symbol of a full tile, so kept bytes and columns fit a tile.
-//   - Decoding trusts nothing: sizes must add up exactly, and a lane that reads past its end is
-//     stopped within a row.
+//   - Decoding trusts nothing: sizes must add up exactly, and a lane that reads past the longest
+//     possible column is pulled back after each row.
 //
 // Table look-ups set the speed: 32 lanes hit random banks, about 3.5 passes for each symbol.
 #pragma once
@@ -29,6 +29,9 @@ inline constexpr u32 max_tail_bits = 8 * (max_side_bytes - warp_lanes) / warp_la
 /// records of a fixed size do not give one lane all the hard bytes. Eight neighbouring lanes still
 /// cover one 128-byte line.
 constexpr u32 twisted_chunk(u32 row, u32 lane) { return row * warp_lanes + (lane ^ row); }
+
+template <u32 Width>
+inline constexpr u32 codes_at_once = lesser(codes_per_window, symbols<Width>::per_chunk);
 
 constexpr u32 max_lane_bits(u32 width) { return 8 * tile_bytes / warp_lanes / width; }
 
@@ -76,9 +79,17 @@ GAPLESS_INLINE void encode_symbols(chunk const& rotated, encode_table const& tab
 
   u32 flags = 0;
   GAPLESS_UNROLL
-  for (u32 i = 0; i < count; i += 2) {
-    out.put(entry[i] >> 8 | funnel_left(0, entry[i + 1] >> 8, entry[i]), entry[i] + entry[i + 1]);
-    flags |= entry[i] | entry[i + 1];
+  for (u32 first = 0; first < count; first += codes_at_once<Width>) {
+    window codes = 0;
+    u32 bits = 0;
+    GAPLESS_UNROLL
+    for (u32 later = codes_at_once<Width>; later > 0; --later) {
+      u32 const own = entry[first + later - 1];
+      codes = (later == codes_at_once<Width> ? 0 : shift_up(codes, own)) | own >> 8;
+      bits += own;
+      flags |= own;
+    }
+    out.put(codes, bits);
   }
   if ((flags & escape_flag) != 0) [[unlikely]] {
     GAPLESS_UNROLL
@@ -93,35 +104,43 @@ GAPLESS_INLINE void encode_symbols(chunk const& rotated, encode_table const& tab
 template <u32 Width, class Warp>
 GAPLESS_INLINE bool encode_huffman(Warp warp, encode_workspace& work, u32 chunks,
                                    encode_table const& table, encoded_tile& tile) {
-  // A lane within these limits cannot reach unread values, or kept bytes, during the next row.
+  // A lane with at most this many words before a row cannot reach unread values, or kept bytes,
+  // during it. One with more drops out, and the tile is given up.
   constexpr u32 worst_row_words = divide_up(symbols<Width>::per_chunk * (max_code_bits + 8), 32);
   constexpr u32 lead_words = encode_workspace::head_start_rows - worst_row_words - 1;
   static_assert(Width == 1 || 32 * lead_words >= max_lane_bits(Width));
-  auto const limit_after = [](u32 row) {
-    return lesser(max_lane_bits(Width), 32 * (lead_words + (row + 2) * row_bytes / word_row_bytes));
+  auto const most_words = [](u32 row) {
+    constexpr u32 in_any_row = max_lane_bits(Width) / 32;
+    if constexpr (Width > 1) return in_any_row;
+    return lesser(in_any_row, lead_words + (row + 1) * row_bytes / word_row_bytes);
   };
 
   u8* const values = work.values();
   typename Warp::template lanes<column_writer> writer;
   typename Warp::template lanes<chunk> rotated;
-  auto const bits = [&](u32 lane) { return writer[lane].position(); };
-  warp.each([&](u32 lane) { writer[lane].start(work.columns() + 4 * lane); });
+  typename Warp::template lanes<u32> end;  // of the chunks that it codes; 0 once it has dropped out
+  warp.each([&](u32 lane) {
+    writer[lane].start(work.columns() + 4 * lane);
+    end[lane] = chunks;
+  });
 
   GAPLESS_NO_UNROLL
   for (u32 row = 0; row * warp_lanes < chunks; ++row) {
     warp.each([&](u32 lane) {
-      rotated[lane] =
-          symbols<Width>::rotate(load<chunk>(values + twisted_chunk(row, lane) * chunk_bytes));
+      rotated[lane] = symbols<Width>::rotate(load<chunk>(values + twisted_chunk(row, lane) * chunk_bytes));
     });
-    warp.each([&](u32 lane) {
+    warp.each_alone([&](u32 lane) {
       u32 const index = twisted_chunk(row, lane);
-      if (index >= chunks) return;
-      auto out = writer[lane];
+      column_writer& out = writer[lane];
+      if (out.has_more_words_than(most_words(row))) end[lane] = 0;
+      if (index >= end[lane]) return;
       encode_symbols<Width>(rotated[lane], table, out);
       symbols<Width>::store_kept(values + index * symbols<Width>::kept_bytes, rotated[lane]);
-      writer[lane] = out;
     });
-    if (warp.ballot([&](u32 lane) { return bits(lane) > limit_after(row); }) != 0) return false;
+  }
+  auto const bits = [&](u32 lane) { return writer[lane].position(); };
+  if (warp.ballot([&](u32 lane) { return end[lane] == 0 || bits(lane) > max_lane_bits(Width); }) != 0) {
+    return false;
   }
 
   u32 const kept_end = chunks * symbols<Width>::kept_bytes;
@@ -146,31 +165,44 @@ GAPLESS_INLINE bool encode_huffman(Warp warp, encode_workspace& work, u32 chunks
   return tile.front_bytes + tile.column_bytes < chunks * chunk_bytes;
 }
 
+/// One chunk's decode-table entries.
 template <u32 Width>
-GAPLESS_INLINE chunk decode_symbols(column_reader& in, decode_table const& table, u8 const* kept) {
-  auto const look_up = [&](u32 doubled) -> u32 {
+struct chunk_entries {
+  decoded_entry at[symbols<Width>::per_chunk];
+};
+
+/// Reads every lane's next chunk of symbols. Each step waits for the one before, so the lanes take
+/// it together: that is what a GPU does anyway, and it lets a CPU overlap them.
+template <u32 Width, class Warp, class Readers, class Entries>
+GAPLESS_INLINE void decode_symbols(Warp warp, decode_table const& table, Readers& reader,
+                                   Entries& entries) {
+  auto const look_up = [&](window doubled) -> u32 {
     return load<u16>(reinterpret_cast<u8 const*>(table.entries) + (doubled & 2 * (code_space - 1)));
   };
-  constexpr u32 count = symbols<Width>::per_chunk;
-  u32 entry[count];
-  u32 flags = 0;
   GAPLESS_UNROLL
-  for (u32 i = 0; i < count; i += 2) {
-    u32 const window = in.peek_doubled();
-    entry[i] = look_up(window);
-    entry[i + 1] = look_up(funnel_right(window, 0, entry[i]));
-    in.skip(entry[i] + entry[i + 1]);
-    flags |= entry[i] | entry[i + 1];
+  for (u32 first = 0; first < symbols<Width>::per_chunk; first += codes_at_once<Width>) {
+    warp.each_alone([&](u32 lane) {
+      window doubled = reader[lane].peek_doubled();
+      u32 bits = 0;
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < codes_at_once<Width>; ++i) {
+        u32 const entry = look_up(doubled);
+        entries[lane].at[first + i] = static_cast<decoded_entry>(entry);
+        doubled = shift_down(doubled, entry);
+        bits += entry;
+      }
+      reader[lane].skip(bits);
+    });
   }
-  if ((flags & escape_flag) != 0) [[unlikely]] {
+  warp.each_alone([&](u32 lane) {
+    if (!any_has<escape_flag>(entries[lane].at)) [[likely]] return;
     GAPLESS_UNROLL
-    for (u32& escaped : entry) {
-      if ((escaped & escape_flag) == 0) continue;
-      escaped = in.peek_doubled() << 7;
-      in.skip(8);
+    for (decoded_entry& entry : entries[lane].at) {
+      if ((entry & escape_flag) == 0) continue;
+      entry = static_cast<decoded_entry>(reader[lane].peek_doubled() << 7);
+      reader[lane].skip(8);
     }
-  }
-  return symbols<Width>::join(kept, entry);
+  });
 }
 
 /// Stages a payload and extends each column by its tail. Returns false if the sizes do not add up.
@@ -213,29 +245,31 @@ GAPLESS_INLINE bool stage_huffman(Warp warp, decode_workspace& work, u8 const* p
 /// Decodes what `stage_huffman` staged. Returns false if a lane runs past its `length`.
 template <u32 Width, class Warp, class Lengths, class Sink>
 GAPLESS_INLINE bool decode_huffman(Warp warp, decode_workspace& work, u32 chunks,
-                                   Lengths const& length, decode_table const& table, Sink& sink) {
+                                   Lengths& length, decode_table const& table, Sink& sink) {
   u8 const* const columns = work.payload() + kept_part_bytes(chunks, Width);
-  typename Warp::template lanes<column_reader> reader;
-  typename Warp::template lanes<chunk> decoded{};
-  warp.each([&](u32 lane) { reader[lane].start(columns + 4 * lane); });
-  auto const overran = [&](u32 lane) {
-    return reader[lane].position() > length[lane];
-  };
+  typename Warp::template lanes<column_reader> reader{};
+  typename Warp::template lanes<chunk_entries<Width>> entries;
+  typename Warp::template lanes<chunk> decoded;
+  warp.each_alone([&](u32 lane) { reader[lane].start(columns + 4 * lane, length[lane]); });
 
   GAPLESS_NO_UNROLL
   for (u32 row = 0; row * warp_lanes < chunks; ++row) {
-    warp.each([&](u32 lane) {
-      u32 const index = twisted_chunk(row, lane);
-      if (index >= chunks) return;
-      auto in = reader[lane];
-      decoded[lane] =
-          decode_symbols<Width>(in, table, work.payload() + index * symbols<Width>::kept_bytes);
-      reader[lane] = in;
+    // A lane with no chunk in a ragged last row is judged now, and then decodes rubbish unheeded.
+    if (row == chunks / warp_lanes) {
+      warp.each_alone([&](u32 lane) {
+        if (twisted_chunk(row, lane) < chunks) return;
+        length[lane] = reader[lane].position() > length[lane] ? 0 : ~0U;
+      });
+    }
+    decode_symbols<Width>(warp, table, reader, entries);
+    warp.each_alone([&](u32 lane) {
+      u8 const* const kept = work.payload() + twisted_chunk(row, lane) * symbols<Width>::kept_bytes;
+      decoded[lane] = symbols<Width>::join(kept, entries[lane].at);
+      reader[lane].hold_back(max_lane_bits(Width) / 32);
     });
     sink.put(row, decoded, row);
-    if (warp.ballot(overran) != 0) return false;
   }
-  return true;
+  return warp.ballot([&](u32 lane) { return reader[lane].position() > length[lane]; }) == 0;
 }
 
 }  // namespace gapless::detail::lossless

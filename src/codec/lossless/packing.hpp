@@ -140,13 +140,11 @@ GAPLESS_INLINE void encode_packed(Warp warp, encode_workspace& work, u32 chunks,
   GAPLESS_NO_UNROLL
   for (u32 first = 0; first < rows; first += rows_at_once) {
     warp.each([&](u32 lane) {
-      auto out = writer[lane];
       GAPLESS_UNROLL
       for (u32 row = first; row < first + rows_at_once; ++row) {
         u32 const index = row * warp_lanes + lane;
-        if (row < rows) pack_chunk<Width, Delta>(work.values(), index, index < chunks, how, out);
+        if (row < rows) pack_chunk<Width, Delta>(work.values(), index, index < chunks, how, writer[lane]);
       }
-      writer[lane] = out;
     });
   }
   warp.each([&](u32 lane) {
@@ -194,7 +192,7 @@ GAPLESS_INLINE void decode_packed(Warp warp, u8 const* columns, u32 chunks, pack
 
   GAPLESS_NO_UNROLL
   for (u32 row = 0; row * warp_lanes < chunks; ++row) {
-    warp.each([&](u32 lane) {
+    warp.each_alone([&](u32 lane) {
       auto& own = value[lane].at;
       unpack_chunk<Width>(columns + 4 * lane, row, how.bits, own);
       GAPLESS_UNROLL
@@ -204,7 +202,7 @@ GAPLESS_INLINE void decode_packed(Warp warp, u8 const* columns, u32 chunks, pack
       before[lane] = own[count - 1];
     });
     wide<Width> const row_total = Delta ? warp.scan(before) : 0;
-    warp.each([&](u32 lane) {
+    warp.each_alone([&](u32 lane) {
       wide<Width> const shift = Delta ? carried + before[lane] : 0;
       chunk joined{};
       GAPLESS_UNROLL

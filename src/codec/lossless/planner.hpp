@@ -63,15 +63,25 @@ class planner {
         lesser(chunks, greater<u64>(min_samples, lesser<u64>(max_samples, chunks / 8))));
     u64 const stretch = chunks / samples;
     auto const remainder = static_cast<u32>(chunks % samples);
-    team.for_each(samples, [&](u32 i) {
+    auto const sample = [&](u32 i) {
       u64 const start = i * stretch + i * remainder / samples;
       u64 const scatter = (word_term(0, i) >> 40) * stretch >> 24;
-      chunk const value = load_chunk(input + (start + scatter) * chunk_bytes);
-      if ((value.word[0] | value.word[1] | value.word[2] | value.word[3]) == 0) return;
-      count_symbols<1>(team, value, counts_[0]);
-      count_symbols<2>(team, value, counts_[1]);
-      count_symbols<4>(team, value, counts_[2]);
-      count_symbols<8>(team, value, counts_[3]);
+      return i < samples ? load_chunk(input + (start + scatter) * chunk_bytes) : chunk{};
+    };
+
+    constexpr u32 at_once = 4;  // loads that a thread has in flight
+    team.for_each(divide_up(samples, at_once), [&](u32 group) {
+      chunk values[at_once];
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < at_once; ++i) values[i] = sample(group * at_once + i);
+      GAPLESS_UNROLL
+      for (chunk const& value : values) {
+        if ((value.word[0] | value.word[1] | value.word[2] | value.word[3]) == 0) continue;
+        count_symbols<1>(team, value, counts_[0]);
+        count_symbols<2>(team, value, counts_[1]);
+        count_symbols<4>(team, value, counts_[2]);
+        count_symbols<8>(team, value, counts_[3]);
+      }
     });
   }
 
@@ -197,22 +207,22 @@ class planner {
   u16 leaves_through_[max_code_bits][2 * symbol_count];  // leaves up to each place in a level
 };
 
-/// Writes the parts of a frame that precede its tiles' own: the code book, and the word that pads
-/// the index. One thread calls it. Returns their share of the checksum.
-GAPLESS_INLINE u64 write_front(code_book const& book, u8* frame, frame_layout layout) {
-  u64 terms = 0;
-  if (layout.has_code_book()) {
-    for (u32 at = 0; at < code_book_bytes; at += chunk_bytes) {
-      auto const value = load<chunk>(reinterpret_cast<u8 const*>(&book) + at);
-      store_chunk(frame + layout.header_bytes + at, value);
-      terms += chunk_terms(value, layout.header_bytes + at);
-    }
-  }
-  if (u64 const index_end = layout.entry_at(layout.tiles()); index_end < layout.payloads_at()) {
-    store_u64(frame + index_end, 0);
-    terms += word_term(0, index_end / 8);
-  }
-  return terms;
+/// Writes the parts of a frame that belong to no tile: the code book, and the word that pads the
+/// index. Returns their share of the checksum.
+template <class Warp>
+GAPLESS_INLINE u64 write_front(Warp warp, code_book const& book, u8* frame, frame_layout layout) {
+  constexpr u32 book_words = code_book_bytes / 8;
+  typename Warp::template lanes<u64> term{};
+  warp.each([&](u32 lane) {
+    bool const in_book = lane < book_words && layout.has_code_book();
+    bool const is_padding = lane == book_words && layout.tiles() % 2 != 0;
+    if (!in_book && !is_padding) return;
+    u64 const at = in_book ? layout.header_bytes + 8 * lane : layout.entry_at(layout.tiles());
+    u64 const word = in_book ? load<u64>(reinterpret_cast<u8 const*>(&book) + 8 * lane) : 0;
+    store_u64(frame + at, word);
+    term[lane] = word_term(word, at / 8);
+  });
+  return warp.sum([&](u32 lane) { return term[lane]; });
 }
 
 }  // namespace gapless::detail::lossless

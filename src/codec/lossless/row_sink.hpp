@@ -57,7 +57,6 @@ GAPLESS_INLINE u32 put_sparse_row(Warp warp, decode_workspace& work, u32 row, Ro
       if (index < chunks) write_chunk(work.target, index, restore_zeros<Width>(work, index));
     });
   }
-  warp.each([](u32) {});  // no lane may start on the next tile while another reads this one's mask
   return next_row;
 }
 
@@ -92,7 +91,7 @@ class row_sink {
   /// Lane i holds chunk i ^ `twist` of the row.
   GAPLESS_INLINE void put(u32 row, typename Warp::template lanes<chunk> const& values, u32 twist = 0) {
     if (is_regular_) [[likely]] {
-      Warp::each([&](u32 lane) {
+      Warp::each_alone([&](u32 lane) {
         store(place_ + (row * row_bytes + (lane ^ twist) * chunk_bytes), values[lane]);
       });
     } else {

@@ -5,7 +5,7 @@
 // bits of it, in the last byte of the element. That byte is the symbol.
 #pragma once
 
-#include "core/portable.hpp"
+#include "codec/lossless/shuffles.hpp"
 
 namespace gapless::detail::lossless {
 
@@ -15,15 +15,11 @@ struct symbols {
   static constexpr u32 kept_bytes = chunk_bytes - per_chunk;
   static constexpr u32 turn = Width == 1 ? 0 : 1;
 
-  static GAPLESS_INLINE chunk rotate(chunk value) {
-    GAPLESS_UNROLL
-    for (u32& word : value.word) word = funnel_left(word, word, turn);
-    return value;
-  }
+  static GAPLESS_INLINE chunk rotate(chunk const& value) { return rotate_words<turn>(value); }
 
   /// Symbol `index` of a rotated chunk.
   static GAPLESS_INLINE u32 at(chunk const& rotated, u32 index) {
-    return element<1>(rotated, index * Width + Width - 1);
+    return byte_of(rotated, index * Width + Width - 1);
   }
 
   /// Writes the other bytes of a rotated chunk to `kept`, which is a multiple of `kept_bytes` past
@@ -31,7 +27,7 @@ struct symbols {
   static GAPLESS_INLINE void store_kept(u8* kept, chunk const& rotated) {
     u32 const* const w = rotated.word;
     if constexpr (Width == 2) {
-      store(kept, join_words(pick_bytes<0x6420>(w[0], w[1]), pick_bytes<0x6420>(w[2], w[3])));
+      store(kept, even_bytes(rotated));
     } else if constexpr (Width == 4) {
       store(kept, pick_bytes<0x4210>(w[0], w[1]));
       store(kept + 4, pick_bytes<0x5421>(w[1], w[2]));
@@ -45,21 +41,13 @@ struct symbols {
   }
 
   /// The chunk back from its kept bytes and its decode-table entries, each a symbol in byte 1.
-  static GAPLESS_INLINE chunk join(u8 const* kept, u32 const (&entry)[per_chunk]) {
+  static GAPLESS_INLINE chunk join(u8 const* kept, decoded_entry const (&entry)[per_chunk]) {
     chunk value;
     u32* const w = value.word;
-    auto const pair = [&](u32 i) { return pick_bytes<0x51>(entry[2 * i], entry[2 * i + 1]); };
     if constexpr (Width == 1) {
-      GAPLESS_UNROLL
-      for (u32 i = 0; i < 4; ++i) w[i] = pick_bytes<0x5410>(pair(2 * i), pair(2 * i + 1));
+      value = symbols_of(entry);
     } else if constexpr (Width == 2) {
-      u64 const bytes = load<u64>(kept);
-      GAPLESS_UNROLL
-      for (u32 i = 0; i < 2; ++i) {
-        auto const four = static_cast<u32>(bytes >> 32 * i);
-        w[2 * i] = pick_bytes<0x5140>(four, pair(2 * i));
-        w[2 * i + 1] = pick_bytes<0x5342>(four, pair(2 * i + 1));
-      }
+      value = symbols_over(entry, load<u64>(kept));
     } else if constexpr (Width == 4) {
       u32 const k[] = {load<u32>(kept), load<u32>(kept + 4), load<u32>(kept + 8)};
       w[0] = pick_bytes<0x5210>(k[0], entry[0]);
@@ -74,9 +62,7 @@ struct symbols {
       w[2] = funnel_right(k[0], k[1], 24);
       w[3] = pick_bytes<0x5210>(funnel_right(k[1], k[2], 24), entry[1]);
     }
-    GAPLESS_UNROLL
-    for (u32& word : value.word) word = funnel_right(word, word, turn);
-    return value;
+    return rotate_words<(32 - turn) % 32>(value);
   }
 };
 
