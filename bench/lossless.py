@@ -1,4 +1,4 @@
-"""Measure the lossless codec on a GPU, beside a plain copy and nvCOMP, and write the results as JSON.
+"""Measure the lossless codec on a GPU, beside a plain copy and nvCOMP.
 
 Needs CuPy, and `nvidia-libnvcomp-cu13` unless --no-peers is given. `report.py` draws the results.
 """
@@ -106,9 +106,7 @@ def best_peers(array: cp.ndarray, out: cp.ndarray, is_float: bool) -> list[dict[
 def measure(name: str, with_peers: bool) -> dict[str, Any]:
     array = cp.ascontiguousarray(WORKLOADS[name]())
     out = cp.empty_like(array)
-    copy = speed(
-        lambda: out.data.copy_from_device_async(array.data, array.nbytes), array.nbytes
-    )
+    copy = speed(lambda: out.data.copy_from_device_async(array.data, array.nbytes), array.nbytes)
     runs = [measure_gapless(array, out)]
     print(f"{name:13} copy {copy:6}  {runs[0]}", flush=True)
     if with_peers:

@@ -85,7 +85,9 @@ def settings(width: int, is_float: bool) -> Iterator[Setting]:
             )
         for kind, algorithm in itertools.product(_INTEGERS[width], (0, 1)):
             label = f"{size}, type {kind}, algorithm {algorithm}"
-            yield Setting("Bitcomp", label, chunk, _options("ii", algorithm, kind), _options("i", 0))
+            yield Setting(
+                "Bitcomp", label, chunk, _options("ii", algorithm, kind), _options("i", 0)
+            )
         for mode, stages in itertools.product((1, 2), (4, 5, 7)):
             common = (_INTEGERS[width][0], mode, 1, 0)
             yield Setting(
@@ -109,7 +111,10 @@ class Batch:
         slot = -(-slot // 256) * 256
         scratch = max(
             setting.ask(f"{step}GetTempSize", (count, chunk, options), (total, 0))
-            for step, options in (("Compress", setting.compress), ("Decompress", setting.decompress))
+            for step, options in (
+                ("Compress", setting.compress),
+                ("Decompress", setting.decompress),
+            )
         )
         self._scratch = cp.empty(scratch + 256, cp.uint8)
         self._slots = cp.empty(count * slot, cp.uint8)

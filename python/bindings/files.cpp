@@ -30,7 +30,8 @@ void bind_files(nb::module_& module) {
       .def("__init__",
            [](closable_writer* self, path const& where, nb::bytes const& preamble) {
              auto const bytes = std::as_bytes(std::span{preamble.c_str(), preamble.size()});
-             new (self) closable_writer{std::make_unique<file_writer>(where, file_kind::file, bytes)};
+             new (self)
+                 closable_writer{std::make_unique<file_writer>(where, file_kind::file, bytes)};
            })
       .def(
           "append",

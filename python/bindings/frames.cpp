@@ -29,8 +29,8 @@ frame_view loose_frame_from(nb::handle frame) {
   return {{pointer_at<std::byte const>(at), size}, what};
 }
 
-template <class T, class Convert>
-std::vector<T> each_from(nb::handle items, Convert const& convert) {
+template <class T, class Items, class Convert>
+std::vector<T> each_from(Items const& items, Convert const& convert) {
   std::vector<T> converted;
   for (nb::handle const item : items) converted.push_back(convert(item));
   return converted;
@@ -62,8 +62,8 @@ void compress(std::vector<compressed_array> const& into, nb::handle views, int o
           [&](context const& where, stream_ref on) { where.compress_many_into(inputs, into, on); });
 }
 
-void decompress(nb::handle frame, nb::handle view, nb::handle slices, int ordinal, address stream,
-                nb::handle keep) {
+void decompress(nb::handle frame, nb::handle view, nb::tuple const& slices, int ordinal,
+                address stream, nb::handle keep) {
   mutable_array_view const out = view_from(view);
   auto const part = each_from<slice>(slices, [](nb::handle axis) {
     using number = std::uint64_t;
@@ -116,10 +116,8 @@ nb::bytes to_bytes(compressed_array const& frame) {
 
 compressed_array frame_in(descriptor const& what, address at, std::size_t size, int ordinal,
                           address home, nb::handle owner) {
-  buffer const storage{{pointer_at<std::byte>(at), size},
-                       device_at(ordinal),
-                       stream_at(home),
-                       reference_to(owner)};
+  buffer const storage{
+      {pointer_at<std::byte>(at), size}, device_at(ordinal), stream_at(home), reference_to(owner)};
   nb::gil_scoped_release const released;
   return {what, storage};
 }

@@ -19,18 +19,30 @@ using without_gil = nb::call_guard<nb::gil_scoped_release>;
 
 /// DLPack's type code for each dtype. Together with the size in bits it names the dtype.
 constexpr auto dlpack_codes = std::to_array<std::pair<dtype, std::uint8_t>>({
-    {dtype::boolean, 6},          {dtype::int8, 0},
-    {dtype::int16, 0},            {dtype::int32, 0},
-    {dtype::int64, 0},            {dtype::uint8, 1},
-    {dtype::uint16, 1},           {dtype::uint32, 1},
-    {dtype::uint64, 1},           {dtype::float16, 2},
-    {dtype::float32, 2},          {dtype::float64, 2},
-    {dtype::bfloat16, 4},         {dtype::complex32, 5},
-    {dtype::complex64, 5},        {dtype::complex128, 5},
-    {dtype::float8_e3m4, 7},      {dtype::float8_e4m3, 8},
-    {dtype::float8_e4m3b11fnuz, 9}, {dtype::float8_e4m3fn, 10},
-    {dtype::float8_e4m3fnuz, 11}, {dtype::float8_e5m2, 12},
-    {dtype::float8_e5m2fnuz, 13}, {dtype::float8_e8m0fnu, 14},
+    {dtype::boolean, 6},
+    {dtype::int8, 0},
+    {dtype::int16, 0},
+    {dtype::int32, 0},
+    {dtype::int64, 0},
+    {dtype::uint8, 1},
+    {dtype::uint16, 1},
+    {dtype::uint32, 1},
+    {dtype::uint64, 1},
+    {dtype::float16, 2},
+    {dtype::float32, 2},
+    {dtype::float64, 2},
+    {dtype::bfloat16, 4},
+    {dtype::complex32, 5},
+    {dtype::complex64, 5},
+    {dtype::complex128, 5},
+    {dtype::float8_e3m4, 7},
+    {dtype::float8_e4m3, 8},
+    {dtype::float8_e4m3b11fnuz, 9},
+    {dtype::float8_e4m3fn, 10},
+    {dtype::float8_e4m3fnuz, 11},
+    {dtype::float8_e5m2, 12},
+    {dtype::float8_e5m2fnuz, 13},
+    {dtype::float8_e8m0fnu, 14},
 });
 
 nb::dlpack::dtype dlpack_type(std::pair<dtype, std::uint8_t> const& entry) {
@@ -61,8 +73,8 @@ nb::ndarray<> export_dlpack(address at, descriptor const& what, int ordinal, nb:
   auto const* const found =
       std::ranges::find(dlpack_codes, what.dtype, &std::pair<dtype, std::uint8_t>::first);
   std::vector<std::size_t> const extents(what.shape.extents().begin(), what.shape.extents().end());
-  return {pointer_at<void>(at), extents.size(),      extents.data(),         owner,
-          nullptr,              dlpack_type(*found), nb::device::cuda::value, ordinal};
+  return {pointer_at<void>(at), extents.size(),          extents.data(), owner, nullptr,
+          dlpack_type(*found),  nb::device::cuda::value, ordinal};
 }
 
 /// Memory from the default allocator, and the stream object that must outlive it.
@@ -108,8 +120,9 @@ void bind_memory(nb::module_& module) {
         gpu.progress()->record(stream_at(stream))->wait();
       },
       without_gil{});
-  module.def("gpu_holding", [](address at) { return detail::gpu_holding(pointer_at<void>(at)); },
-             without_gil{});
+  module.def(
+      "gpu_holding", [](address at) { return detail::gpu_holding(pointer_at<void>(at)); },
+      without_gil{});
 }
 
 }  // namespace gapless::python

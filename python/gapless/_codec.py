@@ -98,7 +98,9 @@ class _Source(NamedTuple):
         library = _libraries.of(frame)
         return _Source(frame, descriptor, library, library.device_of(frame))
 
-    def open(self, stream: int, held: list[View]) -> _core.Frame | tuple[int, int, _core.Descriptor]:
+    def open(
+        self, stream: int, held: list[View]
+    ) -> _core.Frame | tuple[int, int, _core.Descriptor]:
         if isinstance(self.frame, Compressed):
             return self.frame._frame
         address, _, shape, dtype, _ = view = self.library.read(self.frame, self.device, stream)
@@ -141,17 +143,19 @@ def decompress(
     NumPy does, and only the tiles that it touches are decoded. `stream` defaults to the current one
     of the result's library. On a GPU, a damaged frame is reported by `wait()` or `check`.
     """
-    held: list[View] = []
-    if out is not None and descriptor is region is None and isinstance(compressed, Compressed):
+    whole_into_out = out is not None and region is None
+    if whole_into_out and descriptor is None and isinstance(compressed, Compressed):
         # A model's inner loop: every microsecond here is one that the host falls behind.
         device = compressed._device
-        handle = (
-            _libraries.of(out).current_stream(device) if stream is None else stream_handle(stream)
-        )
-        view = _given_output(out, device, handle, held)
-        _core.decompress(compressed._frame, view, (), device, handle, held or None)
-        return out
+        library = _libraries.of(out)
+        if library.device_of(out) == device:
+            handle = library.current_stream(device) if stream is None else stream_handle(stream)
+            view = library.write(out, device, handle)
+            keep = view if _must_hold(library, device, handle) else None
+            _core.decompress(compressed._frame, view, (), device, handle, keep)
+            return out
 
+    held: list[View] = []
     source = _Source.of(compressed, descriptor)
     what, device = source.descriptor, source.device
     part = None if region is None else select(region, what.shape)
@@ -232,8 +236,6 @@ def check(stream: object = None) -> None:
             _core.check(device, stream_handle(stream))
             continue
         for handle in {
-            library.current_stream(device)
-            for library in _libraries.in_use()
-            if library.uses_gpus()
+            library.current_stream(device) for library in _libraries.in_use() if library.uses_gpus()
         }:
             _core.check(device, handle)

@@ -92,7 +92,7 @@ def compress(
 def decompress(
     frame: Frame | _LooseFrame,
     view: View,
-    slices: Iterable[tuple[int, int, int]],
+    slices: tuple[tuple[int, int, int], ...],
     device: int,
     stream: int,
     keep: object,

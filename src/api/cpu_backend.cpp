@@ -34,7 +34,7 @@ class heap final : public allocator {
 /// Calls run(job, threads) for each job. Small jobs get a thread each, side by side; large ones get
 /// all threads, one after another.
 template <class Job, class Run>
-void run_jobs(std::span<Job const> jobs, u64 Job::*bytes, unsigned threads, Run const& run) {
+void run_jobs(std::span<Job const> jobs, u64 Job::* bytes, unsigned threads, Run const& run) {
   constexpr u64 large_bytes = 4 << 20;
   if (jobs.size() == 1) return run(jobs.front(), threads);
   parallel_for(jobs.size(), threads, [&](std::size_t i) {

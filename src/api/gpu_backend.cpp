@@ -188,7 +188,8 @@ class gpu final : public backend {
       relaxed_capture_scope const relaxed;
       if (!is_capturing(stream)) return source->deallocate(bytes.data(), bytes.size(), stream);
       try {
-        timeline_.hold(stream, timeline_.late_reference(adopt(bytes, source, timeline_.idle_stream())));
+        timeline_.hold(stream,
+                       timeline_.late_reference(adopt(bytes, source, timeline_.idle_stream())));
       } catch (std::exception const&) {
         return;  // The capture has failed, and the memory has gone back on the idle stream.
       }

@@ -43,7 +43,8 @@ void require_apart(std::span<u8 const> array, std::span<std::byte const> frame, 
   auto const array_at = reinterpret_cast<std::uintptr_t>(array.data());
   auto const frame_at = reinterpret_cast<std::uintptr_t>(frame.data());
   if (array_at < frame_at + frame.size() && frame_at < array_at + array.size()) {
-    fail(errc::invalid_argument, role, " overlaps the frame's buffer; gapless cannot work in place");
+    fail(errc::invalid_argument, role,
+         " overlaps the frame's buffer; gapless cannot work in place");
   }
 }
 

@@ -6,9 +6,8 @@ namespace gapless::detail {
 
 void fail_cuda(cudaError_t status, char const* doing) {
   cudaGetLastError();  // so that a later launch does not report it again
-  fail(status == cudaErrorMemoryAllocation ? errc::out_of_memory : errc::cuda,
-       "CUDA failed while ", doing, ": ", cudaGetErrorString(status), " (",
-       cudaGetErrorName(status), ")");
+  fail(status == cudaErrorMemoryAllocation ? errc::out_of_memory : errc::cuda, "CUDA failed while ",
+       doing, ": ", cudaGetErrorString(status), " (", cudaGetErrorName(status), ")");
 }
 
 bool is_capturing(stream_ref stream) noexcept {

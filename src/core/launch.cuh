@@ -13,6 +13,7 @@ struct launch_shape {
   u32 blocks;
   u32 threads;
   u32 shared_bytes = 0;
+  bool starts_early = false;  ///< See `can_start_early`.
 };
 
 /// A count of blocks, checked against what one launch can take.
@@ -24,9 +25,13 @@ inline u32 grid_size(u64 blocks) {
 template <class... Parameters>
 void launch(void (*kernel)(Parameters...), launch_shape shape, stream_ref stream,
             std::type_identity_t<Parameters>... arguments) {
+  cudaLaunchAttribute early{};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t const config{shape.blocks, shape.threads, shape.shared_bytes,
+                                  stream.get(), &early,        shape.starts_early ? 1U : 0U};
   void* addresses[] = {&arguments...};
-  check_cuda(cudaLaunchKernel(kernel, shape.blocks, shape.threads, addresses, shape.shared_bytes,
-                              stream.get()),
+  check_cuda(cudaLaunchKernelExC(&config, reinterpret_cast<void const*>(kernel), addresses),
              "launching a kernel");
 }
 
@@ -36,6 +41,20 @@ cudaFuncAttributes load_kernel(Kernel* kernel) {
   cudaFuncAttributes attributes{};
   check_cuda(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
   return attributes;
+}
+
+/// From Hopper on, a kernel's blocks can be set up while the kernel before it drains. Such a kernel
+/// calls `follow_previous_kernel` before it touches memory, which only code built for Hopper can
+/// do.
+template <class Kernel>
+bool can_start_early(Kernel* kernel) {
+  return load_kernel(kernel).ptxVersion >= 90;
+}
+
+GAPLESS_INLINE void follow_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+#endif
 }
 
 /// Lets `kernel` ask for `bytes` of dynamic shared memory.

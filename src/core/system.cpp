@@ -19,8 +19,8 @@ namespace gapless::detail {
 namespace {
 
 [[noreturn]] void fail_io(char const* verb, std::filesystem::path const& path, int number) {
-  fail(errc::io, "cannot ", verb, " '", path.string(), "': ",
-       std::generic_category().message(number));
+  fail(errc::io, "cannot ", verb, " '", path.string(),
+       "': ", std::generic_category().message(number));
 }
 
 /// Makes a rename last through a power cut. Some file systems cannot, and the file is whole anyway.
@@ -46,7 +46,7 @@ unsigned usable_cores() noexcept {
 input_file::input_file(std::filesystem::path path)
     : path_{std::move(path)}, handle_{::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)} {
   if (handle_ < 0) fail_io("open", path_, errno);
-  struct stat facts {};
+  struct stat facts{};
   if (::fstat(handle_, &facts) != 0 || !S_ISREG(facts.st_mode)) {
     ::close(handle_);
     fail(errc::io, "cannot read '", path_.string(), "': it is not a regular file");
@@ -68,7 +68,7 @@ void input_file::read(std::uint64_t offset, std::span<std::byte> bytes) const {
 }
 
 output_file::output_file(std::filesystem::path const& path) : path_{path} {
-  struct stat existing {};
+  struct stat existing{};
   bool const replaces = ::stat(path.c_str(), &existing) == 0;
   if (replaces) {
     if (!S_ISREG(existing.st_mode)) {
@@ -81,7 +81,8 @@ output_file::output_file(std::filesystem::path const& path) : path_{path} {
   std::random_device entropy;
   do {
     draft_ = path_.parent_path() / (".gapless-" + std::to_string(entropy()) + ".part");
-    handle_ = ::open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, replaces ? 0600 : 0666);
+    handle_ =
+        ::open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, replaces ? 0600 : 0666);
   } while (handle_ < 0 && errno == EEXIST);
   if (handle_ < 0) fail_io("write", path, errno);
   if (replaces) ::fchmod(handle_, existing.st_mode & 0777);

@@ -28,7 +28,9 @@ class gpu_warp {
   }
 
   template <class T>
-  static GAPLESS_INLINE T from_first_lane(T value) { return __shfl_sync(all, value, 0); }
+  static GAPLESS_INLINE T from_first_lane(T value) {
+    return __shfl_sync(all, value, 0);
+  }
 
   /// The warp's place in its block. The shuffle tells the compiler that it is uniform.
   static GAPLESS_INLINE u32 index() { return from_first_lane(threadIdx.x / warp_lanes); }

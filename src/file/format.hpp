@@ -9,7 +9,7 @@
 
 namespace gapless::detail {
 
-inline constexpr u64 file_magic = 0x0A1A0A0D4C504789;  // "\x89GPL\r\n\x1A\n"
+inline constexpr u64 file_magic = 0x0A1A0A0D4C504789;   // "\x89GPL\r\n\x1A\n"
 inline constexpr u64 file_end_mark = 0x444E454C504789;  // "\x89GPLEND\0"
 inline constexpr u32 file_version = 1;
 

@@ -93,7 +93,8 @@ struct file_reader::state {
       if (entry.array_bytes > array_bytes(whole) - in_array) break;
       places.push_back({in_file + take(entry.frame_bytes, 1), in_array + entry.array_bytes});
     }
-    if (room != 0 || places.size() <= index.size() || places.back().in_array != array_bytes(whole)) {
+    if (room != 0 || places.size() <= index.size() ||
+        places.back().in_array != array_bytes(whole)) {
       refuse(errc::corrupt, "is damaged: its frames do not add up to its array");
     }
   }

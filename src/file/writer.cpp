@@ -59,7 +59,8 @@ void file_writer::append(compressed_array const& frame) {
   std::ignore = borrowed_frame(bytes);  // a damaged frame must not replace a sound file
 
   state_->write(bytes);
-  state_->index.push_back({bytes.size(), array_bytes(what), detail::load<u64>(&bytes[8 * check_word])});
+  state_->index.push_back(
+      {bytes.size(), array_bytes(what), detail::load<u64>(&bytes[8 * check_word])});
   state_->type = what.dtype;
   state_->values += what.shape.count();
 }

@@ -31,7 +31,8 @@ descriptor parse_descriptor(std::span<u8 const> bytes) {
   what.shape = shape{std::span{extents.data(), rank}};
 
   stored_descriptor const again = store_descriptor(what);
-  if (bytes.size() != 8 * again.count || std::memcmp(bytes.data(), again.words, bytes.size()) != 0) {
+  if (bytes.size() != 8 * again.count ||
+      std::memcmp(bytes.data(), again.words, bytes.size()) != 0) {
     fail(errc::unsupported_format,
          "the frame's descriptor has fields that this release does not know; upgrade gapless");
   }

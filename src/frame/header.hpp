@@ -123,8 +123,8 @@ GAPLESS_INLINE void write_header(Warp warp, u8* frame, u64 const* descriptor_wor
       default: return descriptor_words[i - first_descriptor_word];
     }
   };
-  u64 const check = warp.sum(
-      [&](u32 i) { return i < words && i != check_word ? word_term(word(i), i) : 0; });
+  u64 const check =
+      warp.sum([&](u32 i) { return i < words && i != check_word ? word_term(word(i), i) : 0; });
   warp.for_each(words, [&](u32 i) { store_u64(frame + 8 * i, i == check_word ? check : word(i)); });
 }
 

@@ -15,12 +15,6 @@
 
 #include "core/warp.cuh"
 
-#ifndef SCAN_WINDOWS
-#define SCAN_WINDOWS 2
-#endif
-#ifndef SCAN_SLEEP
-#define SCAN_SLEEP 200
-#endif
 namespace gapless::detail {
 
 /// A whole warp calls each member.
@@ -42,7 +36,7 @@ class placement_scan {
   static constexpr u64 has_end = u64{1} << 63;
 
   /// Tiles finish faster than 32 to a trip to L2, so several windows are read at once.
-  static constexpr u32 windows = SCAN_WINDOWS;
+  static constexpr u32 windows = 2;
 
   GAPLESS_INLINE cuda::atomic_ref<u64, cuda::thread_scope_device> state(u32 tile) const {
     return cuda::atomic_ref<u64, cuda::thread_scope_device>{states_[tile]};
@@ -72,7 +66,7 @@ class placement_scan {
           ends = gpu_warp::ballot([&](u32) { return seen[w] >= has_end; });
           needed = ends ^ (ends - 1);
           if ((gpu_warp::ballot([&](u32) { return seen[w] == 0; }) & needed) == 0) break;
-          __nanosleep(SCAN_SLEEP);
+          __nanosleep(200);
           seen[w] = behind(nearest + w * warp_lanes + lane);
         }
         if ((needed >> lane & 1) != 0) own += seen[w] % has_size;

@@ -20,9 +20,8 @@ device_pool::device_pool(int ordinal) {
 
   // Otherwise the pool may make one stream wait for another, to reuse a block that it has freed.
   int allowed = 0;
-  check_cuda(
-      cudaMemPoolSetAttribute(pool_, cudaMemPoolReuseAllowInternalDependencies, &allowed),
-      "setting up a memory pool");
+  check_cuda(cudaMemPoolSetAttribute(pool_, cudaMemPoolReuseAllowInternalDependencies, &allowed),
+             "setting up a memory pool");
 }
 
 void* device_pool::allocate(std::size_t bytes, stream_ref stream) {

@@ -111,7 +111,8 @@ TEST_P(Damage, MutatedBodiesStayInTheirBuffersAndGetTheSameVerdictEverywhere) {
         std::size_t const at = (i % 4 < 2 ? 192 : 48) + random() % reach[std::min(i % 4, 2)];
         if (at < frame.size()) frame[at] ^= std::byte{1} << random() % 8;
       }
-      if (i % 20 == 19) std::fill(frame.end() - std::ssize(frame) / 8, frame.end(), std::byte{0xFF});
+      if (i % 20 == 19)
+        std::fill(frame.end() - std::ssize(frame) / 8, frame.end(), std::byte{0xFF});
 
       bytes values;
       bool const decodes = decode_verdict(frame, of_bytes(size), &values) == errc::ok;

@@ -65,7 +65,8 @@ TEST_P(File, FramesAreReadAloneOrJoined) {
   EXPECT_TRUE(std::ranges::equal(reader.preamble(), sample("noise", 21)));
   ASSERT_EQ(reader.frame_count(), 2);
   EXPECT_EQ(reader.array_offset(1), 100);
-  EXPECT_TRUE(same_bytes(reader.read_frame(1).to_bytes(), reference_frame(sample("noise", 100, 2))));
+  EXPECT_TRUE(
+      same_bytes(reader.read_frame(1).to_bytes(), reference_frame(sample("noise", 100, 2))));
   EXPECT_THAT([&] { return reader.read_frame(2); }, Fails(errc::invalid_argument, "no frame 2"));
 
   bytes joined = sample("noise", 100, 1);

@@ -15,7 +15,8 @@ class Lifetime : public OnGpu {
     auto const memory =
         std::make_shared<buffer>(ctx().allocate(max_frame_bytes(of_bytes(data.size())), stream()));
     alive = memory;
-    compressed_array frame{of_bytes(data.size()), {memory->bytes(), ctx().device(), stream(), memory}};
+    compressed_array frame{of_bytes(data.size()),
+                           {memory->bytes(), ctx().device(), stream(), memory}};
     ctx().compress_into(put(data).view(), frame, stream());
     return frame;
   }
@@ -32,7 +33,8 @@ class Lifetime : public OnGpu {
 TEST_F(Lifetime, ASideStreamCompletesWhileTheDefaultStreamIsBlocked) {
   fenced const input = put(data);
   stream_gate const gate{stream_ref{}};
-  compressed_array const frame = ctx().compact(ctx().compress(input.view(), {}, stream()), stream());
+  compressed_array const frame =
+      ctx().compact(ctx().compress(input.view(), {}, stream()), stream());
   EXPECT_TRUE(same_bytes(decoded(frame), data));
   EXPECT_TRUE(same_bytes(frame.to_bytes(), reference_frame(data)));
   EXPECT_TRUE(gate.is_shut());
@@ -118,20 +120,22 @@ TEST_F(Lifetime, ACaptureSurvivesOtherThreadsWorkAndAFrameDroppedInIt) {
   owned_stream const other{ctx().device()};
   bytes made_meanwhile;
   captured_graph const graph{stream(), [&] {
-    ctx().decompress(*dropped, out.view(), stream());
-    dropped.reset();
-    std::jthread{[&] {
-      compressed_array const frame = ctx().compress(input.view(), {}, other.get());
-      made_meanwhile = ctx().compact(frame, other.get()).to_bytes();
-    }}.join();
-  }};
+                               ctx().decompress(*dropped, out.view(), stream());
+                               dropped.reset();
+                               std::jthread{[&] {
+                                 compressed_array const frame =
+                                     ctx().compress(input.view(), {}, other.get());
+                                 made_meanwhile = ctx().compact(frame, other.get()).to_bytes();
+                               }}.join();
+                             }};
   graph.launch(stream());
   EXPECT_TRUE(same_bytes(out.read(), data));
   EXPECT_TRUE(same_bytes(made_meanwhile, reference_frame(data)));
 }
 
 TEST_F(Lifetime, AFaultBelongsToItsFrameAndIsRaisedOnce) {
-  compressed_array const frames[] = {ctx().compress(put(data).view(), {}, stream()), damaged_frame()};
+  compressed_array const frames[] = {ctx().compress(put(data).view(), {}, stream()),
+                                     damaged_frame()};
   fenced const out[] = {garbage(data.size()), garbage(data.size())};
   mutable_array_view const outs[] = {out[0].view(), out[1].view()};
   ctx().decompress_many(frames, outs, stream());

@@ -19,13 +19,15 @@ class NoStall : public OnGpu {
 
   /// Runs call(input, out), which must leave the input's values in `out`.
   std::vector<std::string> stalls_of(std::function<void(fenced const&, fenced const&)> const& call,
-                                     std::chrono::milliseconds patience = std::chrono::seconds{20}) {
+                                     std::chrono::milliseconds patience = std::chrono::seconds{
+                                         20}) {
     fenced const input = garbage(size);
     fenced const out = garbage(size);
-    return find_stalls(stream(), {.prepare = [&](int round) { input.write(data_for(round)); },
-                                  .call = [&] { call(input, out); },
-                                  .is_right = [&](int round) { return out.read() == data_for(round); },
-                                  .patience = patience});
+    return find_stalls(stream(),
+                       {.prepare = [&](int round) { input.write(data_for(round)); },
+                        .call = [&] { call(input, out); },
+                        .is_right = [&](int round) { return out.read() == data_for(round); },
+                        .patience = patience});
   }
 
   /// A sound round trip, and then `plant`.
@@ -55,7 +57,8 @@ TEST_F(NoStall, WithAFrameThatIsMadeAndDroppedInTheCall) {
     compressed_array const frame = ctx().compress(input.view(), {}, stream());
     ctx().verify(frame, stream());
     for (slice const half : {slice{0, 1000}, slice{1000, size}}) {
-      mutable_array_view const part{&out.span()[half.start], dtype::uint8, {half.stop - half.start}};
+      mutable_array_view const part{
+          &out.span()[half.start], dtype::uint8, {half.stop - half.start}};
       ctx().decompress(frame, part, stream(), {&half, 1});
     }
   };

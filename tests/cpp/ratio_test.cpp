@@ -1,5 +1,6 @@
 // What the encoder chooses. The sizes are checked in, so a worse ratio shows in a diff.
 
+#include <map>
 #include <set>
 
 #include "codec/lossless/format.hpp"
@@ -23,11 +24,39 @@ std::vector<index_entry> entries_of(bytes const& frame) {
 
 TEST(Ratio, NoSampleOfOneMebibyteGivesALongerFrameThanItDid) {
   std::map<std::string, std::size_t> const frame_bytes{
-      //SIZES
+      {"barely_compressible", 1030416},
+      {"bf16_relu", 426176},
+      {"bf16_weights", 699696},
+      {"bools", 132288},
+      {"constant", 3264},
+      {"fp32_outliers", 879792},
+      {"fp32_weights", 877344},
+      {"fp32_zero_runs", 380656},
+      {"fp64_weights", 941248},
+      {"int16_signed", 658624},
+      {"int16_walk", 396480},
+      {"int32_keys", 558272},
+      {"int32_ramp", 3264},
+      {"int64_keys", 115904},
+      {"int64_leaps", 609472},
+      {"int64_wide", 740544},
+      {"int8_outliers", 302752},
+      {"int8_walk", 265408},
+      {"int8_weights", 731376},
+      {"nearly_zero", 7456},
+      {"noise", 1049792},
+      {"one_wild_lane", 1005904},
+      {"records", 528272},
+      {"sparse_noise", 369024},
+      {"sparse_ones", 38080},
+      {"times_and_nulls", 200848},
+      {"timestamps", 183488},
+      {"uneven_lanes", 201024},
+      {"zeros", 1216},
+      {"mixture", 581920},
   };
   for (std::string const& kind : sample_kinds()) {
-    printf("{\"%s\", %zu},\n", kind.c_str(), reference_frame(sample(kind, sample_bytes)).size()); //TEMP
-    //EXPECT_LE(reference_frame(sample(kind, sample_bytes)).size(), frame_bytes.at(kind)) << kind;
+    EXPECT_LE(reference_frame(sample(kind, sample_bytes)).size(), frame_bytes.at(kind)) << kind;
   }
 }
 

@@ -19,7 +19,8 @@ class RoundTrip : public OnEveryDevice {
     fenced const frame = garbage(max_frame_bytes(what), misalignment);
     fenced const length = garbage(sizeof(std::uint64_t));
     ctx().compress(input.view(), {},
-                   {frame.span(), reinterpret_cast<std::uint64_t*>(length.span().data())}, stream());
+                   {frame.span(), reinterpret_cast<std::uint64_t*>(length.span().data())},
+                   stream());
 
     std::uint64_t size = 0;
     std::memcpy(&size, length.read().data(), sizeof size);
@@ -41,7 +42,8 @@ GAPLESS_ON_EVERY_DEVICE(RoundTrip);
 
 TEST_P(RoundTrip, EveryKindOfDataAtAwkwardSizesGivesTheReferenceFrameAndComesBack) {
   for (std::string const& kind : sample_kinds()) {
-    for (std::size_t const size : {0 * tile, 1UL, 33UL, 511UL, 520UL, tile, tile + 4, 37 * tile - 8}) {
+    for (std::size_t const size :
+         {0 * tile, 1UL, 33UL, 511UL, 520UL, tile, tile + 4, 37 * tile - 8}) {
       SCOPED_TRACE(kind + ", " + std::to_string(size) + " bytes");
       ASSERT_NO_FATAL_FAILURE(expect_round_trip(sample(kind, size), 0));
     }
@@ -67,7 +69,11 @@ TEST_P(RoundTrip, RandomKindsAndSizesComeBack) {
 }
 
 TEST_P(RoundTrip, ThousandsOfTilesArePlacedAsOneThreadWouldPlaceThem) {
-  expect_round_trip(sample("mixture", 6000 * tile + 3), 0);
+  bytes data = sample("mixture", 6000 * tile + 3);
+  expect_round_trip(data, 0);
+  std::fill(data.begin() + 100 * tile, data.end() - 700 * tile, std::byte{0});
+  std::fill(data.end() - 300 * tile, data.end(), std::byte{0});
+  expect_round_trip(data, 0);
 }
 
 TEST_P(RoundTrip, EveryDtypeKeepsItsNameAndShape) {
@@ -154,7 +160,8 @@ TEST_P(RoundTrip, AFrameOfMoreThanFourGibibytesComesBack) {
   compressed_array const frame = ctx().compress(whole, {}, stream());
   EXPECT_GT(frame.wait_for_size(), std::uint64_t{1} << 32);
   compressed_array const zeros = ctx().from_bytes(reference_frame(bytes(block.size())), stream());
-  for (std::size_t const i : {0UL, 256UL, blocks - 1}) ctx().decompress(zeros, block_at(i), stream());
+  for (std::size_t const i : {0UL, 256UL, blocks - 1})
+    ctx().decompress(zeros, block_at(i), stream());
   ctx().verify(frame, stream());
   ctx().decompress(frame, whole, stream());
   frame.wait();
@@ -219,14 +226,16 @@ TEST_P(RoundTrip, AWrongCallNamesItsCauseAndWritesNothing) {
 
   EXPECT_THAT([&] { ctx().compress(input.view(), {}, {small.span()}, stream()); },
               Fails(errc::buffer_too_small, "holds 4096 bytes but this input may need 4304"));
-  EXPECT_THAT([&] { return ctx().compress({data, dtype::uint8, {64, 64}, transposed}, {}, stream()); },
-              Fails(errc::invalid_argument, "not dense and in C order"));
+  EXPECT_THAT(
+      [&] { return ctx().compress({data, dtype::uint8, {64, 64}, transposed}, {}, stream()); },
+      Fails(errc::invalid_argument, "not dense and in C order"));
   EXPECT_THAT([&] { return ctx().compress({nullptr, dtype::uint8, {4}}, {}, stream()); },
               Fails(errc::invalid_argument, "null pointer"));
   EXPECT_THAT([&] { ctx().compress({data, dtype::uint8, {16}}, {}, {input.span()}, stream()); },
               Fails(errc::invalid_argument, "overlaps"));
-  EXPECT_THAT([&] { ctx().decompress(frame, {small.span().data(), dtype::int8, {4096}}, stream()); },
-              Fails(errc::invalid_argument, "out is int8 (4096,) but the frame holds uint8"));
+  EXPECT_THAT(
+      [&] { ctx().decompress(frame, {small.span().data(), dtype::int8, {4096}}, stream()); },
+      Fails(errc::invalid_argument, "out is int8 (4096,) but the frame holds uint8"));
   EXPECT_THAT([&] { ctx().compress_into({data, dtype::uint8, {4095}}, frame, stream()); },
               Fails(errc::invalid_argument, "cannot take uint8 (4095,)"));
   EXPECT_THAT([] { return shape({1UL << 40, 1UL << 40}); }, Fails(errc::invalid_argument, "many"));

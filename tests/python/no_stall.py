@@ -1,6 +1,6 @@
 """The no-stall harness for Python: a gate, the PyTorch profiler, and a graph replayed on new data.
 
-A new stream-ordered call gets a test of the form `assert find_stalls(prepare, call, is_right) == []`.
+A new stream-ordered call gets a test such as `assert find_stalls(prepare, call, is_right) == []`.
 """
 
 import ctypes

@@ -12,7 +12,7 @@ def noise(shape, dtype, seed=0):
     """Every bit pattern, NaNs with payloads among them."""
     dtype = np.dtype(getattr(ml_dtypes, dtype, dtype))
     size = int(np.prod(shape)) * dtype.itemsize
-    raw = np.random.default_rng(seed).integers(2 if dtype == bool else 256, size=size, dtype="u1")
+    raw = np.random.default_rng(seed).integers(2 if dtype.kind == "b" else 256, size=size, dtype="u1")
     return raw.view(dtype).reshape(shape)
 
 
@@ -36,7 +36,7 @@ def every_mode():
         *(draw(-1, 1, width) for width in widths),
         *(np.cumsum(draw(3, 5, width)).astype(width) for width in widths),
         draw(-(1 << 33), 1 << 33, np.int64),
-        *(thinned(draw(12345, 12346, width), 0.2) for width in widths[1:]),
+        *(thinned(noise(8192, "uint8").view(width), 0.15) for width in widths[1:]),
         thinned(draw(1 << 40, (1 << 40) + 50, np.int64), 0.3),
         noise(77, "uint8"),
     ]

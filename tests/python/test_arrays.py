@@ -143,7 +143,9 @@ def test_frame_and_descriptor_work_apart(arrays):
     gapless.verify(frame, descriptor)
     assert arrays.bits(gapless.decompress(frame, descriptor)) == values.tobytes()
     assert arrays.bits(gapless.decompress(frame, descriptor, region=7)) == values[7].tobytes()
-    assert arrays.bits(gapless.decompress_many([frame] * 2, [descriptor] * 2)[1]) == values.tobytes()
+    assert (
+        arrays.bits(gapless.decompress_many([frame] * 2, [descriptor] * 2)[1]) == values.tobytes()
+    )
     gapless.check()
 
 

@@ -167,7 +167,9 @@ def test_a_terminal_gets_a_progress_bar_and_a_pipe_does_not(tmp_path):
     assert subprocess.run(line, cwd=tmp_path, capture_output=True, check=True).stderr == b""
 
     ours, theirs = pty.openpty()
-    process = subprocess.Popen(line, cwd=tmp_path, stderr=theirs, env={**os.environ, "TERM": "xterm"})
+    process = subprocess.Popen(
+        line, cwd=tmp_path, stderr=theirs, env={**os.environ, "TERM": "xterm"}
+    )
     os.close(theirs)
     shown = b""
     with suppress(OSError):  # how a terminal reports its end

@@ -8,7 +8,9 @@ _SHAPE = (4096, 4096)
 
 def run(*, device: str | None) -> None:
     where = choose_device(device)
-    print(f"Keeping a {_SHAPE[0]} x {_SHAPE[1]} bfloat16 layer compressed on {describe_device(where)}")
+    print(
+        f"Keeping a {_SHAPE[0]} x {_SHAPE[1]} bfloat16 layer compressed on {describe_device(where)}"
+    )
     weights = SAMPLES["bf16 weights"](2 * _SHAPE[0] * _SHAPE[1]).reshape(_SHAPE)
     trial = round_trip(weights, where)
 

@@ -44,6 +44,8 @@ def progress(verb: str, total: int | None) -> Iterator[Callable[[int], None]]:
     """A bar on a terminal's standard error, gone when the work ends. Yields advance(bytes)."""
     console = Console(stderr=True)
     columns = (verb, BarColumn(), DownloadColumn(), TransferSpeedColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
         task = bar.add_task(verb, total=total)
         yield lambda count: bar.advance(task, count)

@@ -1,4 +1,4 @@
-"""compress, decompress, info and verify. Each holds a few slabs in memory, whatever the file's size."""
+"""compress, decompress, info and verify. Each holds only a few slabs in memory."""
 
 import io
 import json

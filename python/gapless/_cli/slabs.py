@@ -15,7 +15,7 @@ from gapless._places import CPU, LEGACY_STREAM
 
 SLAB_BYTES = 32 << 20
 
-Slices = list[tuple[int, int, int]]
+Slices = tuple[tuple[int, int, int], ...]
 
 
 def _view_as(what: Descriptor, raw: NDArray[np.uint8] | DeviceArray, device: int) -> View:
@@ -34,7 +34,7 @@ def encode_slab(slab: NDArray[np.uint8], what: Descriptor, device: int) -> _core
 def _regions(what: Descriptor) -> Iterator[tuple[Slices, Descriptor]]:
     """Cuts an array, in C order, into regions of at most a slab each."""
     if what.array_bytes <= SLAB_BYTES:
-        yield [], what
+        yield (), what
         return
     shape = what.shape
     slab_values = SLAB_BYTES // Descriptor(what.dtype, ()).array_bytes
@@ -42,7 +42,7 @@ def _regions(what: Descriptor) -> Iterator[tuple[Slices, Descriptor]]:
     step = slab_values // math.prod(shape[axis + 1 :])
     for *outer, start in itertools.product(*map(range, shape[:axis]), range(0, shape[axis], step)):
         stop = min(start + step, shape[axis])
-        slices = [*((i, i + 1, 1) for i in outer), (start, stop, 1)]
+        slices = (*((i, i + 1, 1) for i in outer), (start, stop, 1))
         yield slices, Descriptor(what.dtype, (1,) * axis + (stop - start, *shape[axis + 1 :]))
 
 

@@ -50,7 +50,8 @@ class Torch(Library):
     def device_of(self, array: torch.Tensor) -> int:
         if not (array.is_cuda or array.is_cpu):
             raise Error(f"the tensor is on '{array.device}'; gapless runs on the CPU and on CUDA")
-        return array.get_device()
+        device: int = array.get_device()
+        return device
 
     def uses_gpus(self) -> bool:
         return bool(torch.cuda.is_initialized())

@@ -76,7 +76,7 @@ u64 encode_group(encode_job const& job, frame_layout layout, encode_table const&
   u64 const offset = places.take(group, bytes);
   std::memcpy(job.frame + offset, payloads, bytes);
   for (u64 i = 0; i < count; ++i) {
-    entries[i].offset += offset;
+    entries[i].place_at(offset + entries[i].offset, layout);
     store(job.frame + layout.entry_at(first + i), entries[i].pack());
   }
   u64 const index_at = layout.entry_at(first);

@@ -53,7 +53,8 @@ template <class Warp>
 GAPLESS_INLINE bool decode_packed_tile(Warp warp, decode_workspace& work, coded_values coded,
                                        index_entry const& entry, row_sink<Warp>& sink) {
   packing how{entry.mode, entry.width, entry.count, 0, 0};
-  if (how.bits > 8 * how.width || coded.size != how.front_bytes() + how.column_bytes(coded.chunks)) {
+  if (how.bits > 8 * how.width ||
+      coded.size != how.front_bytes() + how.column_bytes(coded.chunks)) {
     return false;
   }
   warp.fetch(work.payload(), coded.bytes, coded.size);

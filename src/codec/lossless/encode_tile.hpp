@@ -32,7 +32,8 @@ GAPLESS_INLINE bool make_sparse(Warp warp, encode_workspace& work, u32& chunks, 
                                 encoded_tile& tile) {
   u32 const elements = chunks * (chunk_bytes / Width);
   mask_size const mask = write_mask<Width>(warp, work, chunks);
-  if ((elements - mask.present) * dense_bytes <= (mask.bytes + chunk_bytes) * elements) return false;
+  if ((elements - mask.present) * dense_bytes <= (mask.bytes + chunk_bytes) * elements)
+    return false;
   drop_zeros<Width>(warp, work.values(), chunks);
   chunks = pad_to_chunks(warp, work.values(), mask.present * Width);
   tile.entry.sparse_width = Width;
@@ -50,9 +51,10 @@ GAPLESS_INLINE bool try_encode(Warp warp, encode_workspace& work, u32 bytes,
   while (choose_again) {
     best = choose_mode(warp, work.values(), chunks, table, symbol_width);
     choose_again = tile.mask_bytes == 0 && with_width(best.sparse_width, [&](auto width) {
-      if constexpr (width > 1) return make_sparse<width>(warp, work, chunks, best.bytes, tile);
-      return false;
-    });
+                     if constexpr (width > 1)
+                       return make_sparse<width>(warp, work, chunks, best.bytes, tile);
+                     return false;
+                   });
   }
 
   tile.entry.mode = best.how.mode;

@@ -29,32 +29,6 @@ enum class tile_mode : u8 {
   delta = 5,     ///< The same, after taking away a base and the element before.
 };
 
-struct index_entry {
-  u64 offset = 0;  ///< Of the payload, from the start of the frame.
-  u32 bytes = 0;   ///< Of the payload.
-  tile_mode mode = tile_mode::raw;
-  u32 sparse_width = 1;  ///< 2, 4 or 8: zero elements of this width are left out. 1: none are.
-  u32 width = 1;         ///< Of an element, in the three bit-packed modes.
-  u32 count = 0;         ///< Bits an element there; in `huffman`, the full rows of words.
-
-  static constexpr u64 max_offset = u64{1} << 43;
-
-  [[nodiscard]] constexpr u64 pack() const {
-    auto const log2 = [](u32 power) { return u64{power / 2 - power / 8}; };
-    return offset / chunk_bytes | u64{bytes / chunk_bytes} << 39 | static_cast<u64>(mode) << 49 |
-           log2(sparse_width) << 53 | log2(width) << 55 | u64{count} << 57;
-  }
-
-  [[nodiscard]] static constexpr index_entry unpack(u64 word) {
-    return {word * chunk_bytes % max_offset,
-            static_cast<u32>(word >> 39 & 1023) * chunk_bytes,
-            static_cast<tile_mode>(word >> 49 & 15),
-            1U << (word >> 53 & 3),
-            1U << (word >> 55 & 3),
-            static_cast<u32>(word >> 57)};
-  }
-};
-
 /// Where the parts of a frame lie. All of it follows from the descriptor.
 struct frame_layout {
   u32 header_bytes;
@@ -77,6 +51,37 @@ struct frame_layout {
   /// No payload is longer than its tile.
   [[nodiscard]] constexpr u64 max_frame_bytes() const {
     return payloads_at() + round_up(array_bytes, chunk_bytes);
+  }
+};
+
+struct index_entry {
+  u64 offset = 0;  ///< Of the payload, from the start of the frame.
+  u32 bytes = 0;   ///< Of the payload.
+  tile_mode mode = tile_mode::raw;
+  u32 sparse_width = 1;  ///< 2, 4 or 8: zero elements of this width are left out. 1: none are.
+  u32 width = 1;         ///< Of an element, in the three bit-packed modes.
+  u32 count = 0;         ///< Bits an element there; in `huffman`, the full rows of words.
+
+  static constexpr u64 max_offset = u64{1} << 43;
+
+  /// An empty payload is said to lie at the first, so its tile need not wait to learn a place.
+  constexpr void place_at(u64 place, frame_layout layout) {
+    offset = bytes == 0 ? layout.payloads_at() : place;
+  }
+
+  [[nodiscard]] constexpr u64 pack() const {
+    auto const log2 = [](u32 power) { return u64{power / 2 - power / 8}; };
+    return offset / chunk_bytes | u64{bytes / chunk_bytes} << 39 | static_cast<u64>(mode) << 49 |
+           log2(sparse_width) << 53 | log2(width) << 55 | u64{count} << 57;
+  }
+
+  [[nodiscard]] static constexpr index_entry unpack(u64 word) {
+    return {word * chunk_bytes % max_offset,
+            static_cast<u32>(word >> 39 & 1023) * chunk_bytes,
+            static_cast<tile_mode>(word >> 49 & 15),
+            1U << (word >> 53 & 3),
+            1U << (word >> 55 & 3),
+            static_cast<u32>(word >> 57)};
   }
 };
 

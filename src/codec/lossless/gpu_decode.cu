@@ -31,6 +31,7 @@ __global__ void __launch_bounds__(tuning::decode_warps* warp_lanes, tuning::deco
   __shared__ canonical_code code;
   __shared__ header_facts header;
 
+  follow_previous_kernel();
   array_job const job = jobs.at(jobs.index_for(blockIdx.x));
   expected_frame const& frame = job.decode.frame;
   assume_global(frame.bytes);
@@ -39,7 +40,13 @@ __global__ void __launch_bounds__(tuning::decode_warps* warp_lanes, tuning::deco
   u32 const warp = gpu_warp::index();
   u32 const warps = blockDim.x / warp_lanes;
   u64 const stride = u64{job.blocks} * warps;
+#ifdef CONTIG
+  u64 tile = job.tiles.first + (job.tiles.end > 4000
+                                    ? (blockIdx.x - job.first_block) * warps + warp
+                                    : (blockIdx.x - job.first_block) + u64{warp} * job.blocks);
+#else
   u64 tile = job.tiles.first + (blockIdx.x - job.first_block) + u64{warp} * job.blocks;
+#endif
 
   // The host has checked that the code book and the index lie in the buffer, so they are read
   // together with the header.
@@ -47,33 +54,27 @@ __global__ void __launch_bounds__(tuning::decode_warps* warp_lanes, tuning::deco
     return index < job.tiles.end ? load_u64(frame.bytes + layout.entry_at(index)) : 0;
   };
   u64 word = entry_word(tile);
-  u64 next_word = entry_word(tile + stride);
   if (warp == warps - 1) {
     header_facts const facts = check_header(gpu_warp{}, frame);
     if (gpu_warp::lane() == 0) header = facts;
   }
   code.read_book(gpu_block{}, frame.bytes, layout);
 
-  // Each payload is asked into L2 one tile ahead, so its entry is read two ahead.
-  auto const prefetch = [&](u64 stored) {
-    index_entry const entry = index_entry::unpack(stored);
-    if (!lies_within(entry, job.decode, header.frame_bytes)) return;
-    gpu_warp::prefetch(frame.bytes + entry.offset, entry.bytes);
-  };
+  // The first payload travels while the table is built. Asking for later ones a tile ahead loses a
+  // quarter of the speed: the output pushes them out of L2 before they are used.
   errc fault = header.fault;
   if (fault == errc::ok) {
-    prefetch(word);
+    index_entry const first = index_entry::unpack(word);
+    if (lies_within(first, job.decode, header.frame_bytes)) {
+      gpu_warp::prefetch(frame.bytes + first.offset, first.bytes);
+    }
     if (!code.build(gpu_block{}, table)) fault = errc::corrupt;
   }
 
   for (; fault == errc::ok && tile < job.tiles.end; tile += stride) {
     // The shuffle shows the compiler that the tile's branches are uniform.
     index_entry const entry = index_entry::unpack(gpu_warp::from_first_lane(word));
-    word = next_word;
-    next_word = entry_word(tile + 2 * stride);
-#ifndef NO_AHEAD
-    if (kept.axis_count == 0) prefetch(word);
-#endif
+    word = entry_word(tile + stride);
     fault = decode_tile(gpu_warp{}, decode_workspaces[warp], job.decode, header.frame_bytes, kept,
                         table, tile, entry);
   }
@@ -82,7 +83,7 @@ __global__ void __launch_bounds__(tuning::decode_warps* warp_lanes, tuning::deco
 
 }  // namespace
 
-gpu_decoder::gpu_decoder() {
+gpu_decoder::gpu_decoder() : starts_early_{can_start_early(decode_tiles)} {
   u32 const room = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) -
                    static_cast<u32>(load_kernel(decode_tiles).sharedSizeBytes);
   u32 const most_warps = lesser<u32>(tuning::decode_warps, room / sizeof(decode_workspace));
@@ -105,14 +106,18 @@ void gpu_decoder::enqueue(std::span<decode_job const> jobs, selection const& kep
   for (decode_job const& job : jobs) arrays.push_back({job, tiles_to_decode(job, kept), 0, 0});
 
   // A lone array is spread as thinly as it can be; a batch fills its blocks.
-  u32 const blocks =
-      share_blocks(std::span{arrays}, resident_blocks_, jobs.size() == 1 ? 1 : block_warps_,
-                   [](array_job const& job) { return job.tiles.end - job.tiles.first; });
+  u32 const blocks = share_blocks(
+      std::span{arrays},
+      resident_blocks_ *
+          (getenv("WAVES") && jobs[0].array_bytes > 1 << 26 ? atoi(getenv("WAVES")) : 1),
+      jobs.size() == 1 ? 1 : block_warps_,
+      [](array_job const& job) { return job.tiles.end - job.tiles.first; });
   job_list<array_job> const list{jobs.size() > 1 ? memory.upload(arrays) : nullptr,
                                  grid_size(jobs.size()), arrays.front()};
   u32 const shared_bytes = block_warps_ * sizeof(decode_workspace);
-  launch(decode_tiles, {blocks, block_warps_ * warp_lanes, shared_bytes}, stream, list, kept,
-         faults);
+  launch(decode_tiles,
+         {blocks, block_warps_ * warp_lanes, shared_bytes, starts_early_ && !getenv("NOPDL")},
+         stream, list, kept, faults);
 }
 
 }  // namespace gapless::detail::lossless

@@ -76,24 +76,30 @@ __global__ void __launch_bounds__(tuning::plan_threads_alone) plan_frames(encode
   if (threadIdx.x == 0) call.progress[blockIdx.x] = {terms, layout.payloads_at(), 0, 0};
 }
 
+/// Returns this lane's share of the checksum.
+GAPLESS_INLINE u64 write_entry(u8* frame, frame_layout layout, u32 tile, index_entry const& entry) {
+  if (gpu_warp::lane() != 0) return 0;
+  store_u64(frame + layout.entry_at(tile), entry.pack());
+  return word_term(entry.pack(), layout.entry_at(tile) / 8);
+}
+
 /// A coded tile that waits in a warp's registers for its place in the frame.
 class parked_tile {
  public:
   [[nodiscard]] GAPLESS_INLINE bool is_empty() const { return tile_ == none; }
 
-  /// Afterwards the workspace is free.
   GAPLESS_INLINE void take(u32 tile, encoded_tile const& coded, encode_workspace const& work) {
     tile_ = tile;
     entry_ = coded.entry.pack();
     for_each_chunk([&](chunk& own, u32 at) { own = load<chunk>(coded.find(work, at)); });
-    __syncwarp();
   }
 
   /// Waits for the tile's place, and returns where its payload starts.
   GAPLESS_INLINE u64 place(placement_scan const& scan, frame_layout layout,
                            frame_progress& progress) const {
     u64 const offset = layout.payloads_at() + scan.bytes_before(tile_, bytes());
-    if (tile_ == layout.tiles() - 1 && gpu_warp::lane() == 0) progress.frame_bytes = offset + bytes();
+    if (tile_ == layout.tiles() - 1 && gpu_warp::lane() == 0)
+      progress.frame_bytes = offset + bytes();
     return offset;
   }
 
@@ -110,12 +116,9 @@ class parked_tile {
       }
       terms += chunk_terms(own, offset + at);
     });
-    if (gpu_warp::lane() == 0) {
-      u64 const entry = entry_ | index_entry{.offset = offset}.pack();
-      store_u64(frame + layout.entry_at(tile_), entry);
-      terms += word_term(entry, layout.entry_at(tile_) / 8);
-    }
-    return terms;
+    index_entry entry = index_entry::unpack(entry_);
+    entry.place_at(offset, layout);
+    return terms + write_entry(frame, layout, tile_, entry);
   }
 
  private:
@@ -159,15 +162,29 @@ GAPLESS_INLINE u64 encode_from(u32 tile, array_job const& job, encode_workspace&
       if (gpu_warp::lane() == 0) drawn = atomicAdd(&progress.tiles_drawn, 1);
     }
 
+    // A tile of zeros needs no place, so it passes the parked one. Now and then one takes its turn
+    // all the same, which keeps look-backs short; and the last tile's place is the frame's length.
+    bool const passes = has_tile && coded.entry.bytes == 0 && tile != layout.tiles() - 1 &&
+                        tile % tuning::longest_unplaced_run != 0;
+    bool const unparks = !passes && !parked.is_empty();
+
     // The draw and the look-back share one trip to L2, and the write hides the next tile's load.
-    u64 const offset = parked.is_empty() ? 0 : parked.place(scan, layout, progress);
+    u64 const offset = unparks ? parked.place(scan, layout, progress) : 0;
     u32 const next = gpu_warp::from_first_lane(drawn);
     bool const has_next = next < layout.tiles();
-    if (has_next) gpu_warp::prefetch(input(next), layout.bytes_in(next));
-    if (!parked.is_empty()) terms += parked.write(job.frame, layout, offset);
+    if (unparks) {
+      if (has_next) gpu_warp::prefetch(input(next), layout.bytes_in(next));
+      terms += parked.write(job.frame, layout, offset);
+    }
     if (!has_tile) return terms;
 
-    parked.take(tile, coded, work);
+    if (passes) {
+      coded.entry.place_at(0, layout);
+      terms += write_entry(job.frame, layout, tile, coded.entry);
+    } else {
+      parked.take(tile, coded, work);
+    }
+    __syncwarp();
     tile = next;
     if (has_next) fetch_tile(gpu_warp{}, work, input(tile), layout.bytes_in(tile));
   }
@@ -200,6 +217,7 @@ __global__ void __launch_bounds__(encode_warps* warp_lanes, tuning::encode_block
   __shared__ canonical_code code;
   __shared__ array_job job;  // here rather than in registers, which the parked tile needs
 
+  follow_previous_kernel();
   u32 const job_index = call.jobs.index_for(blockIdx.x);
   gpu_block::for_each(1, [&](u32) { job = call.jobs.at(job_index); });
   frame_progress& progress = call.progress[job_index];
@@ -227,9 +245,10 @@ constexpr u32 encode_shared_bytes = encode_warps * sizeof(encode_workspace);
 
 }  // namespace
 
-gpu_encoder::gpu_encoder() : multiprocessors_{device_attribute(cudaDevAttrMultiProcessorCount)} {
+gpu_encoder::gpu_encoder()
+    : starts_early_{can_start_early(encode_tiles)},
+      multiprocessors_{device_attribute(cudaDevAttrMultiProcessorCount)} {
   load_kernel(plan_frames);
-  load_kernel(encode_tiles);
   allow_shared_bytes(encode_tiles, encode_shared_bytes);
   resident_blocks_ = resident_blocks(encode_tiles, encode_threads, encode_shared_bytes);
 }
@@ -265,7 +284,7 @@ void gpu_encoder::enqueue(std::span<encode_job const> jobs, call_memory& memory,
   u32 const plan_threads =
       count <= multiprocessors_ ? tuning::plan_threads_alone : tuning::plan_threads_in_crowd;
   launch(plan_frames, {grid_size(plan_blocks), plan_threads}, stream, call);
-  launch(encode_tiles, {blocks, encode_threads, encode_shared_bytes}, stream, call);
+  launch(encode_tiles, {blocks, encode_threads, encode_shared_bytes, starts_early_}, stream, call);
 }
 
 }  // namespace gapless::detail::lossless

@@ -71,7 +71,8 @@ GAPLESS_INLINE u32 fold_tails(Warp warp, u8* columns, Lengths const& length, u32
 }
 
 template <u32 Width>
-GAPLESS_INLINE void encode_symbols(chunk const& rotated, encode_table const& table, column_writer& out) {
+GAPLESS_INLINE void encode_symbols(chunk const& rotated, encode_table const& table,
+                                   column_writer& out) {
   constexpr u32 count = symbols<Width>::per_chunk;
   u32 entry[count];
   GAPLESS_UNROLL
@@ -127,7 +128,8 @@ GAPLESS_INLINE bool encode_huffman(Warp warp, encode_workspace& work, u32 chunks
   GAPLESS_NO_UNROLL
   for (u32 row = 0; row * warp_lanes < chunks; ++row) {
     warp.each([&](u32 lane) {
-      rotated[lane] = symbols<Width>::rotate(load<chunk>(values + twisted_chunk(row, lane) * chunk_bytes));
+      rotated[lane] =
+          symbols<Width>::rotate(load<chunk>(values + twisted_chunk(row, lane) * chunk_bytes));
     });
     warp.each_alone([&](u32 lane) {
       u32 const index = twisted_chunk(row, lane);
@@ -139,7 +141,8 @@ GAPLESS_INLINE bool encode_huffman(Warp warp, encode_workspace& work, u32 chunks
     });
   }
   auto const bits = [&](u32 lane) { return writer[lane].position(); };
-  if (warp.ballot([&](u32 lane) { return end[lane] == 0 || bits(lane) > max_lane_bits(Width); }) != 0) {
+  if (warp.ballot([&](u32 lane) { return end[lane] == 0 || bits(lane) > max_lane_bits(Width); }) !=
+      0) {
     return false;
   }
 
@@ -160,7 +163,8 @@ GAPLESS_INLINE bool encode_huffman(Warp warp, encode_workspace& work, u32 chunks
   u8* const front = Width == 1 ? work.beyond_columns() : values;
   tile.entry.count = rows;
   tile.front_at = static_cast<u32>(front - work.bytes);
-  tile.front_bytes = kept_bytes + fold_tails(warp, work.columns(), length, rows, front + kept_bytes);
+  tile.front_bytes =
+      kept_bytes + fold_tails(warp, work.columns(), length, rows, front + kept_bytes);
   tile.column_bytes = rows * word_row_bytes;
   return tile.front_bytes + tile.column_bytes < chunks * chunk_bytes;
 }
@@ -170,6 +174,23 @@ template <u32 Width>
 struct chunk_entries {
   decoded_entry at[symbols<Width>::per_chunk];
 };
+
+/// Gives each escaped entry its byte. A loop over just those: a branch for each entry would hold up
+/// the warp sixteen times, and a tile of outliers sets the time of a small array.
+template <u32 Count>
+GAPLESS_INLINE void read_escapes(column_reader& in, decoded_entry (&entry)[Count]) {
+  u32 pending = 0;
+  GAPLESS_UNROLL
+  for (u32 i = 0; i < Count; ++i) pending |= (entry[i] & escape_flag) << i;
+  while (pending != 0) {
+    u32 const first = pending & (0 - pending);
+    auto const literal = static_cast<decoded_entry>(in.peek_doubled() << 7);
+    in.skip(8);
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < Count; ++i) entry[i] = first == escape_flag << i ? literal : entry[i];
+    pending ^= first;
+  }
+}
 
 /// Reads every lane's next chunk of symbols. Each step waits for the one before, so the lanes take
 /// it together: that is what a GPU does anyway, and it lets a CPU overlap them.
@@ -195,13 +216,9 @@ GAPLESS_INLINE void decode_symbols(Warp warp, decode_table const& table, Readers
     });
   }
   warp.each_alone([&](u32 lane) {
-    if (!any_has<escape_flag>(entries[lane].at)) [[likely]] return;
-    GAPLESS_UNROLL
-    for (decoded_entry& entry : entries[lane].at) {
-      if ((entry & escape_flag) == 0) continue;
-      entry = static_cast<decoded_entry>(reader[lane].peek_doubled() << 7);
-      reader[lane].skip(8);
-    }
+    if (!any_has<escape_flag>(entries[lane].at)) [[likely]]
+      return;
+    read_escapes(reader[lane], entries[lane].at);
   });
 }
 
@@ -244,8 +261,8 @@ GAPLESS_INLINE bool stage_huffman(Warp warp, decode_workspace& work, u8 const* p
 
 /// Decodes what `stage_huffman` staged. Returns false if a lane runs past its `length`.
 template <u32 Width, class Warp, class Lengths, class Sink>
-GAPLESS_INLINE bool decode_huffman(Warp warp, decode_workspace& work, u32 chunks,
-                                   Lengths& length, decode_table const& table, Sink& sink) {
+GAPLESS_INLINE bool decode_huffman(Warp warp, decode_workspace& work, u32 chunks, Lengths& length,
+                                   decode_table const& table, Sink& sink) {
   u8 const* const columns = work.payload() + kept_part_bytes(chunks, Width);
   typename Warp::template lanes<column_reader> reader{};
   typename Warp::template lanes<chunk_entries<Width>> entries;

@@ -143,7 +143,8 @@ GAPLESS_INLINE void encode_packed(Warp warp, encode_workspace& work, u32 chunks,
       GAPLESS_UNROLL
       for (u32 row = first; row < first + rows_at_once; ++row) {
         u32 const index = row * warp_lanes + lane;
-        if (row < rows) pack_chunk<Width, Delta>(work.values(), index, index < chunks, how, writer[lane]);
+        if (row < rows)
+          pack_chunk<Width, Delta>(work.values(), index, index < chunks, how, writer[lane]);
       }
     });
   }

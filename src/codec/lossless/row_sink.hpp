@@ -62,7 +62,8 @@ GAPLESS_INLINE u32 put_sparse_row(Warp warp, decode_workspace& work, u32 row, Ro
 
 template <class Warp>
 GAPLESS_OUTLINE u32 put_irregular_row(decode_workspace& work, u32 row,
-                                      typename Warp::template lanes<chunk> values, u32 twist, u32 next_row) {
+                                      typename Warp::template lanes<chunk> values, u32 twist,
+                                      u32 next_row) {
   assume_shared(&work);
   return with_width(work.target.sparse_width, [&](auto width) {
     if constexpr (width > 1) {
@@ -89,9 +90,16 @@ class row_sink {
   }
 
   /// Lane i holds chunk i ^ `twist` of the row.
-  GAPLESS_INLINE void put(u32 row, typename Warp::template lanes<chunk> const& values, u32 twist = 0) {
+  GAPLESS_INLINE void put(u32 row, typename Warp::template lanes<chunk> const& values,
+                          u32 twist = 0) {
     if (is_regular_) [[likely]] {
       Warp::each_alone([&](u32 lane) {
+#ifdef STREAMING
+        __stcs(reinterpret_cast<uint4*>(place_ + (row * row_bytes + (lane ^ twist) * chunk_bytes)),
+               uint4{values[lane].word[0], values[lane].word[1], values[lane].word[2],
+                     values[lane].word[3]});
+        return;
+#endif
         store(place_ + (row * row_bytes + (lane ^ twist) * chunk_bytes), values[lane]);
       });
     } else {

@@ -135,7 +135,8 @@ GAPLESS_INLINE chunk restore_zeros(decode_workspace& work, u32 index) {
   constexpr u32 count = chunk_bytes / Width;
   u32 const word = load<u32>(work.mask_word(index * count / 32));
   u32 const first = index * count % 32;
-  u32 next = load<u16>(work.present_before(index * count / 32)) + count_ones(word & low_bits(first));
+  u32 next =
+      load<u16>(work.present_before(index * count / 32)) + count_ones(word & low_bits(first));
   chunk value{};
   GAPLESS_UNROLL
   for (u32 i = 0; i < count; ++i) {

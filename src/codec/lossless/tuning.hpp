@@ -16,6 +16,9 @@ inline constexpr u32 states_reset_per_block = 8192;
 inline constexpr u32 encode_warps = 4;
 inline constexpr u32 encode_blocks_per_sm = 4;
 
+/// Of this many tiles of zeros in a row, one publishes its end in the scan.
+inline constexpr u32 longest_unplaced_run = 128;
+
 /// The most warps in a decoding block. Two such blocks fill an H100's shared memory.
 inline constexpr u32 decode_warps = 10;
 inline constexpr u32 decode_blocks_per_sm = 2;

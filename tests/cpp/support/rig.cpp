@@ -50,8 +50,9 @@ bytes fenced::read() const {
   copy_and_wait(memory_.device(), stream_, whole.data(), memory_.data(), whole.size());
   auto const first = whole.begin() + (inside_.data() - memory_.data());
   auto const last = first + std::ssize(inside_);
-  EXPECT_EQ(std::count(whole.begin(), first, fence_value) + std::count(last, whole.end(), fence_value),
-            std::ssize(whole) - std::ssize(inside_))
+  EXPECT_EQ(
+      std::count(whole.begin(), first, fence_value) + std::count(last, whole.end(), fence_value),
+      std::ssize(whole) - std::ssize(inside_))
       << "something wrote outside its buffer";
   return {first, last};
 }
@@ -99,8 +100,8 @@ bytes reference_frame(bytes const& data) {
 testing::AssertionResult same_bytes(bytes const& actual, bytes const& expected) {
   if (actual == expected) return testing::AssertionSuccess();
   auto const at = std::ranges::mismatch(actual, expected).in1 - actual.begin();
-  return testing::AssertionFailure() << actual.size() << " bytes differ from the " << expected.size()
-                                     << " expected, first at byte " << at;
+  return testing::AssertionFailure() << actual.size() << " bytes differ from the "
+                                     << expected.size() << " expected, first at byte " << at;
 }
 
 }  // namespace gapless::test

@@ -82,7 +82,7 @@ class OnGpu : public OnDevice {
   void SetUp() override { set_up_on(device::cuda()); }
 };
 
-#define GAPLESS_ON_EVERY_DEVICE(suite)                 \
+#define GAPLESS_ON_EVERY_DEVICE(suite)               \
   INSTANTIATE_TEST_SUITE_P(, suite, testing::Bool(), \
                            [](auto const& test) { return test.param ? "gpu" : "cpu"; })
 

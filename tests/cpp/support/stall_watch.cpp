@@ -13,8 +13,8 @@ namespace gapless::test {
 namespace {
 
 constexpr std::size_t activity_buffer_bytes = 1 << 20;
-constexpr CUpti_ActivityKind activities[] = {
-    CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMSET, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL};
+constexpr CUpti_ActivityKind activities[] = {CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMSET,
+                                             CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL};
 
 std::mutex record_mutex;
 call_record record;  // CUPTI's buffer callbacks take no argument of ours
@@ -27,8 +27,8 @@ void check_cupti(CUptiResult status) {
 }
 
 bool can_stall(std::string_view call) {
-  constexpr std::string_view blocking[] = {"cuMemcpy",  "cuMemAlloc",        "cuMemFree",
-                                           "cuMemHost", "cuModuleLoad",      "cuLibraryLoad"};
+  constexpr std::string_view blocking[] = {"cuMemcpy",  "cuMemAlloc",   "cuMemFree",
+                                           "cuMemHost", "cuModuleLoad", "cuLibraryLoad"};
   auto const has = [&](std::string_view part) { return call.find(part) != std::string_view::npos; };
   return has("Synchronize") || (!has("Async") && std::ranges::any_of(blocking, has));
 }

@@ -1,0 +1,66 @@
+# make demo    set everything up and run the main job, on the GPU if there is one
+# make test    the C++, Python and packaging tests
+# make lint    clang-format, clang-tidy, ruff and mypy; make format applies the formatters
+# make bench   the benchmark against nvCOMP, and the docs' table and plot; needs a GPU
+
+PYTHON ?= python3
+VENV := $(CURDIR)/.venv
+BUILD := build/main
+export PATH := $(VENV)/bin:$(PATH)
+
+find_sources = $(shell find $(1) -type f -not -name '*.pyc')
+PACKAGE_SOURCES := CMakeLists.txt pyproject.toml $(call find_sources,cmake include python src)
+CXX_SOURCES := $(filter %.hpp %.cpp %.cuh %.cu,$(call find_sources,examples include python src tests))
+
+.PHONY: demo test test-cpp test-python test-packaging lint format bench cpp clean
+
+demo: $(VENV)/.gapless
+	gapless demo
+
+test: test-cpp test-python test-packaging
+
+test-cpp: cpp
+	$(BUILD)/tests/cpp/gapless_tests
+	$(BUILD)/examples/round_trip
+
+test-python: $(VENV)/.gapless $(VENV)/.tools
+	pytest
+
+test-packaging: cpp
+	tests/packaging/run $(BUILD)
+
+lint: cpp $(VENV)/.gapless
+	clang-format --dry-run --Werror $(CXX_SOURCES)
+	ruff format --check
+	ruff check
+	mypy
+	.ci/tidy $(BUILD) $(filter %.cpp %.cu,$(CXX_SOURCES))
+
+format: $(VENV)/.tools
+	clang-format -i $(CXX_SOURCES)
+	ruff check --fix-only
+	ruff format
+
+bench: $(VENV)/.gapless
+	pip install --quiet -r bench/requirements.txt
+	python bench/lossless.py -o docs/lossless.json
+	python bench/report.py
+
+cpp: $(VENV)/.tools
+	cmake -S . -B $(BUILD) -G Ninja -DGAPLESS_BUILD_TESTS=ON -DGAPLESS_BUILD_PYTHON=ON \
+	  -DPython_EXECUTABLE=$(VENV)/bin/python -DCMAKE_EXPORT_COMPILE_COMMANDS=ON $(CMAKE_FLAGS)
+	cmake --build $(BUILD)
+
+$(VENV)/bin/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.gapless: $(PACKAGE_SOURCES) | $(VENV)/bin/python
+	$(VENV)/bin/pip install --quiet .
+	touch $@
+
+$(VENV)/.tools: tests/requirements.txt | $(VENV)/bin/python
+	$(VENV)/bin/pip install --quiet -r $<
+	touch $@
+
+clean:
+	rm -rf build $(VENV)
