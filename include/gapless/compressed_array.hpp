@@ -21,6 +21,8 @@ class frame_state;
 ///
 /// Ordering  Calls that take a `compressed_array` order themselves after the work that wrote it,
 ///           on whichever stream that was.
+/// Threads   Any number may read a frame at once. A call that replaces it must not run at the same
+///           time as another call on it.
 /// Lifetime  The last handle may go at any time, without waiting: the memory lasts until the work
 ///           that uses it is done, and as long as any graph that captured such work. The stream
 ///           that the memory was allocated on must outlive the last handle.

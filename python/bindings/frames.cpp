@@ -16,17 +16,18 @@ namespace {
 using namespace nb::literals;
 using without_gil = nb::call_guard<nb::gil_scoped_release>;
 
-/// From gapless._library.View.
+/// From gapless._libraries.base.View.
 mutable_array_view view_from(nb::handle view) {
   auto const fields = nb::borrow<nb::tuple>(view);
   return {pointer_at<void>(nb::cast<address>(fields[0])),
           static_cast<dtype>(nb::cast<int>(fields[1])), shape_from(fields[2])};
 }
 
-/// From (address, size, descriptor): a frame that the caller owns.
+/// From gapless._libraries.base.LooseFrame.
 frame_view loose_frame_from(nb::handle frame) {
-  auto const [at, size, what] = nb::cast<std::tuple<address, std::size_t, descriptor>>(frame);
-  return {{pointer_at<std::byte const>(at), size}, what};
+  auto const fields = nb::borrow<nb::tuple>(frame);
+  return {{pointer_at<std::byte const>(nb::cast<address>(fields[0])), nb::cast<std::size_t>(fields[1])},
+          nb::cast<descriptor>(fields[2])};
 }
 
 template <class T, class Items, class Convert>

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from gapless import _core, _libraries
 from gapless._compressed import Compressed, choose_stream, frame_of
 from gapless._error import Error
-from gapless._libraries.base import Library, View
+from gapless._libraries.base import Library, LooseFrame, View
 from gapless._places import CPU, LEGACY_STREAM, device_name, stream_handle
 from gapless._region import Region, select
 
@@ -62,13 +62,14 @@ def compress_many(
     device = first.device_of(arrays[0])
     handle, owner = choose_stream(first, device, stream)
 
-    views, held = [], []
+    views: list[View] = []
+    held: list[object] = []
     for array in arrays:
         library = _libraries.of(array)
         _require_device(library, array, device, "an array")
         views.append(view := library.read(array, device, handle))
         if _must_hold(library, device, handle):
-            held.append(view)
+            held.append(library.anchor(view))
         what = _core.Descriptor(view[3], view[2], "lossless" if codec is None else codec)
         if out is None:
             results.append(Compressed(what, what.max_frame_bytes, library.name, device, owner))
@@ -98,30 +99,28 @@ class _Source(NamedTuple):
         library = _libraries.of(frame)
         return _Source(frame, descriptor, library, library.device_of(frame))
 
-    def open(
-        self, stream: int, held: list[View]
-    ) -> _core.Frame | tuple[int, int, _core.Descriptor]:
+    def open(self, stream: int, held: list[object]) -> _core.Frame | LooseFrame:
         if isinstance(self.frame, Compressed):
             return self.frame._frame
         address, _, shape, dtype, _ = view = self.library.read(self.frame, self.device, stream)
         if dtype != "uint8" or len(shape) != 1:
             raise Error(f"a frame is a flat uint8 array, not {dtype} {tuple(shape)}")
         if _must_hold(self.library, self.device, stream):
-            held.append(view)
-        return address, shape[0], self.descriptor
+            held.append(self.library.anchor(view))
+        return address, shape[0], self.descriptor, view  # the view may be a dense copy
 
 
-def _given_output(out: Any, device: int, stream: int, held: list[View]) -> View:
+def _given_output(out: Any, device: int, stream: int, owner: object, held: list[object]) -> View:
     library = _libraries.of(out)
     _require_device(library, out, device, "out")
-    view = library.write(out, device, stream)
+    view = library.write(out, device, stream, owner)
     if _must_hold(library, device, stream):
-        held.append(view)
+        held.append(library.anchor(view))
     return view
 
 
 def _new_output(
-    source: _Source, what: _core.Descriptor, stream: int, owner: object, held: list[View]
+    source: _Source, what: _core.Descriptor, stream: int, owner: object, held: list[object]
 ) -> tuple[Any, View]:
     array, view = source.library.empty(what, source.device, stream, owner)
     if source.device != CPU and not source.library.reuses_in_stream_order:
@@ -150,12 +149,12 @@ def decompress(
         library = _libraries.of(out)
         if library.device_of(out) == device:
             handle = library.current_stream(device) if stream is None else stream_handle(stream)
-            view = library.write(out, device, handle)
-            keep = view if _must_hold(library, device, handle) else None
+            view = library.write(out, device, handle, stream or handle)
+            keep = library.anchor(view) if _must_hold(library, device, handle) else None
             _core.decompress(compressed._frame, view, (), device, handle, keep)
             return out
 
-    held: list[View] = []
+    held: list[object] = []
     source = _Source.of(compressed, descriptor)
     what, device = source.descriptor, source.device
     part = None if region is None else select(region, what.shape)
@@ -165,7 +164,7 @@ def decompress(
         wanted = what if part is None else _core.Descriptor(what.dtype, part.shape)
         result, view = _new_output(source, wanted, handle, owner, held)
     else:
-        view = _given_output(out, device, handle, held)
+        view = _given_output(out, device, handle, owner, held)
     if part is not None:
         if tuple(view[2]) != part.shape:
             raise Error(f"out has shape {tuple(view[2])} but the region has shape {part.shape}")
@@ -198,10 +197,10 @@ def decompress_many(
     first = sources[0].library if outs is None else _libraries.of(outs[0])
     handle, owner = choose_stream(first, device, stream)
 
-    held: list[View] = []
+    held: list[object] = []
     opened = [source.open(handle, held) for source in sources]
     if outs is not None:
-        views = [_given_output(array, device, handle, held) for array in outs]
+        views = [_given_output(array, device, handle, owner, held) for array in outs]
         _core.decompress_many(opened, views, device, handle, held or None)
         return outs
     made = [_new_output(source, source.descriptor, handle, owner, held) for source in sources]
@@ -221,7 +220,7 @@ def verify(
     """
     source = _Source.of(compressed, descriptor)
     handle, _ = choose_stream(source.library, source.device, stream)
-    held: list[View] = []
+    held: list[object] = []
     frame = source.open(handle, held)
     _core.verify(frame, source.device, handle, held or None)
 

@@ -7,10 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gapless._libraries.base import View
+from gapless._libraries.base import LooseFrame, View
 
 _Path: TypeAlias = str | PathLike[str]
-_LooseFrame: TypeAlias = tuple[int, int, Descriptor]
 
 version: str
 
@@ -90,7 +89,7 @@ def compress(
     into: list[Frame], views: Iterable[View], device: int, stream: int, keep: object
 ) -> None: ...
 def decompress(
-    frame: Frame | _LooseFrame,
+    frame: Frame | LooseFrame,
     view: View,
     slices: tuple[tuple[int, int, int], ...],
     device: int,
@@ -98,9 +97,9 @@ def decompress(
     keep: object,
 ) -> None: ...
 def decompress_many(
-    frames: list[Frame | _LooseFrame], views: Iterable[View], device: int, stream: int, keep: object
+    frames: list[Frame | LooseFrame], views: Iterable[View], device: int, stream: int, keep: object
 ) -> None: ...
-def verify(frame: Frame | _LooseFrame, device: int, stream: int, keep: object) -> None: ...
+def verify(frame: Frame | LooseFrame, device: int, stream: int, keep: object) -> None: ...
 def check(device: int, stream: int, /) -> None: ...
 def import_dlpack(
     capsule: object, /

@@ -220,6 +220,7 @@ void context::assign(compressed_array const& into, compressed_array const& frame
          bytes);
   }
 
+  target.set_length(bytes);
   std::byte* const to = target.bytes().data();
   auto const copy = [&] { backend_->copy_in(to, frame.frame().data(), bytes, stream); };
   frame_state::use({&into, 1}, access::write, stream, [&] {
@@ -231,7 +232,6 @@ void context::assign(compressed_array const& into, compressed_array const& frame
       frame_state::of(frame).where().copy_out(to, frame.frame().data(), bytes);
     }
   });
-  target.set_length(bytes);
 
   // A source on another device does not know of this stream, so the copy must be over.
   if (frame.device() != device()) std::ignore = into.wait_for_size();

@@ -74,28 +74,22 @@ void frame_state::before_use(std::span<compressed_array const> frames, access ho
 void frame_state::after_use(std::span<compressed_array const> frames, access how,
                             stream_ref stream) {
   timeline* const progress = of(frames.front()).where_.progress();
-  mark_ptr end;
-  if (progress != nullptr) {
-    bool const in_graph = progress->is_capturing(stream);
-    if (in_graph) {
-      auto const used = std::make_shared<std::vector<std::shared_ptr<void>>>();
-      for (compressed_array const& frame : frames) {
-        used->push_back(progress->late_reference(of(frame).storage_));
-        used->push_back(of(frame).length_word_);
-      }
-      progress->hold(stream, used);
-      if (how == access::read) return;  // a mark would be one more node for each replay
+  if (progress == nullptr) return;
+  if (progress->is_capturing(stream)) {
+    auto const used = std::make_shared<std::vector<std::shared_ptr<void>>>();
+    for (compressed_array const& frame : frames) {
+      used->push_back(progress->late_reference(of(frame).storage_));
+      used->push_back(of(frame).length_word_);
     }
-    end = progress->record(stream);
+    progress->hold(stream, used);
+    if (how == access::read) return;  // a mark would be one more node for each replay
   }
+  mark_ptr const end = progress->record(stream);
   for (compressed_array const& frame : frames) of(frame).note(how, end, stream);
 }
 
 void frame_state::note(access how, mark_ptr const& end, stream_ref stream) {
   std::scoped_lock const lock{mutex_};
-  if (how == access::write) known_length_ = 0;
-  if (end == nullptr) return;
-
   if (how == access::read) {
     constexpr std::size_t many_streams = 8;
     bool const prune = reads_.size() >= many_streams;
@@ -113,8 +107,8 @@ void frame_state::note(access how, mark_ptr const& end, stream_ref stream) {
 }
 
 void frame_state::set_length(u64 bytes) {
-  std::scoped_lock const lock{mutex_};
-  known_length_ = bytes;
+  wait_for_writes();
+  std::atomic_ref{*length_word_} = bytes;
 }
 
 bool frame_state::ready() {
@@ -122,12 +116,15 @@ bool frame_state::ready() {
                              [](mark_ptr const& write) { return write->passed(); });
 }
 
-u64 frame_state::wait_for_size() {
+void frame_state::wait_for_writes() {
   for (mark_ptr const& write : obstacles_to(access::read)) write->wait();
+}
+
+u64 frame_state::wait_for_size() {
+  wait_for_writes();
   if (timeline* const progress = where_.progress()) progress->release_finished();
 
-  std::scoped_lock const lock{mutex_};
-  u64 const length = known_length_ != 0 ? known_length_ : std::atomic_ref{*length_word_}.load();
+  u64 const length = std::atomic_ref{*length_word_};
   if (length == 0) {
     fail(errc::invalid_argument, "no frame has been written here yet; ",
          "if a graph captured the call that writes it, launch the graph first");

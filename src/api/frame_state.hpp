@@ -44,7 +44,7 @@ class frame_state {
   /// Where an encoder writes the length.
   [[nodiscard]] u64* length_word() const { return length_word_.get(); }
 
-  /// After a write whose length the host knows.
+  /// Before a write whose length the host knows. Waits for earlier writes, which set theirs.
   void set_length(u64 bytes);
 
   [[nodiscard]] bool ready();
@@ -58,6 +58,7 @@ class frame_state {
   /// The marks that an access of this kind must follow.
   [[nodiscard]] std::vector<mark_ptr> obstacles_to(access how);
   void note(access how, mark_ptr const& end, stream_ref stream);
+  void wait_for_writes();
   void hand_over(timeline& progress);
 
   descriptor what_;
@@ -67,7 +68,6 @@ class frame_state {
   std::shared_ptr<u64> length_word_;
 
   std::mutex mutex_;
-  u64 known_length_ = 0;          // 0: it is in `length_word_`
   std::vector<mark_ptr> writes_;  // the last one enqueued, and those in graphs
   std::vector<mark_ptr> reads_;   // since then; the last on each stream
 };

@@ -10,16 +10,16 @@ namespace gapless::detail {
 fault_log::fault_log(fault_set& set) : set_{&set} { std::memset(set_, 0, sizeof *set_); }
 
 void fault_log::raise_for_frame(u32 owner) {
-  raise([&](fault const& found) { return found.owner == owner; });
+  raise([&](fault const& found) { return found.owner == owner; }, false);
 }
 
 void fault_log::raise_for_stream(u32 stream_tag) {
   raise([&](fault const& found) {
     return found.stream_tag == stream_tag || found.stream_tag == any_stream;
-  });
+  }, true);
 }
 
-void fault_log::raise(std::function<bool(fault const&)> const& matches) {
+void fault_log::raise(std::function<bool(fault const&)> const& matches, bool clears_overflow) {
   std::scoped_lock const lock{mutex_};
   std::atomic_ref const touched{set_->touched};
   if (touched.exchange(0) == 0) return;
@@ -37,14 +37,14 @@ void fault_log::raise(std::function<bool(fault const&)> const& matches) {
     }
   }
 
+  // Any frame may be among those that found no slot, so each is warned until a check has been.
   std::atomic_ref const overflowed{set_->overflowed};
-  if (first) {
-    if (overflowed != 0) touched = 1;
-    raise_frame_fault(first->code);
-  }
-  if (overflowed.exchange(0) != 0) {
+  bool const lost_some = clears_overflow && !first ? overflowed.exchange(0) != 0 : overflowed != 0;
+  if (overflowed != 0) touched = 1;
+  if (first) raise_frame_fault(first->code);
+  if (lost_some) {
     fail(errc::corrupt, "the GPU found more damaged frames than it can list, and this may be one; ",
-         "call wait() or check() more often");
+         "call check() until it passes, then verify fewer at a time");
   }
 }
 

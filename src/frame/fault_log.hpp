@@ -22,7 +22,7 @@ class fault_log {
   void raise_for_stream(u32 stream_tag);
 
  private:
-  void raise(std::function<bool(fault const&)> const& matches);
+  void raise(std::function<bool(fault const&)> const& matches, bool clears_overflow);
 
   std::mutex mutex_;
   fault_set* set_;

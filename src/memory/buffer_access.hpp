@@ -36,8 +36,9 @@ struct buffer_access {
 
   /// Lets go of memory that no work uses any more. By now its home stream may be gone, so if this
   /// is the last copy the memory goes back on `idle`.
-  static void release_late(buffer held, stream_ref idle) {
+  static void release_late(buffer& held, stream_ref idle) {
     if (held.block_.use_count() == 1) held.block_->home = idle;
+    held = {};
   }
 };
 

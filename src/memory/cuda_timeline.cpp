@@ -134,7 +134,7 @@ void cuda_timeline::hold_for_graph(stream_ref stream, std::shared_ptr<void> thin
 
 std::shared_ptr<void> cuda_timeline::late_reference(buffer memory) {
   return {nullptr, [this, kept = std::move(memory)](void*) mutable {
-            buffer_access::release_late(std::move(kept), idle_);
+            buffer_access::release_late(kept, idle_);
           }};
 }
 

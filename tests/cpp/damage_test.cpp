@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "frame/fault_log.hpp"
 #include "frame/header.hpp"
 #include "support/rig.hpp"
 
@@ -94,6 +95,20 @@ TEST_P(Damage, AHeaderFromALaterReleaseIsRefusedEvenWithAValidCheck) {
     EXPECT_THAT([&] { return ctx().from_bytes(frame, stream()); },
                 Fails(errc::unsupported_format, words));
   }
+}
+
+TEST(FaultLog, OnceFaultsAreLostEveryFrameIsWarnedUntilAStreamIsChecked) {
+  auto const set = std::make_unique<detail::fault_set>();
+  detail::fault_log log{*set};
+  set->slots[9] = detail::fault{.owner = 5, .stream_tag = 7, .code = errc::truncated}.pack();
+  set->overflowed = set->touched = 1;
+
+  for (unsigned const owner : {1, 2}) {
+    EXPECT_THAT([&] { log.raise_for_frame(owner); }, Fails(errc::corrupt, "than it can list"));
+  }
+  EXPECT_THAT([&] { log.raise_for_stream(7); }, Fails(errc::truncated));
+  EXPECT_THAT([&] { log.raise_for_stream(7); }, Fails(errc::corrupt, "than it can list"));
+  EXPECT_NO_THROW(log.raise_for_frame(5));
 }
 
 TEST_P(Damage, MutatedBodiesStayInTheirBuffersAndGetTheSameVerdictEverywhere) {

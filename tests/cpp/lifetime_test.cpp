@@ -133,6 +133,20 @@ TEST_F(Lifetime, ACaptureSurvivesOtherThreadsWorkAndAFrameDroppedInIt) {
   EXPECT_TRUE(same_bytes(made_meanwhile, reference_frame(data)));
 }
 
+TEST_F(Lifetime, TheLengthIsThatOfTheLastWriteWhetherByGraphOrByCopy) {
+  fenced const input = put(data);
+  compressed_array const zeros = ctx().compress(put(bytes(data.size())).view(), {}, stream());
+  compressed_array const frame = ctx().compress(input.view(), {}, stream());
+  ctx().assign(frame, zeros, stream());
+  captured_graph const graph{stream(), [&] { ctx().compress_into(input.view(), frame, stream()); }};
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_TRUE(same_bytes(frame.to_bytes(), zeros.to_bytes()));
+    graph.launch(stream());
+    EXPECT_TRUE(same_bytes(frame.to_bytes(), reference_frame(data)));
+    ctx().assign(frame, zeros, stream());
+  }
+}
+
 TEST_F(Lifetime, AFaultBelongsToItsFrameAndIsRaisedOnce) {
   compressed_array const frames[] = {ctx().compress(put(data).view(), {}, stream()),
                                      damaged_frame()};

@@ -16,6 +16,7 @@ constexpr std::size_t sample_bytes = 128 * tile;
 std::vector<index_entry> entries_of(bytes const& frame) {
   frame_layout const layout{48, array_bytes(read_header(frame).descriptor)};
   std::vector<index_entry> entries;
+  entries.reserve(layout.tiles());
   for (std::uint64_t i = 0; i < layout.tiles(); ++i) {
     entries.push_back(index_entry::unpack(detail::load<std::uint64_t>(&frame[layout.entry_at(i)])));
   }

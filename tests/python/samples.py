@@ -12,7 +12,9 @@ def noise(shape, dtype, seed=0):
     """Every bit pattern, NaNs with payloads among them."""
     dtype = np.dtype(getattr(ml_dtypes, dtype, dtype))
     size = int(np.prod(shape)) * dtype.itemsize
-    raw = np.random.default_rng(seed).integers(2 if dtype.kind == "b" else 256, size=size, dtype="u1")
+    raw = np.random.default_rng(seed).integers(
+        2 if dtype.kind == "b" else 256, size=size, dtype="u1"
+    )
     return raw.view(dtype).reshape(shape)
 
 

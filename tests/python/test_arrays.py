@@ -149,6 +149,14 @@ def test_frame_and_descriptor_work_apart(arrays):
     gapless.check()
 
 
+def test_strided_frames_decode_to_their_own_values(mutable_arrays):
+    values = [weights(100, seed=seed) for seed in (1, 2)]
+    frames = [gapless.compress(v) for v in values]
+    columns = mutable_arrays.make(np.stack([c.frame for c in frames], axis=1))
+    decoded = gapless.decompress_many([columns[:, 0], columns[:, 1]], [frames[0].descriptor] * 2)
+    assert list(map(mutable_arrays.bits, decoded)) == [v.tobytes() for v in values]
+
+
 def test_damage_through_the_zero_copy_frame_is_raised_once(mutable_arrays):
     c = gapless.compress(mutable_arrays.make(weights(9000))).compact()
     c.frame[-5:] ^= 1

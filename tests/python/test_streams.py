@@ -102,6 +102,10 @@ def handle_of(stream):
     return getattr(stream, "cuda_stream", None) or stream.ptr
 
 
+def address_of(array):
+    return array.data_ptr() if hasattr(array, "data_ptr") else array.data.ptr
+
+
 def side_stream(arrays):
     cuda = arrays.module.cuda
     return cuda.Stream() if arrays.name == "torch" else cuda.Stream(non_blocking=True)
@@ -128,20 +132,58 @@ def test_a_source_dropped_at_once_is_not_reused_too_early(harness, streamed_arra
     values = weights(100_000)
     other = streamed_arrays.make(values * 0)
     side = side_stream(streamed_arrays)
-    spare = [other + 1, gapless.compress(other, stream=side)]  # so nothing loads or grows below
+    spare = [
+        *(other + i for i in range(4)),
+        gapless.compress(other, stream=side),
+    ]  # so nothing loads or grows below
     gapless.check(side)
     del spare
     x = streamed_arrays.make(values)
-    watch = weakref.ref(x)
+    address = address_of(x)
     with harness.shut(handle_of(side)):
         c = gapless.compress(x, stream=side)
+        if streamed_arrays.name == "torch":
+            x.data = other  # how a model's parameter is offloaded
         del x
         gc.collect()
-        assert watch() is not None
-        other = other + 1
+        later = [streamed_arrays.module.empty_like(other) for _ in range(2)]
+        assert address not in map(address_of, later)
     assert streamed_arrays.bits(gapless.decompress(c)) == values.tobytes()
+
+
+def test_a_held_source_is_let_go_once_its_work_is_done(cupy):
+    side = cupy.cuda.Stream()
+    watch = weakref.ref(x := cupy.arange(9000))
+    c = gapless.compress(x, stream=side)
+    del x
     c.wait()
     assert watch() is None
+
+
+def test_a_strided_cupy_input_is_refused_in_a_capture(cupy):
+    x = cupy.ones((50, 60))
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        c = gapless.compress(x)
+        stream.begin_capture()
+        with pytest.raises(gapless.Error, match="must be contiguous"):
+            gapless.compress(x.T)
+        gapless.compress(x, out=c)
+        graph = stream.end_capture()
+        x += 1
+        graph.launch()
+        assert bool((gapless.decompress(c) == 2).all())
+
+
+def test_a_device_array_follows_and_keeps_the_stream_that_last_wrote_it(cupy):
+    values = weights(9000)
+    c = gapless.compress(values).to("cuda")
+    out = gapless.decompress(gapless.compress(values * 0).to("cuda"))
+    watch = weakref.ref(side := cupy.cuda.Stream(non_blocking=True))
+    gapless.decompress(c, out=out, stream=side)
+    del side
+    assert watch() is not None
+    np.testing.assert_array_equal(out.to_numpy(), values)
+    assert c.to("cuda", stream=watch()).frame.to_numpy().tobytes() == c.to_bytes()
 
 
 def test_a_frame_outlives_the_cupy_stream_that_made_it(cupy):

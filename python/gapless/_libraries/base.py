@@ -8,11 +8,17 @@ from gapless._error import Error
 from gapless._places import LEGACY_STREAM
 
 # A dense array: its address, dtype number, shape and dtype name, and what keeps it alive.
-View: TypeAlias = tuple[int, int, tuple[int, ...], str, object]
+View: TypeAlias = tuple[int, int, tuple[int, ...], str, Any]
+
+# A frame apart from a Compressed: its address, size and descriptor, and what keeps it alive.
+LooseFrame: TypeAlias = tuple[int, int, Descriptor, View]
 
 
 class Library(ABC):
-    """One array library. `stream` is always a handle, and on the CPU means nothing."""
+    """One array library.
+
+    `stream` is always a handle, and `owner` keeps that stream alive. On the CPU both mean nothing.
+    """
 
     name: str
 
@@ -38,12 +44,16 @@ class Library(ABC):
         """The values, ready for work on `stream`; a dense copy if `array` is not dense."""
 
     @abstractmethod
-    def write(self, array: Any, device: int, stream: int) -> View:
+    def write(self, array: Any, device: int, stream: int, owner: object) -> View:
         """The memory of an array that the caller has given as `out`."""
 
     @abstractmethod
     def empty(self, what: Descriptor, device: int, stream: int, owner: object) -> tuple[Any, View]:
-        """New memory for work on `stream`, which `owner` stands for."""
+        """New memory for work on `stream`."""
+
+    def anchor(self, view: View) -> object:
+        """What keeps the view's memory from being reused, whatever the caller does to the array."""
+        return view
 
     def publish(self, array: Any, device: int, stream: int) -> Any:
         """What the caller gets for an `empty` array that work on `stream` fills."""

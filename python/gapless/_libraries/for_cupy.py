@@ -9,6 +9,7 @@ import cupy
 
 from gapless._core import Descriptor
 from gapless._dtypes import identify, numpy_dtype
+from gapless._error import Error
 from gapless._libraries.base import Library, View, not_dense
 from gapless._places import CPU, LEGACY_STREAM
 
@@ -52,10 +53,13 @@ class CuPy(Library):
         if array.flags.c_contiguous:
             return _view(array)
         with _working_on(device, stream):
+            if stream != LEGACY_STREAM and cupy.cuda.get_current_stream().is_capturing():
+                # CuPy would hand a temporary copy's memory out again while the graph still used it.
+                raise Error("while a graph is being captured, a CuPy input must be contiguous")
             dense = array.copy(order="C")
         return *_view(dense)[:-1], (dense, array)
 
-    def write(self, array: Any, device: int, stream: int) -> View:
+    def write(self, array: Any, device: int, stream: int, owner: object) -> View:
         if not array.flags.c_contiguous:
             raise not_dense()
         return _view(array)

@@ -61,12 +61,12 @@ class Gapless(Library):
             return dlpack_view(array, stream)
         return _interface_view(array, device, stream)
 
-    def write(self, array: Any, device: int, stream: int) -> View:
+    def write(self, array: Any, device: int, stream: int, owner: object) -> View:
         if not hasattr(array, "__dlpack__") and array.__cuda_array_interface__["data"][1]:
             raise read_only()
         view = self.read(array, device, stream)
         if isinstance(array, DeviceArray) and stream_handle(array._stream) != stream:
-            array._stream = stream
+            array._stream = owner
         return view
 
     def empty(
@@ -74,6 +74,11 @@ class Gapless(Library):
     ) -> tuple[Any, View]:
         array = DeviceArray(what, device, owner)
         return array, _own_view(array)
+
+    def publish(self, array: Any, device: int, stream: int) -> Any:
+        if stream_handle(array._stream) != stream:
+            _core.join(device, stream, stream_handle(array._stream))
+        return array
 
 
 LIBRARY = Gapless()

@@ -57,7 +57,7 @@ class Jax(Library):
             return for_numpy.LIBRARY.read(np.asarray(array), device, stream)
         return dlpack_view(array, stream)
 
-    def write(self, array: Any, device: int, stream: int) -> View:
+    def write(self, array: Any, device: int, stream: int, owner: object) -> View:
         raise Error("a JAX array cannot be changed, so it cannot be out")
 
     def empty(

@@ -46,7 +46,7 @@ class NumPy(Library):
     def read(self, array: Any, device: int, stream: int) -> View:
         return _view(np.asarray(_as_numpy(array), order="C"))
 
-    def write(self, array: Any, device: int, stream: int) -> View:
+    def write(self, array: Any, device: int, stream: int, owner: object) -> View:
         target = _as_numpy(array)
         if not target.flags.writeable or isinstance(array, np.generic):
             raise read_only()

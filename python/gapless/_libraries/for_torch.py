@@ -25,7 +25,7 @@ def _identify(dtype: torch.dtype) -> tuple[int, str]:
 
 def _view(tensor: torch.Tensor) -> View:
     number, name = _identify(tensor.dtype)
-    return tensor.data_ptr(), number, tensor.shape, name, tensor
+    return tensor.data_ptr(), number, tensor.shape, name, (tensor,)
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
@@ -66,10 +66,13 @@ class Torch(Library):
             dense = array.detach().resolve_conj().resolve_neg().contiguous()
         return *_view(dense)[:-1], (dense, array)
 
-    def write(self, array: torch.Tensor, device: int, stream: int) -> View:
+    def write(self, array: torch.Tensor, device: int, stream: int, owner: object) -> View:
         if not _is_plain(array):
             raise not_dense()
         return _view(array)
+
+    def anchor(self, view: View) -> object:
+        return [tensor.detach() for tensor in view[4]]  # `tensor.data = ...` cannot reach these
 
     def empty(self, what: Descriptor, device: int, stream: int, owner: object) -> tuple[Any, View]:
         dtype = getattr(torch, what.dtype, None)

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "core/launch.cuh"
 #include "support/stream_gate.hpp"
 
 namespace gapless::test {
@@ -36,8 +37,7 @@ int* next_state() {
 stream_gate::stream_gate(stream_ref stream, std::chrono::milliseconds timeout)
     : state_{next_state()} {
   *state_ = shut;
-  hold_stream<<<1, 1, 0, stream.get()>>>(state_, timeout.count());
-  check_cuda(cudaGetLastError(), "shutting a gate");
+  detail::launch(hold_stream, {1, 1}, stream, state_, timeout.count());
 }
 
 bool stream_gate::is_shut() const { return *state_ == shut; }
