@@ -26,8 +26,9 @@ mutable_array_view view_from(nb::handle view) {
 /// From gapless._libraries.base.LooseFrame.
 frame_view loose_frame_from(nb::handle frame) {
   auto const fields = nb::borrow<nb::tuple>(frame);
-  return {{pointer_at<std::byte const>(nb::cast<address>(fields[0])), nb::cast<std::size_t>(fields[1])},
-          nb::cast<descriptor>(fields[2])};
+  return {
+      {pointer_at<std::byte const>(nb::cast<address>(fields[0])), nb::cast<std::size_t>(fields[1])},
+      nb::cast<descriptor>(fields[2])};
 }
 
 template <class T, class Items, class Convert>

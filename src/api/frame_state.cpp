@@ -108,7 +108,7 @@ void frame_state::note(access how, mark_ptr const& end, stream_ref stream) {
 
 void frame_state::set_length(u64 bytes) {
   wait_for_writes();
-  std::atomic_ref{*length_word_} = bytes;
+  std::atomic_ref{* length_word_} = bytes;
 }
 
 bool frame_state::ready() {

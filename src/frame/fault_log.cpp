@@ -14,9 +14,11 @@ void fault_log::raise_for_frame(u32 owner) {
 }
 
 void fault_log::raise_for_stream(u32 stream_tag) {
-  raise([&](fault const& found) {
-    return found.stream_tag == stream_tag || found.stream_tag == any_stream;
-  }, true);
+  raise(
+      [&](fault const& found) {
+        return found.stream_tag == stream_tag || found.stream_tag == any_stream;
+      },
+      true);
 }
 
 void fault_log::raise(std::function<bool(fault const&)> const& matches, bool clears_overflow) {

@@ -40,13 +40,7 @@ __global__ void __launch_bounds__(tuning::decode_warps* warp_lanes, tuning::deco
   u32 const warp = gpu_warp::index();
   u32 const warps = blockDim.x / warp_lanes;
   u64 const stride = u64{job.blocks} * warps;
-#ifdef CONTIG
-  u64 tile = job.tiles.first + (job.tiles.end > 4000
-                                    ? (blockIdx.x - job.first_block) * warps + warp
-                                    : (blockIdx.x - job.first_block) + u64{warp} * job.blocks);
-#else
   u64 tile = job.tiles.first + (blockIdx.x - job.first_block) + u64{warp} * job.blocks;
-#endif
 
   // The host has checked that the code book and the index lie in the buffer, so they are read
   // together with the header.
@@ -106,18 +100,14 @@ void gpu_decoder::enqueue(std::span<decode_job const> jobs, selection const& kep
   for (decode_job const& job : jobs) arrays.push_back({job, tiles_to_decode(job, kept), 0, 0});
 
   // A lone array is spread as thinly as it can be; a batch fills its blocks.
-  u32 const blocks = share_blocks(
-      std::span{arrays},
-      resident_blocks_ *
-          (getenv("WAVES") && jobs[0].array_bytes > 1 << 26 ? atoi(getenv("WAVES")) : 1),
-      jobs.size() == 1 ? 1 : block_warps_,
-      [](array_job const& job) { return job.tiles.end - job.tiles.first; });
+  u32 const blocks =
+      share_blocks(std::span{arrays}, resident_blocks_, jobs.size() == 1 ? 1 : block_warps_,
+                   [](array_job const& job) { return job.tiles.end - job.tiles.first; });
   job_list<array_job> const list{jobs.size() > 1 ? memory.upload(arrays) : nullptr,
                                  grid_size(jobs.size()), arrays.front()};
   u32 const shared_bytes = block_warps_ * sizeof(decode_workspace);
-  launch(decode_tiles,
-         {blocks, block_warps_ * warp_lanes, shared_bytes, starts_early_ && !getenv("NOPDL")},
-         stream, list, kept, faults);
+  launch(decode_tiles, {blocks, block_warps_ * warp_lanes, shared_bytes, starts_early_}, stream,
+         list, kept, faults);
 }
 
 }  // namespace gapless::detail::lossless

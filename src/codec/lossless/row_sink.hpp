@@ -94,12 +94,6 @@ class row_sink {
                           u32 twist = 0) {
     if (is_regular_) [[likely]] {
       Warp::each_alone([&](u32 lane) {
-#ifdef STREAMING
-        __stcs(reinterpret_cast<uint4*>(place_ + (row * row_bytes + (lane ^ twist) * chunk_bytes)),
-               uint4{values[lane].word[0], values[lane].word[1], values[lane].word[2],
-                     values[lane].word[3]});
-        return;
-#endif
         store(place_ + (row * row_bytes + (lane ^ twist) * chunk_bytes), values[lane]);
       });
     } else {
