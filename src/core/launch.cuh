@@ -30,7 +30,7 @@ void launch(void (*kernel)(Parameters...), launch_shape shape, stream_ref stream
   early.val.programmaticStreamSerializationAllowed = 1;
   cudaLaunchConfig_t const config{shape.blocks, shape.threads, shape.shared_bytes,
                                   stream.get(), &early,        shape.starts_early ? 1U : 0U};
-  void* addresses[] = {&arguments...};
+  void* addresses[] = {static_cast<void*>(&arguments)...};
   check_cuda(cudaLaunchKernelExC(&config, reinterpret_cast<void const*>(kernel), addresses),
              "launching a kernel");
 }
