@@ -72,13 +72,15 @@ class Setting:
 
 def settings(width: int, is_float: bool) -> Iterator[Setting]:
     """The grid that is searched for values of this width."""
-    symbols = {2: _HALF, 4: _FLOAT}.get(width, _BYTES) if is_float else _BYTES
+    symbol_kinds = (_BYTES, {2: _HALF, 4: _FLOAT}[width]) if is_float else (_BYTES,)
     for chunk in _CHUNK_SIZES:
         size = f"{chunk >> 10} KiB"
-        for parts, states, thinning in itertools.product((4, 8, 16), (1, 2), (0, 3)):
+        for symbols, parts, states, thinning in itertools.product(
+            symbol_kinds, (4, 8, 16), (1, 2), (0, 3)
+        ):
             yield Setting(
                 "ANS",
-                f"{size}, {parts} sub-chunks, {states} states, histogram 1/{1 << thinning}",
+                f"{size}, type {symbols}, {parts} parts, {states} states, sample 1/{1 << thinning}",
                 chunk,
                 _options("iiBBB", 0, symbols, parts, states, thinning),
                 _options("iiBBB", 0, symbols, parts, states, 0),

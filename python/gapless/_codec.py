@@ -11,15 +11,16 @@ from gapless._places import CPU, LEGACY_STREAM, device_name, stream_handle
 from gapless._region import Region, select
 
 
-def _must_hold(library: Library, device: int, stream: int) -> bool:
-    """Whether gapless must keep a caller's array alive until the stream has passed the call.
+def _anchors(library: Library, view: View, device: int, stream: int) -> list[object]:
+    """What gapless must hold, of a caller's array, until the stream has passed the call.
 
     Holding delays reuse, by as far as the host runs ahead. So it is skipped in the common case,
     where the library itself cannot reuse the memory too early.
     """
-    return device != CPU and not (
+    is_safe = device == CPU or (
         library.reuses_in_stream_order and stream == LEGACY_STREAM == library.current_stream(device)
     )
+    return [] if is_safe else [library.anchor(view)]
 
 
 def _require_device(library: Library, array: Any, device: int, role: str) -> None:
@@ -68,8 +69,7 @@ def compress_many(
         library = _libraries.of(array)
         _require_device(library, array, device, "an array")
         views.append(view := library.read(array, device, handle))
-        if _must_hold(library, device, handle):
-            held.append(library.anchor(view))
+        held += _anchors(library, view, device, handle)
         what = _core.Descriptor(view[3], view[2], "lossless" if codec is None else codec)
         if out is None:
             results.append(Compressed(what, what.max_frame_bytes, library.name, device, owner))
@@ -105,8 +105,7 @@ class _Source(NamedTuple):
         address, _, shape, dtype, _ = view = self.library.read(self.frame, self.device, stream)
         if dtype != "uint8" or len(shape) != 1:
             raise Error(f"a frame is a flat uint8 array, not {dtype} {tuple(shape)}")
-        if _must_hold(self.library, self.device, stream):
-            held.append(self.library.anchor(view))
+        held += _anchors(self.library, view, self.device, stream)
         return address, shape[0], self.descriptor, view  # the view may be a dense copy
 
 
@@ -114,8 +113,7 @@ def _given_output(out: Any, device: int, stream: int, owner: object, held: list[
     library = _libraries.of(out)
     _require_device(library, out, device, "out")
     view = library.write(out, device, stream, owner)
-    if _must_hold(library, device, stream):
-        held.append(library.anchor(view))
+    held += _anchors(library, view, device, stream)
     return view
 
 
@@ -150,7 +148,7 @@ def decompress(
         if library.device_of(out) == device:
             handle = library.current_stream(device) if stream is None else stream_handle(stream)
             view = library.write(out, device, handle, stream or handle)
-            keep = library.anchor(view) if _must_hold(library, device, handle) else None
+            keep = _anchors(library, view, device, handle) or None
             _core.decompress(compressed._frame, view, (), device, handle, keep)
             return out
 

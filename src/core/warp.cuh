@@ -52,6 +52,8 @@ class gpu_warp {
     body(lane());
   }
 
+  static GAPLESS_INLINE void barrier() { __syncwarp(); }
+
   template <class Test>
   static GAPLESS_INLINE u32 ballot(Test const& test) {
     return __ballot_sync(all, test(lane()));

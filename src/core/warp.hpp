@@ -47,6 +47,9 @@ struct serial_warp {
     each(body);
   }
 
+  /// Every lane's earlier reads and writes are over.
+  static GAPLESS_INLINE void barrier() {}
+
   /// Bit i is test(i).
   template <class Test>
   static GAPLESS_INLINE u32 ballot(Test const& test) {

@@ -34,15 +34,15 @@ struct job_list {
   }
 };
 
+/// A batch gets several waves of blocks, since its shares of them round up unevenly.
+inline constexpr u64 batch_waves = 4;
+
 /// Sets each job's `blocks` and `first_block`, and returns the size of the grid.
 ///
-/// Jobs share the `resident` blocks by their number of tiles. A block is worth starting for
-/// `tiles_a_block` of them, and an empty job still gets one, for its header. A lone job makes one
-/// wave. A batch makes several, since its shares round up unevenly.
+/// Jobs share a `budget` of blocks by their number of tiles. A block is worth starting for
+/// `tiles_a_block` of them, and an empty job still gets one, for its header.
 template <class Job, class Tiles>
-u32 share_blocks(std::span<Job> jobs, u32 resident, u32 tiles_a_block, Tiles const& tiles_of) {
-  constexpr u64 batch_waves = 4;
-  u64 const budget = jobs.size() == 1 ? resident : resident * batch_waves;
+u32 share_blocks(std::span<Job> jobs, u64 budget, u32 tiles_a_block, Tiles const& tiles_of) {
   u64 all_tiles = 1;
   for (Job const& job : jobs) all_tiles += tiles_of(job);
 

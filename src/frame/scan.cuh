@@ -36,7 +36,7 @@ class placement_scan {
   static constexpr u64 has_end = u64{1} << 63;
 
   /// Tiles finish faster than 32 to a trip to L2, so several windows are read at once.
-  static constexpr u32 windows = 2;
+  static constexpr u32 windows = 4;
 
   GAPLESS_INLINE cuda::atomic_ref<u64, cuda::thread_scope_device> state(u32 tile) const {
     return cuda::atomic_ref<u64, cuda::thread_scope_device>{states_[tile]};

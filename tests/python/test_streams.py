@@ -61,7 +61,7 @@ def test_batches_do_not_stall_and_take_three_launches(harness, torch):
     assert stalls_of(harness, torch, round_trip) == []
     x, y = torch.randn(2, 2000, 300, device="cuda")
     calls, _ = harness.profiled(lambda: round_trip(x, y))
-    assert calls.count("cudaLaunchKernel") == 3
+    assert sum(call.startswith("cudaLaunchKernel") for call in calls) == 3
 
 
 def test_the_harness_catches_planted_stalls(harness, torch):

@@ -111,7 +111,7 @@ GAPLESS_INLINE errc decode_tile(Warp warp, decode_workspace& work, decode_job co
   } else {
     is_sound = decode_packed_tile(warp, work, coded, entry, sink);
   }
-  warp.each([](u32) {});  // no lane may stage the next tile while another reads this one
+  warp.barrier();  // no lane may stage the next tile while another reads this one
   return is_sound ? errc::ok : errc::corrupt;
 }
 

@@ -87,6 +87,7 @@ GAPLESS_INLINE encoded_tile encode_tile(Warp warp, encode_workspace& work, u8 co
       tile.entry.bytes = tile.mask_bytes + tile.front_bytes + tile.column_bytes;
       return tile;
     }
+    warp.barrier();  // no lane may fetch over columns that another is still writing
     fetch_tile(warp, work, input, bytes);
   }
 }

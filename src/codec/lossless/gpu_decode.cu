@@ -1,8 +1,9 @@
 // The lossless decoder's kernel. The work on a tile is in decode_tile.hpp.
 //
 // A block checks its frame's header and builds the decode table once. Then its warps go their own
-// ways, each taking tiles at a fixed stride and never meeting another at a barrier. Consecutive
-// tiles go to different blocks, so a small array still reaches every multiprocessor.
+// ways, each taking tiles at a fixed stride and never meeting another at a barrier. A block's warps
+// take neighbouring tiles. For a small array some stay idle, so that it reaches every
+// multiprocessor.
 
 #include <vector>
 
@@ -21,6 +22,7 @@ struct array_job {
   tile_range tiles;
   u32 first_block;
   u32 blocks;
+  u32 busy_warps;  ///< In each block.
 };
 
 __global__ void __launch_bounds__(tuning::decode_warps* warp_lanes, tuning::decode_blocks_per_sm)
@@ -38,9 +40,9 @@ __global__ void __launch_bounds__(tuning::decode_warps* warp_lanes, tuning::deco
   assume_global(job.decode.out);
   frame_layout const layout{frame.header_bytes, job.decode.array_bytes};
   u32 const warp = gpu_warp::index();
-  u32 const warps = blockDim.x / warp_lanes;
-  u64 const stride = u64{job.blocks} * warps;
-  u64 tile = job.tiles.first + (blockIdx.x - job.first_block) + u64{warp} * job.blocks;
+  u64 const stride = u64{job.blocks} * job.busy_warps;
+  u64 tile = job.tiles.first + u64{blockIdx.x - job.first_block} * job.busy_warps + warp;
+  if (warp >= job.busy_warps) tile = job.tiles.end;
 
   // The host has checked that the code book and the index lie in the buffer, so they are read
   // together with the header.
@@ -48,14 +50,14 @@ __global__ void __launch_bounds__(tuning::decode_warps* warp_lanes, tuning::deco
     return index < job.tiles.end ? load_u64(frame.bytes + layout.entry_at(index)) : 0;
   };
   u64 word = entry_word(tile);
-  if (warp == warps - 1) {
+  if (warp == blockDim.x / warp_lanes - 1) {
     header_facts const facts = check_header(gpu_warp{}, frame);
     if (gpu_warp::lane() == 0) header = facts;
   }
   code.read_book(gpu_block{}, frame.bytes, layout);
 
-  // The first payload travels while the table is built. Asking for later ones a tile ahead loses a
-  // quarter of the speed: the output pushes them out of L2 before they are used.
+  // The first payload travels while the table is built. Asking for later ones a tile ahead too
+  // measured a quarter slower.
   errc fault = header.fault;
   if (fault == errc::ok) {
     index_entry const first = index_entry::unpack(word);
@@ -97,14 +99,22 @@ void gpu_decoder::enqueue(std::span<decode_job const> jobs, selection const& kep
                           fault_sink faults, call_memory& memory, stream_ref stream) const {
   std::vector<array_job> arrays;
   arrays.reserve(jobs.size());
-  for (decode_job const& job : jobs) arrays.push_back({job, tiles_to_decode(job, kept), 0, 0});
+  for (decode_job const& job : jobs) arrays.push_back({job, tiles_to_decode(job, kept), 0, 0, 0});
 
-  // A lone array is spread as thinly as it can be; a batch fills its blocks.
-  u32 const blocks =
-      share_blocks(std::span{arrays}, resident_blocks_, jobs.size() == 1 ? 1 : block_warps_,
-                   [](array_job const& job) { return job.tiles.end - job.tiles.first; });
-  job_list<array_job> const list{jobs.size() > 1 ? memory.upload(arrays) : nullptr,
-                                 grid_size(jobs.size()), arrays.front()};
+  // A lone array is spread as thinly as it can be, in as many waves as it fills; a batch fills its
+  // blocks.
+  auto const tiles_of = [](array_job const& job) { return job.tiles.end - job.tiles.first; };
+  bool const is_alone = jobs.size() == 1;
+  u64 const wave_tiles = u64{resident_blocks_} * block_warps_ * tuning::decode_tiles_per_warp;
+  u64 const waves = is_alone ? greater<u64>(tiles_of(arrays.front()) / wave_tiles, 1) : batch_waves;
+  u32 const blocks = share_blocks(std::span{arrays}, waves * resident_blocks_,
+                                  is_alone ? 1 : block_warps_, tiles_of);
+  for (array_job& job : arrays) {
+    job.busy_warps =
+        static_cast<u32>(lesser<u64>(divide_up(tiles_of(job), job.blocks), block_warps_));
+  }
+  job_list<array_job> const list{is_alone ? nullptr : memory.upload(arrays), grid_size(jobs.size()),
+                                 arrays.front()};
   u32 const shared_bytes = block_warps_ * sizeof(decode_workspace);
   launch(decode_tiles, {blocks, block_warps_ * warp_lanes, shared_bytes, starts_early_}, stream,
          list, kept, faults);

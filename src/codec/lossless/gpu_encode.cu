@@ -266,8 +266,9 @@ void gpu_encoder::enqueue(std::span<encode_job const> jobs, call_memory& memory,
                             job.descriptor.words + job.descriptor.count);
     call.all_tiles += arrays.back().layout().tiles();
   }
-  u32 const blocks = share_blocks(std::span{arrays}, resident_blocks_, encode_warps,
-                                  [](array_job const& job) { return job.layout().tiles(); });
+  u32 const blocks =
+      share_blocks(std::span{arrays}, (jobs.size() == 1 ? 1 : batch_waves) * resident_blocks_,
+                   encode_warps, [](array_job const& job) { return job.layout().tiles(); });
 
   u32 const count = grid_size(jobs.size());
   call.jobs = {nullptr, count, arrays.front()};
