@@ -19,25 +19,37 @@ include(cmake/warnings.cmake)
 find_package(Threads REQUIRED)
 
 add_library(gapless STATIC
+  src/api/array_checks.cpp
   src/api/backend.cpp
+  src/api/batches.cpp
   src/api/compressed_array.cpp
   src/api/context.cpp
   src/api/cpu_backend.cpp
   src/api/frame_state.cpp
   src/api/host_frame.cpp
-  src/api/job_checks.cpp
+  src/api/measurement.cpp
+  src/codec/bounded/cpu_decode.cpp
+  src/codec/bounded/cpu_encode.cpp
+  src/codec/bounded/grid.cpp
+  src/codec/bounded/join.cpp
+  src/codec/bounded/tables.cpp
   src/codec/lossless/cpu.cpp
+  src/copy/strided_cpu.cpp
   src/core/array.cpp
   src/core/driver.cpp
   src/core/error.cpp
   src/core/selection.cpp
+  src/core/strides.cpp
   src/core/system.cpp
   src/core/thread_pool.cpp
+  src/file/load.cpp
   src/file/reader.cpp
   src/file/writer.cpp
   src/frame/fault_log.cpp
   src/frame/header.cpp
+  src/frame/options.cpp
   src/frame/verify_cpu.cpp
+  src/measure/cpu.cpp
   src/memory/buffer.cpp)
 add_library(gapless::gapless ALIAS gapless)
 
@@ -51,13 +63,25 @@ target_link_libraries(gapless PRIVATE Threads::Threads)
 set_target_properties(gapless PROPERTIES POSITION_INDEPENDENT_CODE ON)
 gapless_warn(gapless)
 
+# A bound holds only if each float operation rounds as written. These follow a parent's flags.
+target_compile_options(gapless PRIVATE
+  $<$<COMPILE_LANGUAGE:CXX>:-fno-fast-math -ffp-contract=off>
+  $<$<COMPILE_LANGUAGE:CUDA>:--ftz=false --fmad=false --prec-div=true --prec-sqrt=true
+                             -Xcompiler=-fno-fast-math>)
+
 if(GAPLESS_WITH_CUDA)
   target_sources(gapless PRIVATE
     src/api/gpu_backend.cpp
+    src/codec/bounded/gpu_decode.cu
+    src/codec/bounded/gpu_encode.cu
+    src/codec/bounded/gpu_pack.cu
+    src/codec/bounded/gpu_tables.cpp
     src/codec/lossless/gpu_decode.cu
     src/codec/lossless/gpu_encode.cu
+    src/copy/strided_gpu.cu
     src/core/cuda.cpp
     src/frame/verify_gpu.cu
+    src/measure/gpu.cu
     src/memory/cuda_timeline.cpp
     src/memory/device_pool.cpp
     src/memory/pinned_blocks.cpp)

@@ -80,17 +80,19 @@ class shape {
 /// As Python would print it: "(3, 4)".
 [[nodiscard]] std::string to_string(shape const& extents);
 
-/// An array that gapless reads. It owns nothing, and `data` may have any alignment.
+/// An array that gapless reads. It owns nothing. `data` points at the first value, and is aligned
+/// for the dtype unless the codec is `lossless`.
 struct array_view {
   void const* data = nullptr;
   gapless::dtype dtype = gapless::dtype::uint8;
   gapless::shape shape{};
 
-  /// The step along each axis, in values; empty means dense C order. Other layouts are refused.
+  /// The step along each axis, in values; empty means dense C order. The bounded codecs work on any
+  /// layout in place, and `lossless` takes scratch for a dense copy.
   std::span<std::int64_t const> strides{};
 };
 
-/// An array that gapless writes. The members mean the same as in `array_view`.
+/// An array that gapless writes. The members are as in `array_view`; no two values may overlap.
 struct mutable_array_view {
   void* data = nullptr;
   gapless::dtype dtype = gapless::dtype::uint8;

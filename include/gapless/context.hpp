@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include "gapless/compressed_array.hpp"
 #include "gapless/descriptor.hpp"
 #include "gapless/device.hpp"
+#include "gapless/measurement.hpp"
 #include "gapless/memory.hpp"
 
 namespace gapless {
@@ -105,6 +107,16 @@ class context {
                      std::span<frame_slot const> slots, stream_ref stream) const;
   void decompress_many(std::span<frame_view const> frames, std::span<mutable_array_view const> outs,
                        stream_ref stream) const;
+
+  // -- Errors of a bounded codec -------------------------------------------------------------
+
+  /// Compares two float arrays of one dtype and shape, in any layouts.
+  [[nodiscard]] measurement measure(array_view const& original, array_view const& restored,
+                                    stream_ref stream, std::optional<double> fill_value = {}) const;
+
+  /// The same into `*result`, for later work on `stream`: in device or mapped host memory.
+  void measure(array_view const& original, array_view const& restored, error_stats* result,
+               stream_ref stream, std::optional<double> fill_value = {}) const;
 
   // -- Calls that wait, and cannot be captured -----------------------------------------------
 

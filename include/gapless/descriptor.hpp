@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -13,15 +14,32 @@ namespace gapless {
 /// A compression method. The numbers are those stored in a frame.
 enum class codec : std::uint8_t {
   lossless = 1,  ///< Every bit comes back, for every dtype.
+  lorenzo = 2,   ///< Floats within a bound, at the highest speed.
+  cosine = 3,    ///< Floats within a bound, several times smaller if the field is smooth.
 };
 
 [[nodiscard]] std::string_view name_of(codec method);
 
-/// How to compress.
+/// The inverse of `name_of`.
+[[nodiscard]] std::optional<codec> codec_named(std::string_view name) noexcept;
+
+/// How to compress. A bounded codec needs one of the two bounds, and `lossless` takes neither.
+///
+/// Under a bound every finite value comes back within it, in exact arithmetic. NaN, infinities and
+/// the fill value come back bit for bit, and no other value turns into one of them.
 struct options {
   gapless::codec codec = gapless::codec::lossless;
 
-  friend bool operator==(options const&, options const&) = default;
+  /// The largest error in any value. 0 keeps every bit.
+  std::optional<double> abs_error{};
+
+  /// The same as a fraction of the range of the finite values, leaving out the fill value.
+  std::optional<double> rel_error{};
+
+  /// A value that marks missing data. It is rounded to the dtype.
+  std::optional<double> fill_value{};
+
+  friend bool operator==(options const& a, options const& b) noexcept;
 };
 
 /// All that the host needs to launch a decode. It is known before the frame is written, and the
@@ -42,7 +60,7 @@ struct descriptor {
 /// The size of the array before compression.
 [[nodiscard]] std::uint64_t array_bytes(descriptor const& what);
 
-/// The largest frame that `compress` can write for such an array.
+/// The largest frame that `compress` can write for such an array. Throws for unsound options.
 [[nodiscard]] std::uint64_t max_frame_bytes(descriptor const& what);
 
 /// What a frame's header says.

@@ -73,7 +73,8 @@ class file_reader {
 void save(std::filesystem::path const& path, compressed_array const& frame);
 
 /// Reads and checks a container, and returns its array as one compact frame on the context's
-/// device. Several frames are joined by decoding them, which takes the array's size in host memory.
+/// device. Joining several frames changes no value, and may take the array's size in host memory.
+/// Bounded frames that were not cut where the whole array's tiles end give a lossless frame.
 [[nodiscard]] compressed_array load(context const& where, std::filesystem::path const& path,
                                     stream_ref stream);
 

@@ -8,4 +8,5 @@
 #include "gapless/device.hpp"
 #include "gapless/error.hpp"
 #include "gapless/file.hpp"
+#include "gapless/measurement.hpp"
 #include "gapless/memory.hpp"

@@ -6,7 +6,9 @@
 
 #include <array>
 #include <cstdint>
+#include <forward_list>
 #include <memory>
+#include <vector>
 
 #include "gapless/gapless.hpp"
 
@@ -32,12 +34,22 @@ context context_on(int ordinal);
 shape shape_from(nb::handle extents);
 nb::tuple to_tuple(shape const& extents);
 
+/// Reads each gapless._libraries.base.View, and keeps the strides that its result points at.
+class view_reader {
+ public:
+  mutable_array_view operator()(nb::handle view);
+
+ private:
+  std::forward_list<std::vector<std::int64_t>> strides_;
+};
+
 /// A reference that any thread may drop, with or without the GIL. Null for None.
 std::shared_ptr<void> reference_to(nb::handle object);
 
 /// Keeps `thing` until the stream has passed this point. A graph's arrays are its owner's to keep.
 void hold(int ordinal, address stream, std::shared_ptr<void> thing);
 
+void bind_descriptors(nb::module_& module);
 void bind_frames(nb::module_& module);
 void bind_memory(nb::module_& module);
 void bind_files(nb::module_& module);

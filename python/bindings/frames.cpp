@@ -1,5 +1,6 @@
 // Frames, and the calls that write and read them. Each reads its arguments, then lets the GIL go.
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -16,13 +17,6 @@ namespace {
 using namespace nb::literals;
 using without_gil = nb::call_guard<nb::gil_scoped_release>;
 
-/// From gapless._libraries.base.View.
-mutable_array_view view_from(nb::handle view) {
-  auto const fields = nb::borrow<nb::tuple>(view);
-  return {pointer_at<void>(nb::cast<address>(fields[0])),
-          static_cast<dtype>(nb::cast<int>(fields[1])), shape_from(fields[2])};
-}
-
 /// From gapless._libraries.base.LooseFrame.
 frame_view loose_frame_from(nb::handle frame) {
   auto const fields = nb::borrow<nb::tuple>(frame);
@@ -32,7 +26,7 @@ frame_view loose_frame_from(nb::handle frame) {
 }
 
 template <class T, class Items, class Convert>
-std::vector<T> each_from(Items const& items, Convert const& convert) {
+std::vector<T> each_from(Items const& items, Convert&& convert) {
   std::vector<T> converted;
   for (nb::handle const item : items) converted.push_back(convert(item));
   return converted;
@@ -59,6 +53,7 @@ void with_frame(nb::handle frame, Use const& use) {
 
 void compress(std::vector<compressed_array> const& into, nb::handle views, int ordinal,
               address stream, nb::handle keep) {
+  view_reader view_from;
   auto const inputs = each_from<array_view>(views, view_from);
   enqueue(ordinal, stream, keep,
           [&](context const& where, stream_ref on) { where.compress_many_into(inputs, into, on); });
@@ -66,6 +61,7 @@ void compress(std::vector<compressed_array> const& into, nb::handle views, int o
 
 void decompress(nb::handle frame, nb::handle view, nb::tuple const& slices, int ordinal,
                 address stream, nb::handle keep) {
+  view_reader view_from;
   mutable_array_view const out = view_from(view);
   auto const part = each_from<slice>(slices, [](nb::handle axis) {
     using number = std::uint64_t;
@@ -80,6 +76,7 @@ void decompress(nb::handle frame, nb::handle view, nb::tuple const& slices, int 
 
 void decompress_many(nb::list const& frames, nb::handle views, int ordinal, address stream,
                      nb::handle keep) {
+  view_reader view_from;
   auto const outs = each_from<mutable_array_view>(views, view_from);
   auto const run = [&](auto const& sources) {
     enqueue(ordinal, stream, keep,
@@ -97,6 +94,17 @@ void verify(nb::handle frame, int ordinal, address stream, nb::handle keep) {
     enqueue(ordinal, stream, keep,
             [&](context const& where, stream_ref on) { where.verify(source, on); });
   });
+}
+
+measurement measure(nb::handle original, nb::handle restored, std::optional<double> fill,
+                    int ordinal, address stream, nb::handle keep) {
+  view_reader view_from;
+  array_view const views[] = {view_from(original), view_from(restored)};
+  std::optional<measurement> made;
+  enqueue(ordinal, stream, keep, [&](context const& where, stream_ref on) {
+    made = where.measure(views[0], views[1], on, fill);
+  });
+  return *made;  // NOLINT(bugprone-unchecked-optional-access)
 }
 
 nb::bytes to_bytes(compressed_array const& frame) {
@@ -138,6 +146,7 @@ void bind_frames(nb::module_& module) {
       .def_prop_ro("capacity", &compressed_array::capacity)
       .def("ready", &compressed_array::ready, without_gil{})
       .def("wait_for_size", &compressed_array::wait_for_size, without_gil{})
+      .def("wait_for_bound", &compressed_array::wait_for_bound, without_gil{})
       .def("wait", &compressed_array::wait, without_gil{})
       .def("to_bytes", &to_bytes)
       .def(
@@ -152,6 +161,18 @@ void bind_frames(nb::module_& module) {
              address stream) { context_on(ordinal).assign(self, from, stream_at(stream)); },
           without_gil{});
 
+  nb::class_<measurement>(module, "Measurement")
+      .def("ready", &measurement::ready, without_gil{})
+      .def(
+          "wait",
+          [](measurement const& self) {
+            error_stats const found = self.wait();
+            return std::tuple{found.max_error, found.mse, found.psnr, found.range};
+          },
+          without_gil{});
+
+  module.def("measure", &measure, "original"_a, "restored"_a, "fill_value"_a.none(), "device"_a,
+             "stream"_a, "keep"_a.none());
   module.def("frame_in", &frame_in);
   module.def("checked_frame", &checked_frame);
   module.def("compress", &compress, "into"_a, "views"_a, "device"_a, "stream"_a, "keep"_a.none());

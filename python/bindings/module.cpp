@@ -1,13 +1,10 @@
-// The module itself: errors, descriptors, and facts about the machine.
+// The module itself: errors, conversions, and facts about the machine.
 
-#include <nanobind/operators.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
-#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <atomic>
-#include <new>
 
 #include "api/backend.hpp"
 #include "common.hpp"
@@ -17,9 +14,6 @@
 
 namespace gapless::python {
 namespace {
-
-using namespace nb::literals;
-using detail::fail;
 
 std::array<std::atomic<bool>, 256> gpu_is_in_use{};
 
@@ -31,56 +25,6 @@ void translate(std::exception_ptr const& thrown, void* /*payload*/) {
     nb::object const message = nb::steal(PyUnicode_DecodeFSDefault(problem.what()));
     PyErr_SetObject(type.ptr(), type(message, name_of(problem.code())).ptr());
   }
-}
-
-dtype dtype_from(std::string_view name) {
-  auto const type = dtype_named(name);
-  if (!type) {
-    fail(errc::invalid_argument, "gapless cannot compress dtype ", name,
-         "; view the array as integers or bytes");
-  }
-  return *type;
-}
-
-descriptor make_descriptor(std::string_view type, nb::handle extents, std::string_view method) {
-  if (method != name_of(codec::lossless)) {
-    fail(errc::invalid_argument, "there is no codec '", method, "'; the codecs are: lossless");
-  }
-  return {dtype_from(type), shape_from(extents), {codec::lossless}};
-}
-
-nb::tuple fields_of(descriptor const& what) {
-  return nb::make_tuple(name_of(what.dtype), to_tuple(what.shape), name_of(what.options.codec));
-}
-
-void bind_descriptor(nb::module_& module) {
-  nb::class_<descriptor> type{module, "Descriptor",
-                              "All that the host needs to decode a frame. Picklable."};
-  type.def(
-          "__init__",
-          [](descriptor* self, std::string_view name, nb::handle extents, std::string_view method) {
-            new (self) descriptor{make_descriptor(name, extents, method)};
-          },
-          "dtype"_a, "shape"_a, "codec"_a = "lossless")
-      .def_prop_ro("dtype", [](descriptor const& self) { return name_of(self.dtype); })
-      .def_prop_ro("shape", [](descriptor const& self) { return to_tuple(self.shape); })
-      .def_prop_ro("codec", [](descriptor const& self) { return name_of(self.options.codec); })
-      .def_prop_ro("array_bytes", &array_bytes)
-      .def_prop_ro("max_frame_bytes", &max_frame_bytes)
-      .def(nb::self == nb::self)  // NOLINT(misc-redundant-expression)
-      .def("__hash__", [](descriptor const& self) { return nb::hash(fields_of(self)); })
-      .def("__repr__",
-           [](descriptor const& self) {
-             return nb::str("Descriptor(dtype={!r}, shape={!r}, codec={!r})")
-                 .attr("format")(*fields_of(self));
-           })
-      .def("__reduce__", [](descriptor const& self) {
-        return nb::make_tuple(nb::type<descriptor>(), fields_of(self));
-      });
-  type.attr("__module__") = "gapless";  // pickles then name nothing private
-
-  module.def("dtype_number",
-             [](std::string_view name) { return static_cast<int>(dtype_from(name)); });
 }
 
 void bind_machine(nb::module_& module) {
@@ -117,10 +61,19 @@ context context_on(int ordinal) {
 shape shape_from(nb::handle extents) {
   std::vector<std::uint64_t> values;
   if (!nb::try_cast(extents, values)) {
-    fail(errc::invalid_argument, "a shape is a sequence of whole numbers from 0 up, not ",
-         nb::repr(extents).c_str());
+    detail::fail(errc::invalid_argument, "a shape is a sequence of whole numbers from 0 up, not ",
+                 nb::repr(extents).c_str());
   }
   return shape{values};
+}
+
+mutable_array_view view_reader::operator()(nb::handle view) {
+  auto const fields = nb::borrow<nb::tuple>(view);
+  mutable_array_view read{pointer_at<void>(nb::cast<address>(fields[0])),
+                          static_cast<dtype>(nb::cast<int>(fields[1])), shape_from(fields[2])};
+  if (!fields[5].is_none())
+    read.strides = strides_.emplace_front(nb::cast<std::vector<std::int64_t>>(fields[5]));
+  return read;
 }
 
 nb::tuple to_tuple(shape const& extents) {
@@ -152,7 +105,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // work in flight at exit keeps its arrays
   nb::register_exception_translator(translate);
   module.attr("version") = GAPLESS_VERSION;
-  bind_descriptor(module);
+  bind_descriptors(module);
   bind_machine(module);
   bind_frames(module);
   bind_memory(module);

@@ -13,12 +13,14 @@ from gapless._core import Descriptor, gpu_count
 from gapless._core import version as __version__
 from gapless._device_array import DeviceArray
 from gapless._error import Error
+from gapless._measure import Measurement, measure
 
 __all__ = [
     "Compressed",
     "Descriptor",
     "DeviceArray",
     "Error",
+    "Measurement",
     "__version__",
     "check",
     "compress",
@@ -28,6 +30,7 @@ __all__ = [
     "from_bytes",
     "gpu_count",
     "load",
+    "measure",
     "save",
     "verify",
 ]

@@ -4,29 +4,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from gapless import _core, _libraries
+from gapless._arguments import anchors, require_device
 from gapless._compressed import Compressed, choose_stream, frame_of
 from gapless._error import Error
 from gapless._libraries.base import Library, LooseFrame, View
-from gapless._places import CPU, LEGACY_STREAM, device_name, stream_handle
+from gapless._places import CPU, stream_handle
 from gapless._region import Region, select
-
-
-def _anchors(library: Library, view: View, device: int, stream: int) -> list[object]:
-    """What gapless must hold, of a caller's array, until the stream has passed the call.
-
-    Holding delays reuse, by as far as the host runs ahead. So it is skipped in the common case,
-    where the library itself cannot reuse the memory too early.
-    """
-    is_safe = device == CPU or (
-        library.reuses_in_stream_order and stream == LEGACY_STREAM == library.current_stream(device)
-    )
-    return [] if is_safe else [library.anchor(view)]
-
-
-def _require_device(library: Library, array: Any, device: int, role: str) -> None:
-    found = library.device_of(array)
-    if found != device:
-        raise Error(f"{role} is on {device_name(found)} but the call runs on {device_name(device)}")
 
 
 def _same_length(items: Sequence[Any], others: Iterable[Any], role: str) -> list[Any]:
@@ -36,25 +19,59 @@ def _same_length(items: Sequence[Any], others: Iterable[Any], role: str) -> list
     return listed
 
 
+def _require_options(held: _core.Descriptor, options: tuple[Any, ...]) -> None:
+    """Each option that the caller has given must be the one that `out` was made with."""
+    for name, given in zip(("codec", "abs_error", "rel_error", "fill_value"), options, strict=True):
+        own = getattr(held, name)
+        if given is not None and given != own and (given == given or own == own):
+            raise Error(
+                f"out was made with {name}={own!r}, not {given!r}; a frame keeps its options"
+            )
+
+
 def compress(
-    array: Any, *, codec: str | None = None, out: Compressed | None = None, stream: object = None
+    array: Any,
+    *,
+    codec: str | None = None,
+    abs_error: float | None = None,
+    rel_error: float | None = None,
+    fill_value: float | None = None,
+    out: Compressed | None = None,
+    stream: object = None,
 ) -> Compressed:
     """Enqueue the compression of `array` and return at once.
 
+    With no bound every bit is kept. With one, each finite value comes back within `abs_error`, or
+    within `rel_error` times the range; NaN, infinities and `fill_value` come back exactly. The
+    codec is then "cosine", for the smallest frame, unless you choose "lorenzo", for speed.
+
     The frame goes to a new worst-case buffer from the array's library, or replaces the one in
-    `out`. Only `compact()` saves memory. `stream` defaults to the library's current one.
+    `out` and keeps its options. Only `compact()` saves memory. `stream` defaults to the library's
+    current one.
     """
-    return compress_many([array], codec=codec, out=None if out is None else [out], stream=stream)[0]
+    return compress_many(
+        [array],
+        codec=codec,
+        abs_error=abs_error,
+        rel_error=rel_error,
+        fill_value=fill_value,
+        out=None if out is None else [out],
+        stream=stream,
+    )[0]
 
 
 def compress_many(
     arrays: Iterable[Any],
     *,
     codec: str | None = None,
+    abs_error: float | None = None,
+    rel_error: float | None = None,
+    fill_value: float | None = None,
     out: Iterable[Compressed] | None = None,
     stream: object = None,
 ) -> list[Compressed]:
-    """`compress` for arrays on one device, in two launches however many there are."""
+    """`compress` for arrays on one device, in a few launches however many there are."""
+    options = codec, abs_error, rel_error, fill_value
     arrays = list(arrays)
     results = [] if out is None else _same_length(arrays, out, "out")
     if not arrays:
@@ -65,14 +82,16 @@ def compress_many(
 
     views: list[View] = []
     held: list[object] = []
-    for array in arrays:
+    for index, array in enumerate(arrays):
         library = _libraries.of(array)
-        _require_device(library, array, device, "an array")
+        require_device(library, array, device, "an array")
         views.append(view := library.read(array, device, handle))
-        held += _anchors(library, view, device, handle)
-        what = _core.Descriptor(view[3], view[2], "lossless" if codec is None else codec)
+        held += anchors(library, view, device, handle)
         if out is None:
+            what = _core.Descriptor(view[3], view[2], *options)
             results.append(Compressed(what, what.max_frame_bytes, library.name, device, owner))
+        else:
+            _require_options(frame_of(results[index]).descriptor, options)
     _core.compress([frame_of(c) for c in results], views, device, handle, held or None)
     return results
 
@@ -102,18 +121,21 @@ class _Source(NamedTuple):
     def open(self, stream: int, held: list[object]) -> _core.Frame | LooseFrame:
         if isinstance(self.frame, Compressed):
             return self.frame._frame
-        address, _, shape, dtype, _ = view = self.library.read(self.frame, self.device, stream)
+        view = self.library.read(self.frame, self.device, stream)
+        address, _, shape, dtype, _, strides = view
         if dtype != "uint8" or len(shape) != 1:
             raise Error(f"a frame is a flat uint8 array, not {dtype} {tuple(shape)}")
-        held += _anchors(self.library, view, self.device, stream)
-        return address, shape[0], self.descriptor, view  # the view may be a dense copy
+        if strides not in (None, (1,)):
+            raise Error("the frame's bytes are not contiguous")
+        held += anchors(self.library, view, self.device, stream)
+        return address, shape[0], self.descriptor, view
 
 
 def _given_output(out: Any, device: int, stream: int, owner: object, held: list[object]) -> View:
     library = _libraries.of(out)
-    _require_device(library, out, device, "out")
+    require_device(library, out, device, "out")
     view = library.write(out, device, stream, owner)
-    held += _anchors(library, view, device, stream)
+    held += anchors(library, view, device, stream)
     return view
 
 
@@ -148,7 +170,7 @@ def decompress(
         if library.device_of(out) == device:
             handle = library.current_stream(device) if stream is None else stream_handle(stream)
             view = library.write(out, device, handle, stream or handle)
-            keep = _anchors(library, view, device, handle) or None
+            keep = anchors(library, view, device, handle) or None
             _core.decompress(compressed._frame, view, (), device, handle, keep)
             return out
 
@@ -166,7 +188,7 @@ def decompress(
     if part is not None:
         if tuple(view[2]) != part.shape:
             raise Error(f"out has shape {tuple(view[2])} but the region has shape {part.shape}")
-        view = (view[0], view[1], part.full_rank_shape, view[3], view[4])
+        view = (*view[:2], part.full_rank_shape, *view[3:5], part.full_rank_strides(view[5]))
 
     frame = source.open(handle, held)
     _core.decompress(frame, view, part.slices if part else (), device, handle, held or None)

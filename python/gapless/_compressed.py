@@ -82,6 +82,11 @@ class Compressed:
         """The frame's true length. Waits for the work that writes it."""
         return self._frame.wait_for_size()
 
+    @property
+    def bound(self) -> float:
+        """The most that any value can be off: 0 if lossless. Waits only under `rel_error`."""
+        return self._frame.wait_for_bound()
+
     def wait(self) -> None:
         """Wait for all work on this frame, and raise, once, an error that the GPU found in it."""
         self._frame.wait()
@@ -114,8 +119,11 @@ class Compressed:
         return from_bytes(data, device, library=library)
 
     def __repr__(self) -> str:
+        what = self._descriptor
+        bounds = {"abs_error": what.abs_error, "rel_error": what.rel_error}
+        bound = "".join(f" {name}={value:g}" for name, value in bounds.items() if value is not None)
         return (
-            f"<gapless.Compressed {self.dtype} {self.shape} on {self.device}, {self.codec}, "
+            f"<gapless.Compressed {self.dtype} {self.shape} on {self.device}, {self.codec}{bound}, "
             f"{self._size_text()}>"
         )
 

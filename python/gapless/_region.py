@@ -14,6 +14,13 @@ class Selection(NamedTuple):
     slices: tuple[tuple[int, int, int], ...]
     shape: tuple[int, ...]  # of the result
     full_rank_shape: tuple[int, ...]  # with a 1 for each axis that an integer removes
+    dropped: tuple[int, ...]  # those axes
+
+    def full_rank_strides(self, strides: tuple[int, ...] | None) -> tuple[int, ...] | None:
+        if strides is None:
+            return None
+        rest = iter(strides)
+        return tuple(0 if axis in self.dropped else next(rest) for axis in range(len(self.slices)))
 
 
 def _axis_range(index: Index, axis: int, extent: int) -> range:
@@ -46,4 +53,5 @@ def select(region: Region, shape: tuple[int, ...]) -> Selection:
         tuple((r[0], r[-1] + 1, min(r.step, r[-1] + 1)) if r else (0, 0, 1) for r in ranges),
         tuple(len(r) for r, index in zip(ranges, indices, strict=True) if isinstance(index, slice)),
         tuple(len(r) for r in ranges),
+        tuple(axis for axis, index in enumerate(indices) if not isinstance(index, slice)),
     )

@@ -4,8 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "core/selection.hpp"
-#include "frame/jobs.hpp"
+#include "api/batches.hpp"
 #include "gapless/context.hpp"
 #include "memory/timeline.hpp"
 
@@ -28,8 +27,12 @@ class backend {
   [[nodiscard]] virtual buffer allocate(std::shared_ptr<allocator> const& source, std::size_t bytes,
                                         stream_ref stream) = 0;
 
-  /// A word, set to 0, that this device can write and the host can read.
-  [[nodiscard]] virtual std::shared_ptr<u64> shared_word() = 0;
+  /// A value that this device can write and the host can read.
+  template <class T>
+  [[nodiscard]] std::shared_ptr<T> share(T const& initial) {
+    std::shared_ptr<void> const memory = shared_bytes(sizeof(T));
+    return {memory, new (memory.get()) T{initial}};
+  }
 
   /// Throws if this device cannot use `address`, which the message calls `role`.
   virtual void require_reachable(void const* address, char const* role, stream_ref stream) = 0;
@@ -41,16 +44,18 @@ class backend {
   virtual void copy_out(void* to, void const* from, std::size_t bytes) = 0;
 
   // Work. No batch is empty.
-  virtual void encode(std::span<encode_job const> jobs, context_options const& setup,
-                      stream_ref stream) = 0;
-  virtual void decode(std::span<decode_job const> jobs, selection const& kept,
-                      context_options const& setup, stream_ref stream) = 0;
+  virtual void encode(encode_batch& batch, context_options const& setup, stream_ref stream) = 0;
+  virtual void decode(decode_batch& batch, context_options const& setup, stream_ref stream) = 0;
+  virtual void measure(measure_job const& job, context_options const& setup, stream_ref stream) = 0;
   virtual void verify(expected_frame const& frame, context_options const& setup,
                       stream_ref stream) = 0;
 
   // Faults that finished work has found.
   virtual void raise_faults_of(u32 owner) = 0;
   virtual void wait_and_raise_faults(stream_ref stream) = 0;
+
+ private:
+  [[nodiscard]] virtual std::shared_ptr<void> shared_bytes(std::size_t bytes) = 0;
 };
 
 [[nodiscard]] backend& cpu_backend();

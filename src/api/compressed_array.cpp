@@ -1,5 +1,6 @@
 #include "gapless/compressed_array.hpp"
 
+#include <tuple>
 #include <utility>
 
 #include "api/frame_state.hpp"
@@ -18,6 +19,15 @@ std::span<std::byte const> compressed_array::frame() const noexcept { return sta
 bool compressed_array::ready() const { return state_->ready(); }
 
 std::uint64_t compressed_array::wait_for_size() const { return state_->wait_for_size(); }
+
+double compressed_array::wait_for_bound() const {
+  if (!descriptor().options.rel_error) return descriptor().options.abs_error.value_or(0);
+  std::ignore = wait_for_size();
+  double bound = 0;
+  state_->where().copy_out(&bound, &frame()[detail::bounded::layout_of(descriptor()).bound_at()],
+                           sizeof bound);
+  return bound;
+}
 
 void compressed_array::wait() const { state_->wait(); }
 

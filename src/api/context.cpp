@@ -2,9 +2,9 @@
 
 #include <tuple>
 
+#include "api/array_checks.hpp"
 #include "api/frame_state.hpp"
 #include "api/host_frame.hpp"
-#include "api/job_checks.hpp"
 #include "core/fail.hpp"
 #include "core/system.hpp"
 
@@ -36,38 +36,38 @@ frame_state& state_on(backend const& where, compressed_array const& frame) {
 void require_descriptor(compressed_array const& into, descriptor const& what) {
   descriptor const& held = into.descriptor();
   if (held == what) return;
+  if (held.options != what.options) {
+    fail(errc::invalid_argument, "out is a frame with another codec, bound or fill value");
+  }
   fail(errc::invalid_argument, "out is a frame of ", to_string(held.dtype, held.shape),
        " and cannot take ", to_string(what.dtype, what.shape));
 }
 
-/// make(i) for each item of two lists that must pair up. An error names its item.
-template <class Make>
-auto make_jobs(std::size_t count, std::size_t other_count, Make const& make) {
+/// body(i) for each item of two lists that must pair up. An error names its item.
+template <class Body>
+void for_each_item(std::size_t count, std::size_t other_count, Body const& body) {
   if (count != other_count) {
     fail(errc::invalid_argument, "the batch has ", count, " inputs but ", other_count, " outputs");
   }
-  std::vector<decltype(make(count))> jobs;
-  jobs.reserve(count);
+  std::size_t item = 0;
   try {
-    while (jobs.size() < count) jobs.push_back(make(jobs.size()));
+    for (; item < count; ++item) body(item);
   } catch (error const& problem) {
     if (count == 1) throw;
-    fail(problem.code(), "item ", jobs.size(), " of the batch: ", problem.what());
+    fail(problem.code(), "item ", item, " of the batch: ", problem.what());
   }
-  return jobs;
 }
 
-encode_job reachable(backend& where, encode_job const& job, stream_ref stream) {
-  if (job.input_bytes != 0) where.require_reachable(job.input, "the input", stream);
-  return job;
+void require_reachable(backend& where, array_view const& array, char const* role,
+                       stream_ref stream) {
+  if (array.shape.count() != 0) where.require_reachable(array.data, role, stream);
 }
 
-decode_job job_to_decode(backend& where, frame_view const& frame, u32 owner,
-                         mutable_array_view const& out, region part, stream_ref stream) {
-  decode_job const job = make_decode_job(frame, owner, out, part);
-  if (out.shape.count() != 0) where.require_reachable(out.data, "out", stream);
-  if (owner == 0) where.require_reachable(job.frame.bytes, "the frame", stream);
-  return job;
+void add_decode(decode_batch& batch, backend& where, frame_view const& frame, u32 owner,
+                mutable_array_view const& out, region part, stream_ref stream) {
+  batch.add(frame, owner, out, part);
+  require_reachable(where, out, "out", stream);
+  if (owner == 0) where.require_reachable(frame.bytes.data(), "the frame", stream);
 }
 
 frame_view view_of(compressed_array const& frame) { return {frame.frame(), frame.descriptor()}; }
@@ -97,9 +97,11 @@ compressed_array context::compress(array_view const& input, options const& how,
 
 std::vector<compressed_array> context::compress_many(std::span<array_view const> inputs,
                                                      options const& how, stream_ref stream) const {
-  auto frames = make_jobs(inputs.size(), inputs.size(), [&](std::size_t i) {
+  std::vector<compressed_array> frames;
+  frames.reserve(inputs.size());
+  for_each_item(inputs.size(), inputs.size(), [&](std::size_t i) {
     descriptor const what = describe(inputs[i], how);
-    return compressed_array{what, allocate(max_frame_bytes(what), stream)};
+    frames.emplace_back(what, allocate(max_frame_bytes(what), stream));
   });
   compress_many_into(inputs, frames, stream);
   return frames;
@@ -113,37 +115,38 @@ void context::compress_into(array_view const& input, compressed_array const& int
 void context::compress_many_into(std::span<array_view const> inputs,
                                  std::span<compressed_array const> into, stream_ref stream) const {
   tidy(*backend_);
-  auto const jobs = make_jobs(inputs.size(), into.size(), [&](std::size_t i) {
+  encode_batch batch;
+  for_each_item(inputs.size(), into.size(), [&](std::size_t i) {
     frame_state const& state = state_on(*backend_, into[i]);
     options const& how = state.what().options;
     require_descriptor(into[i], describe(inputs[i], how));
-    return reachable(*backend_,
-                     make_encode_job(inputs[i], how, {state.bytes(), state.length_word()}), stream);
+    batch.add(inputs[i], how, {state.bytes(), state.length_word()});
+    require_reachable(*backend_, inputs[i], "the input", stream);
   });
-  if (jobs.empty()) return;
-  frame_state::use(into, access::write, stream, [&] { backend_->encode(jobs, setup_, stream); });
+  if (inputs.empty()) return;
+  frame_state::use(into, access::write, stream, [&] { backend_->encode(batch, setup_, stream); });
 }
 
 void context::decompress(compressed_array const& frame, mutable_array_view const& out,
                          stream_ref stream, region part) const {
   tidy(*backend_);
-  u32 const owner = state_on(*backend_, frame).owner();
-  decode_job const job = job_to_decode(*backend_, view_of(frame), owner, out, part, stream);
-  selection const kept = select(part, frame.descriptor().shape, out.dtype);
+  decode_batch batch;
+  add_decode(batch, *backend_, view_of(frame), state_on(*backend_, frame).owner(), out, part,
+             stream);
   frame_state::use({&frame, 1}, access::read, stream,
-                   [&] { backend_->decode({&job, 1}, kept, setup_, stream); });
+                   [&] { backend_->decode(batch, setup_, stream); });
 }
 
 void context::decompress_many(std::span<compressed_array const> frames,
                               std::span<mutable_array_view const> outs, stream_ref stream) const {
   tidy(*backend_);
-  auto const jobs = make_jobs(frames.size(), outs.size(), [&](std::size_t i) {
+  decode_batch batch;
+  for_each_item(frames.size(), outs.size(), [&](std::size_t i) {
     u32 const owner = state_on(*backend_, frames[i]).owner();
-    return job_to_decode(*backend_, view_of(frames[i]), owner, outs[i], {}, stream);
+    add_decode(batch, *backend_, view_of(frames[i]), owner, outs[i], {}, stream);
   });
-  if (jobs.empty()) return;
-  frame_state::use(frames, access::read, stream,
-                   [&] { backend_->decode(jobs, {}, setup_, stream); });
+  if (frames.empty()) return;
+  frame_state::use(frames, access::read, stream, [&] { backend_->decode(batch, setup_, stream); });
 }
 
 void context::verify(compressed_array const& frame, stream_ref stream) const {
@@ -163,29 +166,33 @@ void context::compress(array_view const& input, options const& how, frame_slot c
 void context::compress_many(std::span<array_view const> inputs, options const& how,
                             std::span<frame_slot const> slots, stream_ref stream) const {
   tidy(*backend_);
-  auto const jobs = make_jobs(inputs.size(), slots.size(), [&](std::size_t i) {
-    encode_job const job = make_encode_job(inputs[i], how, slots[i]);
-    backend_->require_reachable(job.frame, "the frame", stream);
-    if (job.length != nullptr) backend_->require_reachable(job.length, "the length", stream);
-    return reachable(*backend_, job, stream);
+  encode_batch batch;
+  for_each_item(inputs.size(), slots.size(), [&](std::size_t i) {
+    batch.add(inputs[i], how, slots[i]);
+    backend_->require_reachable(slots[i].bytes.data(), "the frame", stream);
+    if (slots[i].length != nullptr)
+      backend_->require_reachable(slots[i].length, "the length", stream);
+    require_reachable(*backend_, inputs[i], "the input", stream);
   });
-  if (!jobs.empty()) backend_->encode(jobs, setup_, stream);
+  if (!inputs.empty()) backend_->encode(batch, setup_, stream);
 }
 
 void context::decompress(frame_view const& frame, mutable_array_view const& out, stream_ref stream,
                          region part) const {
   tidy(*backend_);
-  decode_job const job = job_to_decode(*backend_, frame, 0, out, part, stream);
-  backend_->decode({&job, 1}, select(part, frame.descriptor.shape, out.dtype), setup_, stream);
+  decode_batch batch;
+  add_decode(batch, *backend_, frame, 0, out, part, stream);
+  backend_->decode(batch, setup_, stream);
 }
 
 void context::decompress_many(std::span<frame_view const> frames,
                               std::span<mutable_array_view const> outs, stream_ref stream) const {
   tidy(*backend_);
-  auto const jobs = make_jobs(frames.size(), outs.size(), [&](std::size_t i) {
-    return job_to_decode(*backend_, frames[i], 0, outs[i], {}, stream);
+  decode_batch batch;
+  for_each_item(frames.size(), outs.size(), [&](std::size_t i) {
+    add_decode(batch, *backend_, frames[i], 0, outs[i], {}, stream);
   });
-  if (!jobs.empty()) backend_->decode(jobs, {}, setup_, stream);
+  if (!frames.empty()) backend_->decode(batch, setup_, stream);
 }
 
 void context::verify(frame_view const& frame, stream_ref stream) const {
@@ -193,6 +200,30 @@ void context::verify(frame_view const& frame, stream_ref stream) const {
   expected_frame const expected = expect_frame(frame, 0);
   backend_->require_reachable(expected.bytes, "the frame", stream);
   backend_->verify(expected, setup_, stream);
+}
+
+// -- Errors of a bounded codec ---------------------------------------------------------------
+
+measurement context::measure(array_view const& original, array_view const& restored,
+                             stream_ref stream, std::optional<double> fill_value) const {
+  measurement made;
+  made.stats_ = backend_->share(error_stats{.max_error = -1});
+  measure(original, restored, made.stats_.get(), stream, fill_value);
+  if (timeline* const progress = backend_->progress()) {
+    made.written_ = progress->record(stream);
+    progress->hold(stream, made.stats_);
+  }
+  return made;
+}
+
+void context::measure(array_view const& original, array_view const& restored, error_stats* result,
+                      stream_ref stream, std::optional<double> fill_value) const {
+  tidy(*backend_);
+  measure_job const job = make_measure_job(original, restored, fill_value, result);
+  require_reachable(*backend_, original, "the original", stream);
+  require_reachable(*backend_, restored, "the restored array", stream);
+  backend_->require_reachable(result, "the result", stream);
+  backend_->measure(job, setup_, stream);
 }
 
 // -- Calls that wait -------------------------------------------------------------------------

@@ -3,7 +3,9 @@
 #include <new>
 
 #include "api/backend.hpp"
+#include "codec/bounded/cpu.hpp"
 #include "codec/lossless/cpu.hpp"
+#include "copy/strided.hpp"
 #include "core/driver.hpp"
 #include "core/fail.hpp"
 #include "core/thread_pool.hpp"
@@ -33,17 +35,20 @@ class heap final : public allocator {
 
 /// Calls run(job, threads) for each job. Small jobs get a thread each, side by side; large ones get
 /// all threads, one after another.
-template <class Job, class Run>
-void run_jobs(std::span<Job const> jobs, u64 Job::* bytes, unsigned threads, Run const& run) {
-  constexpr u64 large_bytes = 4 << 20;
+template <class Job, class Bytes, class Run>
+void run_jobs(std::vector<Job> const& jobs, Bytes const& bytes_of, unsigned threads,
+              Run const& run) {
   if (jobs.size() == 1) return run(jobs.front(), threads);
+  auto const is_large = [&](Job const& job) { return std::invoke(bytes_of, job) >= 4 << 20; };
   parallel_for(jobs.size(), threads, [&](std::size_t i) {
-    if (jobs[i].*bytes < large_bytes) run(jobs[i], 1);
+    if (!is_large(jobs[i])) run(jobs[i], 1);
   });
   for (Job const& job : jobs) {
-    if (job.*bytes >= large_bytes) run(job, threads);
+    if (is_large(job)) run(job, threads);
   }
 }
+
+constexpr auto bounded_bytes = [](auto const& job) { return job.layout.array_bytes; };
 
 class cpu final : public backend {
  public:
@@ -57,8 +62,6 @@ class cpu final : public backend {
     return buffer_access::make({data, bytes}, where(), stream,
                                [=](stream_ref home) { source->deallocate(data, bytes, home); });
   }
-
-  std::shared_ptr<u64> shared_word() override { return std::make_shared<u64>(0); }
 
   void require_reachable([[maybe_unused]] void const* address, [[maybe_unused]] char const* role,
                          stream_ref /*stream*/) override {
@@ -77,17 +80,30 @@ class cpu final : public backend {
     if (bytes != 0) std::memmove(to, from, bytes);
   }
 
-  void encode(std::span<encode_job const> jobs, context_options const& setup,
-              stream_ref /*stream*/) override {
-    run_jobs(jobs, &encode_job::input_bytes, setup.threads, lossless::encode_on_cpu);
+  void encode(encode_batch& batch, context_options const& setup, stream_ref /*stream*/) override {
+    call here{*this, setup};
+    copy_strided_on_cpu(batch.stage(here), setup.threads);
+    run_jobs(batch.lossless, &encode_job::input_bytes, setup.threads, lossless::encode_on_cpu);
+    run_jobs(batch.bounded, bounded_bytes, setup.threads, bounded::encode_on_cpu);
   }
 
-  void decode(std::span<decode_job const> jobs, selection const& kept, context_options const& setup,
-              stream_ref /*stream*/) override {
-    run_jobs(jobs, &decode_job::array_bytes, setup.threads,
+  void decode(decode_batch& batch, context_options const& setup, stream_ref /*stream*/) override {
+    call here{*this, setup};
+    std::vector<array_pair> const copies = batch.stage(here);
+    run_jobs(batch.lossless, &decode_job::array_bytes, setup.threads,
              [&](decode_job const& job, unsigned threads) {
-               lossless::decode_on_cpu(job, kept, threads);
+               lossless::decode_on_cpu(job, batch.kept_bytes, threads);
              });
+    run_jobs(batch.bounded, bounded_bytes, setup.threads,
+             [&](bounded::decode_job const& job, unsigned threads) {
+               bounded::decode_on_cpu(job, batch.kept_cells, threads);
+             });
+    copy_strided_on_cpu(copies, setup.threads);
+  }
+
+  void measure(measure_job const& job, context_options const& setup,
+               stream_ref /*stream*/) override {
+    measure_on_cpu(job, setup.threads);
   }
 
   void verify(expected_frame const& frame, context_options const& setup,
@@ -97,6 +113,29 @@ class cpu final : public backend {
 
   void raise_faults_of(u32 /*owner*/) override {}
   void wait_and_raise_faults(stream_ref /*stream*/) override {}
+
+ private:
+  class call final : public call_memory {
+   public:
+    call(cpu& owner, context_options const& setup) : cpu_{owner}, setup_{setup} {}
+
+    void* scratch(std::size_t bytes) override {
+      return scratch_.emplace_back(cpu_.allocate(setup_.allocator, bytes, {})).data();
+    }
+
+   private:
+    void const* upload_bytes(std::span<std::byte const> bytes) override {
+      return std::memcpy(scratch(bytes.size()), bytes.data(), bytes.size());
+    }
+
+    cpu& cpu_;
+    context_options const& setup_;
+    std::vector<buffer> scratch_;
+  };
+
+  std::shared_ptr<void> shared_bytes(std::size_t bytes) override {
+    return std::make_shared<chunk[]>(divide_up(bytes, chunk_bytes));
+  }
 };
 
 }  // namespace

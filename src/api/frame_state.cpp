@@ -23,7 +23,7 @@ frame_state::frame_state(descriptor const& what, buffer storage)
       storage_{std::move(storage)},
       where_{backend::of(storage_.device())},
       owner_{next_owner()},
-      length_word_{where_.shared_word()} {}
+      length_word_{where_.share(u64{0})} {}
 
 frame_state::~frame_state() {
   timeline* const progress = where_.progress();

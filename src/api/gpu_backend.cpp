@@ -5,7 +5,9 @@
 #include <vector>
 
 #include "api/backend.hpp"
+#include "codec/bounded/gpu.hpp"
 #include "codec/lossless/gpu.hpp"
+#include "copy/strided.hpp"
 #include "core/cuda.hpp"
 #include "core/fail.hpp"
 #include "frame/fault_log.hpp"
@@ -39,6 +41,8 @@ class gpu final : public backend {
         fault_memory_{pinned_.take(sizeof(fault_set))},
         faults_{*static_cast<fault_set*>(fault_memory_.get())} {
     load_verify_kernels();
+    load_strided_copy_kernel();
+    load_measure_kernels();
     check_cuda(cudaStreamCreateWithFlags(&copy_stream_, cudaStreamNonBlocking), "making a stream");
     check_cuda(cudaDeviceGetAttribute(&reads_pageable_, cudaDevAttrPageableMemoryAccess, ordinal),
                "describing a GPU");
@@ -68,13 +72,6 @@ class gpu final : public backend {
     return made;
   }
 
-  std::shared_ptr<u64> shared_word() override {
-    device_scope const on_device{ordinal_};
-    auto word = std::static_pointer_cast<u64>(pinned_.take(sizeof(u64)));
-    *word = 0;
-    return word;
-  }
-
   void require_reachable(void const* address, char const* role, stream_ref stream) override {
     if (is_capturing(stream)) return;  // a graph's own allocations do not exist yet
     cudaPointerAttributes const found = attributes_of(address);
@@ -102,17 +99,30 @@ class gpu final : public backend {
     check_cuda(cudaStreamSynchronize(copy_stream_), "copying to the host");
   }
 
-  void encode(std::span<encode_job const> jobs, context_options const& setup,
-              stream_ref stream) override {
+  void encode(encode_batch& batch, context_options const& setup, stream_ref stream) override {
     call here{*this, setup, stream};
-    encoder_.enqueue(jobs, here, stream);
+    if (!batch.detours.empty()) copy_strided_on_gpu(batch.stage(here), here, stream);
+    if (!batch.lossless.empty()) lossless_encoder_.enqueue(batch.lossless, here, stream);
+    if (!batch.bounded.empty()) bounded_encoder_.enqueue(batch.bounded, here, stream);
     here.finish();
   }
 
-  void decode(std::span<decode_job const> jobs, selection const& kept, context_options const& setup,
-              stream_ref stream) override {
+  void decode(decode_batch& batch, context_options const& setup, stream_ref stream) override {
     call here{*this, setup, stream};
-    decoder_.enqueue(jobs, kept, here.faults(), here, stream);
+    std::vector<array_pair> const copies = batch.stage(here);
+    if (!batch.lossless.empty()) {
+      lossless_decoder_.enqueue(batch.lossless, batch.kept_bytes, here.faults(), here, stream);
+    }
+    if (!batch.bounded.empty()) {
+      bounded_decoder_.enqueue(batch.bounded, batch.kept_cells, here.faults(), here, stream);
+    }
+    if (!copies.empty()) copy_strided_on_gpu(copies, here, stream);
+    here.finish();
+  }
+
+  void measure(measure_job const& job, context_options const& setup, stream_ref stream) override {
+    call here{*this, setup, stream};
+    measure_on_gpu(job, here, stream);
     here.finish();
   }
 
@@ -181,6 +191,11 @@ class gpu final : public backend {
     std::vector<std::shared_ptr<void>> held_;
   };
 
+  std::shared_ptr<void> shared_bytes(std::size_t bytes) override {
+    device_scope const on_device{ordinal_};
+    return pinned_.take(bytes);
+  }
+
   buffer adopt(std::span<std::byte> bytes, std::shared_ptr<allocator> const& source,
                stream_ref home) {
     return buffer_access::make(bytes, where(), home, [=, this](stream_ref stream) noexcept {
@@ -204,8 +219,11 @@ class gpu final : public backend {
   std::shared_ptr<device_pool> pool_;
   std::shared_ptr<void> fault_memory_;
   fault_log faults_;
-  lossless::gpu_encoder encoder_;
-  lossless::gpu_decoder decoder_;
+  lossless::gpu_encoder lossless_encoder_;
+  lossless::gpu_decoder lossless_decoder_;
+  bounded::gpu_tables bounded_tables_;
+  bounded::gpu_encoder bounded_encoder_{bounded_tables_};
+  bounded::gpu_decoder bounded_decoder_{bounded_tables_};
 };
 
 }  // namespace

@@ -88,4 +88,8 @@ GAPLESS_INLINE void atomic_add(u64* word, u64 amount) {
   atomicAdd(reinterpret_cast<unsigned long long*>(word), amount);
 }
 
+GAPLESS_INLINE void atomic_max(u64* word, u64 value) {
+  atomicMax(reinterpret_cast<unsigned long long*>(word), value);
+}
+
 }  // namespace gapless::detail

@@ -12,11 +12,14 @@
 #define GAPLESS_OUTLINE inline __device__ __noinline__
 #define GAPLESS_UNROLL _Pragma("unroll")
 #define GAPLESS_NO_UNROLL _Pragma("unroll 1")
+#define GAPLESS_PRAGMA(text) _Pragma(#text)
+#define GAPLESS_UNROLL_BY(count) GAPLESS_PRAGMA(unroll count)
 #else
 #define GAPLESS_INLINE inline __attribute__((always_inline))
 #define GAPLESS_OUTLINE inline
 #define GAPLESS_UNROLL _Pragma("GCC unroll 16")
 #define GAPLESS_NO_UNROLL
+#define GAPLESS_UNROLL_BY(count)
 #endif
 
 namespace gapless::detail {
@@ -123,6 +126,15 @@ GAPLESS_INLINE u32 bit_width(u64 value) {
   return static_cast<u32>(64 - __clzll(static_cast<long long>(value)));
 #else
   return static_cast<u32>(std::bit_width(value));
+#endif
+}
+
+/// The place of the lowest set bit: 32 for 0.
+GAPLESS_INLINE u32 trailing_zeros(u32 value) {
+#ifdef __CUDA_ARCH__
+  return static_cast<u32>(__clz(static_cast<int>(__brev(value))));
+#else
+  return static_cast<u32>(std::countr_zero(value));
 #endif
 }
 

@@ -90,6 +90,30 @@ class gpu_warp {
     return __shfl_sync(all, inclusive, warp_lanes - 1);
   }
 
+  template <class T>
+  static GAPLESS_INLINE T broadcast(lanes<T> const& values, u32 from) {
+    return __shfl_sync(all, values.own, static_cast<int>(from));
+  }
+
+  template <class T>
+  static GAPLESS_INLINE lanes<T> shift_up(lanes<T> const& values, u32 distance) {
+    return {__shfl_up_sync(all, values.own, distance)};
+  }
+
+  template <u32 Depth, class Read, class Use>
+  static GAPLESS_INLINE void pipeline(u32 count, Read const& read, Use const& use) {
+    u32 const own = lane();
+    GAPLESS_NO_UNROLL
+    for (u32 first = 0; first < count; first += Depth * warp_lanes) {
+      decltype(read(0U)) items[Depth];
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < Depth; ++i) items[i] = read(first + i * warp_lanes + own);
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < Depth; ++i) use(first + i * warp_lanes + own, items[i]);
+    }
+    __syncwarp();
+  }
+
   static GAPLESS_INLINE void set_bits(u8* word, u32 bits) {
     atomicOr(reinterpret_cast<u32*>(word), bits);
   }
@@ -113,6 +137,14 @@ class gpu_warp {
     __pipeline_commit();
     __pipeline_wait_prior(0);
     __syncwarp();
+  }
+
+  static GAPLESS_INLINE void touch(u8 const* source, u32 bytes) {
+    constexpr u32 sector_bytes = 32;
+    assume_global(source);
+    for (u32 at = lane() * sector_bytes; at < bytes; at += warp_lanes * sector_bytes) {
+      asm volatile("prefetch.global.L1 [%0];" ::"l"(source + at));
+    }
   }
 
   /// Asks for a range to be brought into L2.

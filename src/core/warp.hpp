@@ -91,9 +91,33 @@ struct serial_warp {
     return total;
   }
 
+  /// The value of lane `from`.
+  template <class T>
+  static GAPLESS_INLINE T broadcast(lanes<T> const& values, u32 from) {
+    return values[from];
+  }
+
+  /// Each lane gets the value from `distance` lanes below, or its own if there is none.
+  template <class T>
+  static GAPLESS_INLINE lanes<T> shift_up(lanes<T> const& values, u32 distance) {
+    lanes<T> shifted = values;
+    for (u32 lane = distance; lane < warp_lanes; ++lane) shifted[lane] = values[lane - distance];
+    return shifted;
+  }
+
+  /// use(i, read(i)) for each i below `count`, in lane i % 32, and then a barrier. A lane has
+  /// `Depth` reads in flight, and `count` is a multiple of 32 times that.
+  template <u32 Depth, class Read, class Use>
+  static GAPLESS_INLINE void pipeline(u32 count, Read const& read, Use const& use) {
+    for (u32 i = 0; i < count; ++i) use(i, read(i));
+  }
+
   /// Updates that several lanes may aim at one word in the same call.
   static GAPLESS_INLINE void add(u32& word, u32 amount) { word += amount; }
   static GAPLESS_INLINE void set_bits(u8* word, u32 bits) { store(word, load<u32>(word) | bits); }
+
+  /// Starts bringing a range into the nearest cache.
+  static GAPLESS_INLINE void touch(u8 const* /*source*/, u32 /*bytes*/) {}
 
   /// Starts copying whole chunks from the caller's memory into the workspace...
   static GAPLESS_INLINE void fetch(u8* workspace, u8 const* source, u32 bytes) {

@@ -147,22 +147,4 @@ compressed_array file_reader::read_frame(std::size_t index) const {
   }
 }
 
-compressed_array load(context const& where, std::filesystem::path const& path, stream_ref stream) {
-  file_reader const reader{path};
-  descriptor const& whole = reader.descriptor();
-  if (reader.frame_count() == 1) {
-    compressed_array const only = reader.read_frame(0);
-    if (only.descriptor() == whole) return where.compact(only, stream);
-  }
-
-  context const host{device::cpu()};
-  buffer const values = host.allocate(array_bytes(whole), {});
-  for (std::size_t i = 0; i < reader.frame_count(); ++i) {
-    compressed_array const part = reader.read_frame(i);
-    host.decompress(
-        part, {values.data() + reader.array_offset(i), whole.dtype, part.descriptor().shape}, {});
-  }
-  return where.compact(host.compress({values.data(), whole.dtype, whole.shape}, {}, {}), stream);
-}
-
 }  // namespace gapless

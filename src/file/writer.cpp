@@ -1,11 +1,13 @@
 #include <tuple>
 #include <vector>
 
+#include "api/array_checks.hpp"
 #include "api/host_frame.hpp"
-#include "api/job_checks.hpp"
 #include "core/fail.hpp"
 #include "core/system.hpp"
 #include "file/format.hpp"
+#include "frame/header.hpp"
+#include "frame/options.hpp"
 #include "gapless/file.hpp"
 
 namespace gapless {
@@ -71,6 +73,7 @@ void file_writer::commit(descriptor const& whole) {
          name_of(state_->type.value_or(whole.dtype)), ", which is not ",
          to_string(whole.dtype, whole.shape));
   }
+  check_options(whole.options, whole.dtype);
   stored_descriptor const stored = store_descriptor(whole);
   state_->write_checked(std::as_bytes(std::span{state_->index}));
   state_->write_checked(std::as_bytes(std::span{stored.words, stored.count}));

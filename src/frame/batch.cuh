@@ -2,14 +2,32 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "core/launch.cuh"
 #include "core/warp.cuh"
+#include "memory/call_memory.hpp"
 
 namespace gapless::detail {
 
+/// The last index below `count` that passes `test`, where those that pass come first and 0 is one.
+/// A whole warp calls this: 32 probes a step.
+template <class Test>
+GAPLESS_INLINE u32 last_in_warp(u32 count, Test const& test) {
+  u32 first = 0;
+  for (u32 span = count; span > 1;) {
+    u32 const step = divide_up(span, warp_lanes);
+    u32 const passed =
+        gpu_warp::ballot([&](u32 lane) { return lane * step < span && test(first + lane * step); });
+    u32 const skipped = (count_ones(passed) - 1) * step;
+    first += skipped;
+    span = lesser(step, span - skipped);
+  }
+  return first;
+}
+
 /// A kernel parameter. A lone job rides in it, so the common call uploads nothing; more sit in a
-/// table on the device, in order of `Job::first_block`.
+/// table on the device, in order.
 template <class Job>
 struct job_list {
   Job const* table;
@@ -18,21 +36,25 @@ struct job_list {
 
   [[nodiscard]] GAPLESS_INLINE Job at(u32 index) const { return count == 1 ? only : table[index]; }
 
-  /// The last job that starts at or before `block`. A whole warp calls this: 32 probes a step.
+  /// With no copy, for a list that is `__grid_constant__`.
+  [[nodiscard]] GAPLESS_INLINE Job const& operator[](u32 index) const {
+    return count == 1 ? only : table[index];
+  }
+
   [[nodiscard]] GAPLESS_INLINE u32 index_for(u32 block) const {
-    u32 first = 0;
-    for (u32 span = count; span > 1;) {
-      u32 const step = divide_up(span, warp_lanes);
-      u32 const started = gpu_warp::ballot([&](u32 lane) {
-        return lane * step < span && table[first + lane * step].first_block <= block;
-      });
-      u32 const skipped = (count_ones(started) - 1) * step;
-      first += skipped;
-      span = lesser(step, span - skipped);
-    }
-    return first;
+    return index_for(block, &Job::first_block);
+  }
+
+  /// The last job whose `start` is at or before `unit`. A whole warp calls this.
+  [[nodiscard]] GAPLESS_INLINE u32 index_for(u32 unit, u32 Job::* start) const {
+    return last_in_warp(count, [&](u32 index) { return table[index].*start <= unit; });
   }
 };
+
+template <class Job>
+job_list<Job> list_jobs(std::vector<Job> const& jobs, call_memory& memory) {
+  return {jobs.size() == 1 ? nullptr : memory.upload(jobs), grid_size(jobs.size()), jobs.front()};
+}
 
 /// A batch gets several waves of blocks, since its shares of them round up unevenly.
 inline constexpr u64 batch_waves = 4;

@@ -2,7 +2,8 @@
 //
 //   0   magic, format version, header length      2   checksum of all that follows the header
 //   1   frame length                              3   check of the header's other words
-//   4.. the descriptor: codec, dtype, rank; the extents; zeros up to a multiple of 16 bytes
+//   4.. the descriptor: codec, dtype, rank, flags; the extents; for a bounded codec, the bound and
+//       the fill value; zeros up to a multiple of 16 bytes
 //
 // It has at most 32 words, so a warp reads or writes it with one word a lane. A kernel compares it
 // with the caller's descriptor through a digest, and so needs no copy of the shape.
@@ -27,7 +28,7 @@ inline constexpr u32 max_header_bytes = 8 * warp_lanes;
 
 /// A descriptor as a header stores it.
 struct stored_descriptor {
-  u64 words[round_up<std::size_t>(1 + shape::max_rank, 2)];
+  u64 words[round_up<std::size_t>(3 + shape::max_rank, 2)];
   u32 count;
 
   [[nodiscard]] constexpr u32 header_bytes() const { return 8 * (first_descriptor_word + count); }

@@ -7,6 +7,10 @@
 
 namespace gapless::detail {
 
+/// The checksum of a frame in host memory.
+[[nodiscard]] u64 checksum_on_cpu(u8 const* frame, u32 header_bytes, u64 frame_bytes,
+                                  unsigned threads);
+
 /// Throws what it finds.
 void verify_on_cpu(expected_frame const& frame, unsigned threads);
 

@@ -6,17 +6,23 @@
 
 namespace gapless::detail {
 
+u64 checksum_on_cpu(u8 const* frame, u32 header_bytes, u64 frame_bytes, unsigned threads) {
+  constexpr u64 piece_bytes = 1 << 20;
+  std::atomic<u64> sum{0};
+  parallel_for(divide_up(frame_bytes - header_bytes, piece_bytes), threads, [&](u64 i) {
+    u64 const at = header_bytes + i * piece_bytes;
+    sum += range_terms(frame + at, lesser(piece_bytes, frame_bytes - at), at);
+  });
+  return sum;
+}
+
 void verify_on_cpu(expected_frame const& frame, unsigned threads) {
   header_facts const facts = check_header(serial_warp{}, frame);
   raise_frame_fault(facts.fault);
-
-  constexpr u64 piece_bytes = 1 << 20;
-  std::atomic<u64> sum{0};
-  parallel_for(divide_up(facts.frame_bytes - facts.header_bytes, piece_bytes), threads, [&](u64 i) {
-    u64 const at = facts.header_bytes + i * piece_bytes;
-    sum += range_terms(frame.bytes + at, lesser(piece_bytes, facts.frame_bytes - at), at);
-  });
-  if (sum != facts.checksum) raise_frame_fault(errc::checksum_mismatch);
+  if (checksum_on_cpu(frame.bytes, facts.header_bytes, facts.frame_bytes, threads) !=
+      facts.checksum) {
+    raise_frame_fault(errc::checksum_mismatch);
+  }
 }
 
 }  // namespace gapless::detail

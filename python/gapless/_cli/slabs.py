@@ -21,7 +21,7 @@ Slices = tuple[tuple[int, int, int], ...]
 def _view_as(what: Descriptor, raw: NDArray[np.uint8] | DeviceArray, device: int) -> View:
     """Plain bytes under another dtype, which NumPy need not know."""
     address = _libraries.of(raw).read(raw, device, LEGACY_STREAM)[0]
-    return address, _core.dtype_number(what.dtype), what.shape, what.dtype, raw
+    return address, _core.dtype_number(what.dtype), what.shape, what.dtype, raw, None
 
 
 def encode_slab(slab: NDArray[np.uint8], what: Descriptor, device: int) -> _core.Frame:

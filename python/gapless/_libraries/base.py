@@ -1,14 +1,16 @@
 """What gapless needs from an array library."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from gapless._core import Descriptor
 from gapless._error import Error
 from gapless._places import LEGACY_STREAM
 
-# A dense array: its address, dtype number, shape and dtype name, and what keeps it alive.
-View: TypeAlias = tuple[int, int, tuple[int, ...], str, Any]
+# An array: its address, dtype number, shape and dtype name, what keeps it alive, and its strides in
+# values, or None if it is dense and in C order.
+View: TypeAlias = tuple[int, int, tuple[int, ...], str, Any, tuple[int, ...] | None]
 
 # A frame apart from a Compressed: its address, size and descriptor, and what keeps it alive.
 LooseFrame: TypeAlias = tuple[int, int, Descriptor, View]
@@ -41,7 +43,7 @@ class Library(ABC):
 
     @abstractmethod
     def read(self, array: Any, device: int, stream: int) -> View:
-        """The values, ready for work on `stream`; a dense copy if `array` is not dense."""
+        """The values, ready for work on `stream`; a copy only if no view can describe them."""
 
     @abstractmethod
     def write(self, array: Any, device: int, stream: int, owner: object) -> View:
@@ -60,8 +62,11 @@ class Library(ABC):
         return array
 
 
-def not_dense() -> Error:
-    return Error("out is not dense and in C order; pass a contiguous array")
+def in_values(byte_strides: Iterable[int], item_bytes: int) -> tuple[int, ...]:
+    strides = tuple(byte_strides)
+    if any(stride % item_bytes for stride in strides):
+        raise Error(f"strides of {strides} bytes are not whole values; use a contiguous array")
+    return tuple(stride // item_bytes for stride in strides)
 
 
 def read_only() -> Error:

@@ -9,14 +9,14 @@ import cupy
 
 from gapless._core import Descriptor
 from gapless._dtypes import identify, numpy_dtype
-from gapless._error import Error
-from gapless._libraries.base import Library, View, not_dense
+from gapless._libraries.base import Library, View, in_values
 from gapless._places import CPU, LEGACY_STREAM
 
 
 def _view(array: Any) -> View:
     number, name = identify(array.dtype)
-    return array.data.ptr, number, array.shape, name, array
+    strides = None if array.flags.c_contiguous else in_values(array.strides, array.itemsize)
+    return array.data.ptr, number, array.shape, name, array, strides
 
 
 def _borrow_stream(handle: int) -> Any:
@@ -50,18 +50,9 @@ class CuPy(Library):
         return LEGACY_STREAM if device == CPU else cupy.cuda.get_current_stream(device)
 
     def read(self, array: Any, device: int, stream: int) -> View:
-        if array.flags.c_contiguous:
-            return _view(array)
-        with _working_on(device, stream):
-            if stream != LEGACY_STREAM and cupy.cuda.get_current_stream().is_capturing():
-                # CuPy would hand a temporary copy's memory out again while the graph still used it.
-                raise Error("while a graph is being captured, a CuPy input must be contiguous")
-            dense = array.copy(order="C")
-        return *_view(dense)[:-1], (dense, array)
+        return _view(array)
 
     def write(self, array: Any, device: int, stream: int, owner: object) -> View:
-        if not array.flags.c_contiguous:
-            raise not_dense()
         return _view(array)
 
     def empty(self, what: Descriptor, device: int, stream: int, owner: object) -> tuple[Any, View]:

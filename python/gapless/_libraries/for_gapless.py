@@ -1,6 +1,5 @@
 """DeviceArray, and GPU arrays of any other library with DLPack or the CUDA array interface."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,22 +8,14 @@ from gapless import _core
 from gapless._device_array import DeviceArray
 from gapless._dtypes import identify
 from gapless._error import Error
-from gapless._libraries.base import Library, View, read_only
+from gapless._libraries.base import Library, View, in_values, read_only
 from gapless._places import protocol_stream, stream_handle
-
-
-def _require_dense(shape: Sequence[int], strides: Sequence[int], unit: int) -> None:
-    for extent, stride in zip(reversed(shape), reversed(strides), strict=True):
-        if extent > 1 and stride != unit and 0 not in shape:
-            raise Error("the array is not dense and in C order; pass a contiguous copy")
-        unit *= extent
 
 
 def dlpack_view(array: Any, stream: int) -> View:
     capsule = array.__dlpack__(stream=protocol_stream(stream))
     address, name, shape, strides, keeper = _core.import_dlpack(capsule)
-    _require_dense(shape, strides, 1)
-    return address, _core.dtype_number(name), shape, name, keeper
+    return address, _core.dtype_number(name), shape, name, keeper, strides
 
 
 def _interface_view(array: Any, device: int, stream: int) -> View:
@@ -32,16 +23,16 @@ def _interface_view(array: Any, device: int, stream: int) -> View:
     dtype, shape = np.dtype(facts["typestr"]), tuple(facts["shape"])
     if facts.get("mask") is not None:
         raise Error("gapless would lose the array's mask; compress values and mask apart")
-    if facts.get("strides") is not None:
-        _require_dense(shape, facts["strides"], dtype.itemsize)
+    strides = None if facts.get("strides") is None else in_values(facts["strides"], dtype.itemsize)
     if facts.get("stream") is not None:
         _core.join(device, facts["stream"], stream)
     number, name = identify(dtype)
-    return facts["data"][0], number, shape, name, array
+    return facts["data"][0], number, shape, name, array, strides
 
 
 def _own_view(array: DeviceArray) -> View:
-    return array._memory.address, _core.dtype_number(array.dtype), array.shape, array.dtype, array
+    number = _core.dtype_number(array.dtype)
+    return array._memory.address, number, array.shape, array.dtype, array, None
 
 
 class Gapless(Library):

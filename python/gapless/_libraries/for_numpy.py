@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from gapless._core import Descriptor
 from gapless._dtypes import identify, numpy_dtype
 from gapless._error import Error
-from gapless._libraries.base import Library, View, not_dense, read_only
+from gapless._libraries.base import Library, View, in_values, read_only
 from gapless._places import CPU
 
 
@@ -31,7 +31,8 @@ def _as_numpy(array: Any) -> NDArray[Any]:
 
 def _view(array: NDArray[Any]) -> View:
     number, name = identify(array.dtype)
-    return array.ctypes.data, number, array.shape, name, array
+    strides = None if array.flags.c_contiguous else in_values(array.strides, array.itemsize)
+    return array.ctypes.data, number, array.shape, name, array, strides
 
 
 class NumPy(Library):
@@ -44,14 +45,15 @@ class NumPy(Library):
         return False
 
     def read(self, array: Any, device: int, stream: int) -> View:
-        return _view(np.asarray(_as_numpy(array), order="C"))
+        values = _as_numpy(array)
+        identify(values.dtype)
+        is_regular = values.flags.aligned and not any(s % values.itemsize for s in values.strides)
+        return _view(values if is_regular else values.copy())
 
     def write(self, array: Any, device: int, stream: int, owner: object) -> View:
         target = _as_numpy(array)
         if not target.flags.writeable or isinstance(array, np.generic):
             raise read_only()
-        if not target.flags.c_contiguous:
-            raise not_dense()
         return _view(target)
 
     def empty(self, what: Descriptor, device: int, stream: int, owner: object) -> tuple[Any, View]:

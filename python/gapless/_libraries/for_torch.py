@@ -8,7 +8,7 @@ import torch
 
 from gapless._core import Descriptor, dtype_number
 from gapless._error import Error
-from gapless._libraries.base import Library, View, not_dense
+from gapless._libraries.base import Library, View
 from gapless._places import CPU, LEGACY_STREAM, device_name
 
 # The public call builds a Stream object, which takes longer than a whole decode's enqueueing.
@@ -25,14 +25,15 @@ def _identify(dtype: torch.dtype) -> tuple[int, str]:
 
 def _view(tensor: torch.Tensor) -> View:
     number, name = _identify(tensor.dtype)
-    return tensor.data_ptr(), number, tensor.shape, name, (tensor,)
+    strides = None if tensor.is_contiguous() else tensor.stride()
+    return tensor.data_ptr(), number, tensor.shape, name, (tensor,), strides
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
-    """Whether its memory holds its values, densely."""
+    """Whether its memory holds its values."""
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise Error("gapless takes strided tensors, not sparse or nested ones")
-    return tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
+    return not tensor.is_conj() and not tensor.is_neg()
 
 
 def _working_on(device: int, stream: int) -> AbstractContextManager[Any]:
@@ -63,12 +64,13 @@ class Torch(Library):
         if _is_plain(array):
             return _view(array)
         with _working_on(device, stream):
-            dense = array.detach().resolve_conj().resolve_neg().contiguous()
-        return *_view(dense)[:-1], (dense, array)
+            copy = array.detach().resolve_conj().resolve_neg()
+        view = _view(copy)
+        return *view[:4], (copy, array), view[5]
 
     def write(self, array: torch.Tensor, device: int, stream: int, owner: object) -> View:
         if not _is_plain(array):
-            raise not_dense()
+            raise Error("out is a conjugated or negated view; pass a plain tensor")
         return _view(array)
 
     def anchor(self, view: View) -> object:

@@ -6,43 +6,19 @@
 
 #include <array>
 #include <atomic>
-#include <condition_variable>
 #include <memory>
-#include <mutex>
 
 #include "codec/lossless/decode_tile.hpp"
 #include "codec/lossless/encode_tile.hpp"
 #include "codec/lossless/planner.hpp"
 #include "core/fail.hpp"
 #include "core/thread_pool.hpp"
+#include "frame/placement.hpp"
 
 namespace gapless::detail::lossless {
 namespace {
 
 constexpr u32 group_tiles = 32;
-
-/// Hands out the frame's space to groups in order.
-class placement {
- public:
-  explicit placement(u64 start) : end_{start} {}
-
-  u64 take(u64 group, u64 bytes) {
-    std::unique_lock lock{mutex_};
-    advanced_.wait(lock, [&] { return next_group_ == group; });
-    ++next_group_;
-    end_ += bytes;
-    advanced_.notify_all();
-    return end_ - bytes;
-  }
-
-  [[nodiscard]] u64 end() const { return end_; }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable advanced_;
-  u64 next_group_ = 0;
-  u64 end_;
-};
 
 /// Encodes a tile and appends its payload at `into`.
 [[gnu::flatten]] index_entry append_tile(encode_workspace& work, u8 const* input, u32 bytes,

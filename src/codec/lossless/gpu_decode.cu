@@ -113,11 +113,9 @@ void gpu_decoder::enqueue(std::span<decode_job const> jobs, selection const& kep
     job.busy_warps =
         static_cast<u32>(lesser<u64>(divide_up(tiles_of(job), job.blocks), block_warps_));
   }
-  job_list<array_job> const list{is_alone ? nullptr : memory.upload(arrays), grid_size(jobs.size()),
-                                 arrays.front()};
   u32 const shared_bytes = block_warps_ * sizeof(decode_workspace);
   launch(decode_tiles, {blocks, block_warps_ * warp_lanes, shared_bytes, starts_early_}, stream,
-         list, kept, faults);
+         list_jobs(arrays, memory), kept, faults);
 }
 
 }  // namespace gapless::detail::lossless

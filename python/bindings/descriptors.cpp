@@ -1,0 +1,112 @@
+// The descriptor, and what follows from one.
+
+#include <nanobind/operators.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <new>
+
+#include "codec/bounded/grid.hpp"
+#include "common.hpp"
+#include "core/fail.hpp"
+#include "frame/options.hpp"
+
+namespace gapless::python {
+namespace {
+
+using namespace nb::literals;
+using detail::fail;
+
+dtype dtype_from(std::string_view name) {
+  auto const type = dtype_named(name);
+  if (!type) {
+    fail(errc::invalid_argument, "gapless cannot compress dtype ", name,
+         "; view the array as integers or bytes");
+  }
+  return *type;
+}
+
+std::optional<double> number_from(nb::handle given, char const* name) {
+  if (given.is_none()) return std::nullopt;
+  double number = 0;
+  if (!nb::try_cast(given, number)) {
+    fail(errc::invalid_argument, name, " is a number, not ", nb::repr(given).c_str());
+  }
+  return number;
+}
+
+void make_descriptor(descriptor* self, std::string_view type, nb::handle extents,
+                     std::optional<std::string_view> method, nb::handle abs_error,
+                     nb::handle rel_error, nb::handle fill_value) {
+  options how{codec::lossless, number_from(abs_error, "abs_error"),
+              number_from(rel_error, "rel_error"), number_from(fill_value, "fill_value")};
+  if (how.abs_error || how.rel_error) how.codec = codec::cosine;
+  if (method) {
+    auto const named = codec_named(*method);
+    if (!named) {
+      fail(errc::invalid_argument, "there is no codec '", *method,
+           "'; the codecs are: lossless, lorenzo, cosine");
+    }
+    how.codec = *named;
+  }
+  detail::check_options(how, dtype_from(type));
+  new (self) descriptor{dtype_from(type), shape_from(extents), how};
+}
+
+/// Stored pickles hold these, in this order.
+nb::tuple fields_of(descriptor const& what) {
+  options const& how = what.options;
+  return nb::make_tuple(name_of(what.dtype), to_tuple(what.shape), name_of(how.codec),
+                        how.abs_error, how.rel_error, how.fill_value);
+}
+
+nb::str text_of(descriptor const& what) {
+  constexpr char const* names[] = {"dtype",     "shape",     "codec",
+                                   "abs_error", "rel_error", "fill_value"};
+  nb::tuple const fields = fields_of(what);
+  nb::list parts;
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    if (!fields[i].is_none()) parts.append(nb::str("{}={!r}").format(names[i], fields[i]));
+  }
+  return nb::str("Descriptor({})").format(nb::str(", ").attr("join")(parts));
+}
+
+/// How many values a bounded codec's tile spans along each axis.
+std::vector<unsigned> tile_edges(nb::handle extents) {
+  shape const whole = shape_from(extents);
+  auto const grid = detail::bounded::grid_for(whole);
+  std::vector<unsigned> edges(whole.rank());
+  for (unsigned axis = 0; axis < edges.size(); ++axis) edges[axis] = 1U << grid.edge_bits(axis);
+  return edges;
+}
+
+}  // namespace
+
+void bind_descriptors(nb::module_& module) {
+  nb::class_<descriptor> type{module, "Descriptor",
+                              "All that the host needs to decode a frame. Picklable."};
+  type.def("__init__", &make_descriptor, "dtype"_a, "shape"_a, "codec"_a = nb::none(),
+           "abs_error"_a = nb::none(), "rel_error"_a = nb::none(), "fill_value"_a = nb::none())
+      .def_prop_ro("dtype", [](descriptor const& self) { return name_of(self.dtype); })
+      .def_prop_ro("shape", [](descriptor const& self) { return to_tuple(self.shape); })
+      .def_prop_ro("codec", [](descriptor const& self) { return name_of(self.options.codec); })
+      .def_prop_ro("abs_error", [](descriptor const& self) { return self.options.abs_error; })
+      .def_prop_ro("rel_error", [](descriptor const& self) { return self.options.rel_error; })
+      .def_prop_ro("fill_value", [](descriptor const& self) { return self.options.fill_value; })
+      .def_prop_ro("array_bytes", &array_bytes)
+      .def_prop_ro("max_frame_bytes", &max_frame_bytes)
+      .def(nb::self == nb::self)  // NOLINT(misc-redundant-expression)
+      .def("__hash__", [](descriptor const& self) { return nb::hash(text_of(self)); })
+      .def("__repr__", &text_of)
+      .def("__reduce__", [](descriptor const& self) {
+        return nb::make_tuple(nb::type<descriptor>(), fields_of(self));
+      });
+  type.attr("__module__") = "gapless";  // pickles then name nothing private
+
+  module.def("dtype_number",
+             [](std::string_view name) { return static_cast<int>(dtype_from(name)); });
+  module.def("tile_edges", &tile_edges);
+}
+
+}  // namespace gapless::python

@@ -1,0 +1,70 @@
+"""How far a restored array lies from its original."""
+
+from typing import Any
+
+from gapless import _core, _libraries
+from gapless._arguments import anchors, require_device
+from gapless._compressed import choose_stream
+from gapless._libraries.base import View
+
+
+class Measurement:
+    """Errors over the original's ordinary values: those that are finite and not the fill value.
+
+    Any other must come back bit for bit, and an ordinary one finite, or its error is infinite.
+    Reading a figure waits for it. gapless makes these; the constructor is not public.
+    """
+
+    __module__ = "gapless"
+    __slots__ = ("_result",)
+
+    def __init__(self, result: _core.Measurement) -> None:
+        self._result = result
+
+    @property
+    def ready(self) -> bool:
+        """Whether the figures can be read without waiting."""
+        return self._result.ready()
+
+    @property
+    def max_error(self) -> float:
+        return self._result.wait()[0]
+
+    @property
+    def mse(self) -> float:
+        return self._result.wait()[1]
+
+    @property
+    def psnr(self) -> float:
+        """20 log10(range) - 10 log10(mse), in decibels. Infinite if there is no error."""
+        return self._result.wait()[2]
+
+    @property
+    def range(self) -> float:
+        """The largest ordinary value less the least."""
+        return self._result.wait()[3]
+
+    def __repr__(self) -> str:
+        """Waits, so that printing one shows its figures."""
+        return (
+            f"<gapless.Measurement max_error={self.max_error:.6g} mse={self.mse:.6g} "
+            f"psnr={self.psnr:.2f} dB range={self.range:.6g}>"
+        )
+
+
+def measure(
+    original: Any, restored: Any, *, fill_value: float | None = None, stream: object = None
+) -> Measurement:
+    """Enqueue a comparison of two float arrays of one dtype and shape, and return at once."""
+    first = _libraries.of(original)
+    device = first.device_of(original)
+    handle, _ = choose_stream(first, device, stream)
+    views: list[View] = []
+    held: list[object] = []
+    for array in (original, restored):
+        library = _libraries.of(array)
+        require_device(library, array, device, "the restored array")
+        views.append(library.read(array, device, handle))
+        held += anchors(library, views[-1], device, handle)
+    fill = None if fill_value is None else float(fill_value)
+    return Measurement(_core.measure(views[0], views[1], fill, device, handle, held or None))

@@ -1,0 +1,177 @@
+#include "api/batches.hpp"
+
+#include "api/array_checks.hpp"
+#include "codec/lossless/format.hpp"
+#include "core/fail.hpp"
+#include "frame/options.hpp"
+
+namespace gapless {
+namespace detail {
+namespace {
+
+struct frame_sizes {
+  u64 least;  ///< The part whose size the descriptor fixes.
+  u64 most;
+};
+
+frame_sizes sizes_of(descriptor const& what) {
+  check_options(what.options, what.dtype);
+  frame_sizes sizes{};
+  if (is_bounded(what.options.codec)) {
+    bounded::frame_layout const layout = bounded::layout_of(what);
+    sizes = {layout.frame_bytes(0), layout.max_frame_bytes()};
+  } else {
+    lossless::frame_layout const layout{store_descriptor(what).header_bytes(), array_bytes(what)};
+    sizes = {layout.payloads_at(), layout.max_frame_bytes()};
+  }
+  if (sizes.most >= lossless::index_entry::max_offset) {
+    fail(errc::invalid_argument, "an array of ", array_bytes(what),
+         " bytes is too large for one frame, which holds 8 TiB; compress it in parts");
+  }
+  return sizes;
+}
+
+detour detour_for(std::size_t job, strided_array const& array, array_view const& view) {
+  return {job, array, view.shape, static_cast<u32>(size_of(view.dtype))};
+}
+
+/// Gives each detour a dense array in one piece of scratch, and returns copy(detour, that array).
+template <class Copy>
+std::vector<array_pair> stage_each(std::span<detour const> detours, call_memory& memory,
+                                   Copy const& copy) {
+  if (detours.empty()) return {};
+  auto const room = [](detour const& own) {
+    return round_up(own.shape.count() * own.width, chunk_bytes);
+  };
+  u64 bytes = 0;
+  for (detour const& own : detours) bytes += room(own);
+  auto* next = static_cast<u8*>(memory.scratch(bytes));
+  std::vector<array_pair> copies;
+  for (detour const& own : detours) {
+    copies.push_back(copy(own, dense_array(next, own.shape, own.width)));
+    next += room(own);
+  }
+  return copies;
+}
+
+bounded::tile_region cells_of(region part, shape const& whole) {
+  bounded::tile_region kept{{}, part.empty()};
+  for (std::size_t axis = 0; axis < whole.rank(); ++axis) {
+    kept.slices[axis] = axis < part.size() ? part[axis] : slice{0, whole[axis]};
+    kept.slices[axis].step = lesser(kept.slices[axis].step, whole[axis] + 1);
+  }
+  return kept;
+}
+
+}  // namespace
+
+void encode_batch::add(array_view const& input, options const& how, frame_slot const& slot) {
+  descriptor const what = describe(input, how);
+  checked_array const array = check_array(input, "the input");
+  if (u64 const needed = max_frame_bytes(what); slot.bytes.size() < needed) {
+    fail(errc::buffer_too_small, "the frame's buffer holds ", slot.bytes.size(),
+         " bytes but this input may need ", needed, "; size it with max_frame_bytes()");
+  }
+  if (slot.bytes.data() == nullptr) fail(errc::invalid_argument, "the frame is a null pointer");
+  require_apart(array, slot.bytes, "the input");
+  auto* const frame = reinterpret_cast<u8*>(slot.bytes.data());
+
+  if (!is_bounded(how.codec)) {
+    if (!array.is_dense) detours.push_back(detour_for(lossless.size(), array, input));
+    lossless.push_back({array.data, array_bytes(what), frame, slot.length, store_descriptor(what)});
+    return;
+  }
+  require_aligned(array, input.dtype, "the input");
+  bounded.push_back({.grid = bounded::grid_for(input.shape),
+                     .input = array,
+                     .layout = bounded::layout_of(what),
+                     .frame = frame,
+                     .length = slot.length,
+                     .bound = how.abs_error.value_or(how.rel_error.value_or(0)),
+                     .fill = fill_bits(how.fill_value, input.dtype),
+                     .type = input.dtype,
+                     .is_relative = how.rel_error.has_value(),
+                     .tries_cosine = how.codec == codec::cosine,
+                     .descriptor = store_descriptor(what)});
+}
+
+std::vector<array_pair> encode_batch::stage(call_memory& memory) {
+  return stage_each(detours, memory, [&](detour const& own, strided_array const& dense) {
+    lossless[own.job].input = dense.data;
+    return pair_bytes(dense, own.array, own.shape, own.width);
+  });
+}
+
+void decode_batch::add(frame_view const& frame, u32 owner, mutable_array_view const& out,
+                       region part) {
+  descriptor const& what = frame.descriptor;
+  if (shape const wanted = shape_of(part, what.shape);
+      out.dtype != what.dtype || out.shape != wanted) {
+    fail(errc::invalid_argument, "out is ", to_string(out.dtype, out.shape), " but the ",
+         part.empty() ? "frame holds " : "region is ", to_string(what.dtype, wanted));
+  }
+  checked_array const array = check_output(out, "out");
+  require_apart(array, frame.bytes, "out");
+  expected_frame const expected = expect_frame(frame, owner);
+
+  if (!is_bounded(what.options.codec)) {
+    if (!part.empty()) kept_bytes = select(part, what.shape, what.dtype);
+    if (!array.is_dense) detours.push_back(detour_for(lossless.size(), array, out));
+    lossless.push_back({expected, array.data, array_bytes(what)});
+    return;
+  }
+  require_aligned(array, out.dtype, "out");
+  if (!part.empty()) kept_cells = cells_of(part, what.shape);
+  bounded.push_back(
+      {expected, bounded::grid_for(what.shape), array, bounded::layout_of(what), what.dtype});
+}
+
+std::vector<array_pair> decode_batch::stage(call_memory& memory) {
+  return stage_each(detours, memory, [&](detour const& own, strided_array const& dense) {
+    lossless[own.job].out = dense.data;
+    return pair_bytes(own.array, dense, own.shape, own.width);
+  });
+}
+
+expected_frame expect_frame(frame_view const& frame, u32 owner) {
+  descriptor const& what = frame.descriptor;
+  u64 const least = sizes_of(what).least;
+  if (frame.bytes.size() < least) {
+    fail(errc::truncated, "the frame is truncated, or the descriptor is another's: a frame of ",
+         to_string(what.dtype, what.shape), " has at least ", least, " bytes, and this one has ",
+         frame.bytes.size());
+  }
+  if (frame.bytes.data() == nullptr) fail(errc::invalid_argument, "the frame is a null pointer");
+  stored_descriptor const stored = store_descriptor(what);
+  return {reinterpret_cast<u8 const*>(frame.bytes.data()),
+          frame.bytes.size(),
+          stored.digest(),
+          least,
+          stored.header_bytes(),
+          owner};
+}
+
+measure_job make_measure_job(array_view const& original, array_view const& restored,
+                             std::optional<double> fill, error_stats* result) {
+  dtype const type = original.dtype;
+  if (restored.dtype != type || restored.shape != original.shape) {
+    fail(errc::invalid_argument, "the original is ", to_string(type, original.shape),
+         " but the restored array is ", to_string(restored.dtype, restored.shape));
+  }
+  require_floats(type, "measure");
+  if (result == nullptr) fail(errc::invalid_argument, "the result is a null pointer");
+  auto const checked = [&](array_view const& view, char const* role) {
+    checked_array const array = check_array(view, role);
+    require_aligned(array, type, role);
+    return array;
+  };
+  return {pair_values(checked(original, "the original"), checked(restored, "the restored array"),
+                      original.shape, static_cast<u32>(size_of(type))),
+          type, fill_bits(fill, type), result};
+}
+
+}  // namespace detail
+
+std::uint64_t max_frame_bytes(descriptor const& what) { return detail::sizes_of(what).most; }
+
+}  // namespace gapless

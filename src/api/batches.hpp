@@ -1,0 +1,53 @@
+// From a caller's arguments to jobs, sorted by codec. Whatever the host can see to be wrong throws
+// here, before anything is enqueued.
+#pragma once
+
+#include <vector>
+
+#include "codec/bounded/jobs.hpp"
+#include "core/selection.hpp"
+#include "frame/jobs.hpp"
+#include "gapless/context.hpp"
+#include "measure/measure.hpp"
+
+namespace gapless::detail {
+
+/// The lossless codec works on dense bytes, so any other layout passes through scratch.
+struct detour {
+  std::size_t job;
+  strided_array array;
+  gapless::shape shape;
+  u32 width;
+};
+
+struct encode_batch {
+  std::vector<encode_job> lossless;
+  std::vector<bounded::encode_job> bounded;
+  std::vector<detour> detours;
+
+  void add(array_view const& input, options const& how, frame_slot const& slot);
+
+  /// Points the detoured jobs at scratch, and returns the copies that must come before them.
+  [[nodiscard]] std::vector<array_pair> stage(call_memory& memory);
+};
+
+struct decode_batch {
+  std::vector<decode_job> lossless;
+  std::vector<bounded::decode_job> bounded;
+  std::vector<detour> detours;
+  selection kept_bytes{};
+  bounded::tile_region kept_cells{};
+
+  /// Only a batch of one may have a `part`.
+  void add(frame_view const& frame, u32 owner, mutable_array_view const& out, region part = {});
+
+  /// Points the detoured jobs at scratch, and returns the copies that must follow them.
+  [[nodiscard]] std::vector<array_pair> stage(call_memory& memory);
+};
+
+[[nodiscard]] expected_frame expect_frame(frame_view const& frame, u32 owner);
+
+[[nodiscard]] measure_job make_measure_job(array_view const& original, array_view const& restored,
+                                           std::optional<double> fill, error_stats* result);
+
+}  // namespace gapless::detail

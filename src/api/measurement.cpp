@@ -1,0 +1,18 @@
+#include "gapless/measurement.hpp"
+
+#include "core/fail.hpp"
+#include "memory/timeline.hpp"
+
+namespace gapless {
+
+bool measurement::ready() const { return written_ == nullptr || written_->passed(); }
+
+error_stats measurement::wait() const {
+  if (written_ != nullptr) written_->wait();
+  if (stats_->max_error < 0) {
+    detail::fail(errc::invalid_argument, "nothing has been measured yet; launch the graph first");
+  }
+  return *stats_;
+}
+
+}  // namespace gapless

@@ -1,0 +1,277 @@
+// The entropy coder that both codecs share: tabled ANS, a stream for every few active groups.
+//
+//   integers := map        the groups' classes (groups.hpp); nothing follows if all are zero
+//               family
+//               lengths    groups to a stream; a width; the bits in each stream but the last
+//               streams    a state; then for each quad: the state's next bits after each symbol,
+//                          each value's uncoded bits, and an Exp-Golomb code for each escape
+//
+// A lane takes a stream. A stream costs about two bytes, so a sparse tile has only one or two, and
+// zero groups cost no time at all. The encoder runs twice, first to measure: then each lane writes
+// straight to its place in the payload, and the integers survive for the inverse transform.
+//
+// Decoding trusts nothing. Every state is a valid one, and every loop is bounded by the tile.
+#pragma once
+
+#include "codec/bounded/groups.hpp"
+#include "codec/bounded/tables.hpp"
+
+namespace gapless::detail::bounded {
+
+/// What both sides know of a tile before its integers.
+struct integer_context {
+  tile_box box;
+  bool is_cosine;
+
+  [[nodiscard]] GAPLESS_INLINE grouping groups() const { return {box.rank, is_cosine}; }
+
+  /// The lowest frequencies fall off fastest, so they always take the heaviest tails.
+  [[nodiscard]] GAPLESS_INLINE u32 table_for(u32 family, u32 group, u32 group_class) const {
+    return table_of(is_cosine && group == 0 ? families - 1 : family, group_class);
+  }
+};
+
+/// ANS is last in, first out, so a stream is written from its end.
+template <class Warp>
+class backward_writer {
+ public:
+  GAPLESS_INLINE backward_writer(bit_sink<Warp> const& sink, u32 end)
+      : sink_{sink}, word_{divide_up(end, 32)}, fill_{32 * word_ - end} {}
+
+  GAPLESS_INLINE void prepend(u32 bits, u32 count) {
+    pending_ = pending_ << count | bits;
+    fill_ += count;
+    if (fill_ < 32) return;
+    fill_ -= 32;
+    sink_.put_word(--word_, static_cast<u32>(pending_ >> fill_));
+  }
+
+  GAPLESS_INLINE void finish() { prepend(0, 32 - fill_); }
+
+ private:
+  bit_sink<Warp> const& sink_;
+  u64 pending_ = 0;
+  u32 word_;
+  u32 fill_;
+};
+
+struct bit_counter {
+  u32 total = 0;
+  GAPLESS_INLINE void prepend(u32 /*bits*/, u32 count) { total += count; }
+};
+
+/// Codes the first `count` values. `state` is 256 to 511.
+template <class Writer>
+GAPLESS_INLINE void encode_quad(quad const& values, u32 count, encode_table const& table,
+                                u32 uncoded, u32& state, Writer& out) {
+  i32 whole[4];
+  u32 entry[4];
+  u32 flags = 0;
+  GAPLESS_UNROLL
+  for (u32 i = 0; i < 4; ++i) {
+    whole[i] = static_cast<i32>(values[i]);
+    entry[i] = table.entries[lesser(static_cast<u32>((whole[i] >> uncoded) + 7), 15)];
+    if (i < count) flags |= entry[i];
+  }
+  if ((flags & encode_table::escape_flag) != 0) [[unlikely]] {
+    GAPLESS_UNROLL
+    for (u32 i = 3; i < 4; --i) {
+      if (i >= count || (entry[i] & encode_table::escape_flag) == 0) continue;
+      golomb_code const code{zigzag(whole[i] >> uncoded), 3};
+      out.prepend(code.tail << 1 | 1, code.tail_bits + 1);
+      out.prepend(0, code.zeros);
+    }
+  }
+  if (uncoded != 0) {
+    GAPLESS_UNROLL
+    for (u32 i = 3; i < 4; --i) {
+      if (i < count) out.prepend(static_cast<u32>(whole[i]) & ((1U << uncoded) - 1), uncoded);
+    }
+  }
+
+  u32 bits = 0;
+  u32 length = 0;
+  GAPLESS_UNROLL
+  for (u32 i = 3; i < 4; --i) {
+    if (i >= count) continue;
+    u32 const shed = ((state << 16) + entry[i]) >> 25;
+    u32 const rest = state >> shed;
+    bits = ((bits - rest) << shed) + state;
+    length += shed;
+    state = coder_states | table.next[rest + (entry[i] & encode_table::offset_mask) - coder_states];
+  }
+  out.prepend(bits, length);
+}
+
+/// Codes the active groups [first, end).
+template <class Writer>
+GAPLESS_INLINE void encode_stream(workspace const& work, integer_context const& tile,
+                                  table_set<encode_table> const& coders, u32 family, u32 first,
+                                  u32 end, Writer& out) {
+  u32 state = coder_states;
+  GAPLESS_NO_UNROLL
+  for (u32 rank = end; rank-- > first;) {
+    u32 const group = work.active[rank];
+    encode_table const& table = coders.tables[tile.table_for(family, group, work.classes[group])];
+    u32 const uncoded = uncoded_bits_of(work.classes[group]);
+    u32 const base = tile.groups().offset_of(group);
+    auto const walk = [&](auto const& count_at) {
+      GAPLESS_NO_UNROLL
+      for (u32 i = group_quads; i-- > 0;) {
+        u32 const offset = base ^ work.walk[i];
+        encode_quad(work.at_offset(offset), count_at(offset), table, uncoded, state, out);
+      }
+    };
+    if (tile.box.is_full()) {
+      walk([](u32) { return 4U; });
+    } else {
+      walk([&](u32 offset) { return values_at(tile.box, offset); });
+    }
+  }
+  out.prepend(state - coder_states, state_bits);
+}
+
+/// Writes the workspace's integers, whose classes are set. `stream_groups` is 2 to 5. Returns the
+/// number of active groups.
+template <class Warp>
+GAPLESS_INLINE u32 write_integers(Warp warp, workspace& work, integer_context const& tile,
+                                  table_set<encode_table> const& coders, u32 family,
+                                  u32 stream_groups, bit_sink<Warp>& sink) {
+  u32 const active = write_class_map(warp, work, sink);
+  if (active == 0) return 0;
+  u32 const streams = divide_up(active, stream_groups);
+  auto const code = [&](u32 stream, auto& out) {
+    u32 const first = stream * stream_groups;
+    encode_stream(work, tile, coders, family, first, lesser(first + stream_groups, active), out);
+  };
+
+  typename Warp::template lanes<u32> length;
+  warp.each_alone([&](u32 lane) {
+    bit_counter counter;
+    if (lane < streams) code(lane, counter);
+    length[lane] = counter.total;
+  });
+  u32 const width =
+      bit_width(warp.max([&](u32 lane) { return lane + 1 < streams ? length[lane] : 0; }));
+  sink.append(family | (active > 2 ? stream_groups - 2 : 0) << field::family,
+              field::family + (active > 2 ? field::stream_groups : 0));
+  if (streams > 1) sink.append(width, field::length_width);
+  u32 const lengths_at = sink.reserve((streams - 1) * width);
+  auto start = length;
+  u32 const streams_at = sink.reserve(warp.scan(start));
+  if (!sink.fits()) return active;
+
+  warp.each([&](u32 lane) {
+    if (lane >= streams) return;
+    if (lane + 1 < streams) sink.put(lengths_at + lane * width, length[lane]);
+    backward_writer<Warp> out{sink, streams_at + start[lane] + length[lane]};
+    code(lane, out);
+    out.finish();
+  });
+  return active;
+}
+
+/// Decodes `count` values; the rest are zero. `state` is 0 to 255.
+GAPLESS_INLINE quad decode_quad(u32 count, decode_table const& table, u32 uncoded, u32& state,
+                                bit_source& in) {
+  i32 symbol[4] = {};
+  u32 const window = in.peek(in.position());
+  u32 length = 0;
+  GAPLESS_UNROLL
+  for (u32 i = 0; i < 4; ++i) {
+    if (i >= count) continue;
+    auto const entry = static_cast<std::int16_t>(table.entries[state]);
+    u32 const wanted = entry >> 8 & 15;
+    state = (entry & 0xFF) | (window >> length & ((1U << wanted) - 1));
+    length += wanted;
+    symbol[i] = entry >> 12;
+  }
+  in.skip(length);
+
+  u32 const uncoded_at = in.skip(count * uncoded);
+  if (lesser(lesser(symbol[0], symbol[1]), lesser(symbol[2], symbol[3])) == escape) [[unlikely]] {
+    GAPLESS_UNROLL
+    for (i32& own : symbol) {
+      if (own == escape) own = unzigzag(in.take_golomb(3));
+    }
+  }
+  if (uncoded != 0) {
+    u32 const first = in.peek(uncoded_at);
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < 4; ++i) {
+      if (i >= count) continue;
+      u32 const bits = uncoded <= 8 ? first >> i * uncoded : in.peek(uncoded_at + i * uncoded);
+      symbol[i] =
+          static_cast<i32>(static_cast<u32>(symbol[i]) << uncoded | (bits & ((1U << uncoded) - 1)));
+    }
+  }
+  return quad{static_cast<float>(symbol[0]), static_cast<float>(symbol[1]),
+              static_cast<float>(symbol[2]), static_cast<float>(symbol[3])};
+}
+
+GAPLESS_INLINE void decode_stream(workspace& work, integer_context const& tile,
+                                  table_set<decode_table> const& coders, u32 family, u32 first,
+                                  u32 end, bit_source& in) {
+  u32 state = in.take(state_bits);
+  GAPLESS_NO_UNROLL
+  for (u32 rank = first; rank < end; ++rank) {
+    u32 const group = work.active[rank];
+    decode_table const& table = coders.tables[tile.table_for(family, group, work.classes[group])];
+    u32 const uncoded = uncoded_bits_of(work.classes[group]);
+    u32 const base = tile.groups().offset_of(group);
+    auto const walk = [&](auto const& count_at) {
+      GAPLESS_NO_UNROLL
+      for (u32 i = 0; i < group_quads; ++i) {
+        u32 const offset = base ^ work.walk[i];
+        work.set_at_offset(offset, decode_quad(count_at(offset), table, uncoded, state, in));
+      }
+    };
+    if (tile.box.is_full()) {
+      walk([](u32) { return 4U; });
+    } else {
+      walk([&](u32 offset) { return values_at(tile.box, offset); });
+    }
+  }
+}
+
+/// Fills the workspace with a tile's integers, and counts its `active` groups. Returns false if
+/// they are damaged.
+template <class Warp>
+GAPLESS_INLINE bool read_integers(Warp warp, workspace& work, integer_context const& tile,
+                                  table_set<decode_table> const& coders, bit_source& source,
+                                  u32& active) {
+  if (!read_class_map(warp, work, source, active)) return false;
+  if (active < tile_groups) work.clear(warp);
+  if (active == 0) return true;
+
+  tile.groups().prepare_walk(warp, work);
+  u32 const family = source.take(field::family);
+  u32 const stream_groups = 2 + source.take(active > 2 ? field::stream_groups : 0);
+  u32 const streams = divide_up(active, stream_groups);
+  u32 const width = source.take(streams > 1 ? field::length_width : 0);
+  u32 const lengths_at = source.skip((streams - 1) * width);
+  if (family >= families) return false;
+
+  typename Warp::template lanes<u32> length;
+  warp.each_alone([&](u32 lane) {
+    length[lane] =
+        lane + 1 < streams ? source.peek(lengths_at + lane * width) & low_bits(width) : 0;
+  });
+  auto position = length;
+  warp.scan(position);
+  bool is_sound = true;
+  warp.each([&](u32 lane) {
+    if (lane >= streams) return;
+    bit_source in = source;
+    u32 const start = source.position() + position[lane];
+    u32 const first = lane * stream_groups;
+    in.seek(start);
+    decode_stream(work, tile, coders, family, first, lesser(first + stream_groups, active), in);
+    position[lane] = in.position();
+    if (lane + 1 < streams && in.position() != start + length[lane]) is_sound = false;
+  });
+  source.seek(warp.broadcast(position, streams - 1));
+  return warp.ballot([&](u32) { return !is_sound; }) == 0;
+}
+
+}  // namespace gapless::detail::bounded

@@ -1,0 +1,186 @@
+// Decoding one tile, by one warp, on either back end. encode_tile.hpp shows the payload.
+//
+// Nothing in the frame is trusted. A payload is read only after it is found to lie in the frame,
+// reads stay within its words, every loop is bounded by the tile, and only kept cells are written.
+#pragma once
+
+#include "codec/bounded/cell_list.hpp"
+#include "codec/bounded/coder.hpp"
+#include "codec/bounded/cosine.hpp"
+#include "codec/bounded/index.hpp"
+#include "codec/bounded/jobs.hpp"
+#include "codec/bounded/lorenzo.hpp"
+#include "codec/bounded/scaling.hpp"
+#include "codec/bounded/values.hpp"
+
+namespace gapless::detail::bounded {
+
+struct decode_tables {
+  table_set<decode_table> const& coders;
+  short_cosines const& cosines;
+};
+
+/// What a frame says of itself, once that has been checked.
+struct opened_frame {
+  errc fault;
+  u64 payload_bytes;  ///< The most that there can be.
+  double step;
+};
+
+template <class Warp>
+GAPLESS_INLINE opened_frame open_frame(Warp warp, decode_job const& job) {
+  header_facts const header = check_header(warp, job.frame);
+  auto const step = same_bits<double>(load_u64(job.frame.bytes + job.layout.step_at()));
+  bool const is_sound = step >= 0 && step <= largest_step(job.type);
+  return {header.fault == errc::ok && !is_sound ? errc::corrupt : header.fault,
+          header.frame_bytes - job.layout.payloads_at() - end_margin_bytes, step};
+}
+
+/// Leaves a mark in `work.marks` for each hole.
+template <class Warp>
+GAPLESS_INLINE bool read_holes(Warp warp, workspace& work, bit_source& source) {
+  warp.each([&](u32 lane) { work.marks.set_lane(lane, {}); });
+  if (!read_list(warp, source, 0, [&](u32 cell, u32) { work.marks.set(warp, cell, 1); }))
+    return false;
+
+  // A cell is a hole if an odd number of edges lie at or before it.
+  u32 const odd_lanes = warp.ballot([&](u32 lane) {
+    chunk const edges = work.marks.of_lane(lane);
+    return count_ones(edges.word[0] ^ edges.word[1] ^ edges.word[2] ^ edges.word[3]) % 2 != 0;
+  });
+  warp.each([&](u32 lane) {
+    chunk flags = work.marks.of_lane(lane);
+    u32 is_open = count_ones(odd_lanes & low_bits(lane)) % 2;
+    GAPLESS_UNROLL
+    for (u32& word : flags.word) {
+      GAPLESS_UNROLL
+      for (u32 distance = 1; distance < 32; distance *= 2) word ^= word << distance;
+      word ^= 0 - is_open;
+      is_open = word >> 31;
+    }
+    work.marks.set_lane(lane, flags);
+  });
+  return true;
+}
+
+/// Writes the workspace out as values. `lows_at` is where the low bits are in `source`.
+template <class Format, class Warp>
+GAPLESS_INLINE void write_values(Warp warp, workspace const& work, tile_view const& view,
+                                 tile_scaling const& how, restorer<Format> const& restore,
+                                 bit_source const& source, u32 lows_at) {
+  using real = typename Format::real;
+  using bits = typename Format::bits;
+  if (!how.has_holes && how.low_bits == 0 && moves_in_quads<bits>(view)) {
+    return warp.template pipeline<8>(
+        tile_quads, [&](u32 index) { return work.quad_at(index); },
+        [&](u32 index, quad const& own) {
+          store(quad_address<bits>(view, index),
+                neighbours<bits, 4>{
+                    {restore(own[0]), restore(own[1]), restore(own[2]), restore(own[3])}});
+        });
+  }
+  write_one_by_one<bits>(warp, view, [&](u32 cell) {
+    if (how.has_holes && work.marks.test(cell)) return static_cast<bits>(how.hole);
+    if (how.low_bits == 0) return restore(work.cell(cell));
+    u32 const low = source.peek(lows_at + view.box.ordinal(cell) * how.low_bits);
+    return restore(fused<real>(work.cell(cell), static_cast<real>(1U << how.low_bits),
+                               static_cast<real>(low & low_bits(how.low_bits))));
+  });
+}
+
+template <class Warp>
+GAPLESS_INLINE bool read_patches(Warp warp, u32 width, tile_view const& view, bit_source& source) {
+  return read_list(warp, source, 8 * width, [&](u32 cell, u32 at) {
+    u8* const address = view.find(cell);
+    if (address == nullptr) return;
+    with_width(width, [&](auto own) { store(address, source.peek_value<unsigned_of<own>>(at)); });
+  });
+}
+
+/// Reads the integers and undoes the transform or the prediction. Sets `steps` to the unit that the
+/// workspace then counts in.
+template <class Warp>
+GAPLESS_INLINE bool read_field(Warp warp, workspace& work, integer_context const& tile,
+                               decode_tables const& tables, bit_source& source, float& steps) {
+  u32 const level = source.take(tile.is_cosine ? field::cosine_rung : field::lorenzo_order);
+  auto const corner = static_cast<float>(unzigzag(source.take_golomb(field::corner_order)));
+  u32 active = 0;
+  if (!read_integers(warp, work, tile, tables.coders, source, active)) return false;
+  warp.for_each(1, [&](u32) { work.set_cell(0, corner); });
+  if (!tile.is_cosine) {
+    if (level > highest_order(tile.box.rank)) return false;
+    predict<false>(warp, work, tile.box, level);
+    return true;
+  }
+
+  transform<false>(warp, work, tile.box, tables.cosines,
+                   planes_in_use(warp, work, tile.box, active));
+  steps = rung_steps(level);
+  float const correction = correction_size(level);
+  return read_list(warp, source, 1, [&](u32 cell, u32 at) {
+    work.set_cell(cell, work.cell(cell) + (source.peek(at) % 2 != 0 ? -correction : correction));
+  });
+}
+
+template <class Warp>
+GAPLESS_INLINE void write_zeros(Warp warp, u32 width, tile_view const& view) {
+  with_width(width, [&](auto own) {
+    using bits = unsigned_of<own>;
+    if constexpr (own > 1) {
+      if (!moves_in_quads<bits>(view))
+        return write_one_by_one<bits>(warp, view, [](u32) { return bits{0}; });
+      warp.for_each(tile_quads,
+                    [&](u32 i) { store(quad_address<bits>(view, i), neighbours<bits, 4>{}); });
+    }
+  });
+}
+
+/// Decodes what `view` keeps of tile `tile`.
+template <class Warp>
+GAPLESS_INLINE errc decode_tile(Warp warp, workspace& work, decode_job const& job,
+                                opened_frame const& frame, u32 tile, tile_view const& view,
+                                decode_tables const& tables) {
+  dtype const type = job.type;
+  u32 const width = width_of(type);
+  u32 const raw_bytes = view.box.count() * width;
+  payload_place const place = find_payload(warp, job.frame.bytes, job.layout, tile);
+  if (place.bytes > raw_bytes || place.offset + place.bytes > frame.payload_bytes) {
+    return errc::corrupt;
+  }
+  if (place.bytes == 0) {
+    write_zeros(warp, width, view);
+    return errc::ok;
+  }
+  u8 const* const payload = job.frame.bytes + job.layout.payloads_at() + place.offset;
+  warp.touch(payload, place.bytes);
+  bit_source source{payload, place.bytes};
+  if (place.bytes == raw_bytes) {
+    with_width(width, [&](auto own) {
+      write_one_by_one<unsigned_of<own>>(warp, view, [&](u32 cell) {
+        return source.peek_value<unsigned_of<own>>(source.position() +
+                                                   view.box.ordinal(cell) * 8 * own);
+      });
+    });
+    return errc::ok;
+  }
+
+  integer_context const integers{view.box, source.take(1) != 0};
+  tile_scaling const how = tile_scaling::read(source, width);
+  u32 const lows_at = source.skip(view.box.count() * how.low_bits);
+  float steps = 1;
+  bool const is_sound =
+      (!how.has_holes || read_holes(warp, work, source)) &&
+      read_field(warp, work, integers, tables, source, steps) &&
+      with_float_format(type,
+                        [&]<class Format>(Format) {
+                          restorer<Format> const restore{frame.step, how, steps};
+                          if (!is_finite(restore.origin)) return false;
+                          write_values(warp, work, view, how, restore, source, lows_at);
+                          return true;
+                        }) &&
+      read_patches(warp, width, view, source);
+  warp.barrier();  // no lane may start the next tile while another reads this one
+  return is_sound ? errc::ok : errc::corrupt;
+}
+
+}  // namespace gapless::detail::bounded

@@ -1,0 +1,195 @@
+// Encoding one tile, by one warp, on either back end.
+//
+//   payload := is cosine, scaling
+//              low bits, holes   if the scaling says so
+//              order or rung     of the predictor, or of the coefficients' step
+//              corner            the first integer, which is unlike the rest
+//              integers
+//              corrections       in a cosine tile: cells that move by one step, each with its sign
+//              patches           cells that are given exactly
+//
+// A tile of zeros has no payload, and one that this would not shrink has its raw values. A payload
+// depends on the tile's values and the frame's scale alone.
+#pragma once
+
+#include "codec/bounded/cosine.hpp"
+#include "codec/bounded/intake.hpp"
+#include "codec/bounded/jobs.hpp"
+#include "codec/bounded/quantiser.hpp"
+
+namespace gapless::detail::bounded {
+
+struct encode_tables {
+  table_set<encode_table> const& coders;
+  short_cosines const& cosines;
+};
+
+/// Starts a payload and fills the workspace. Returns what `take_quickly` does, or infinity.
+template <class Warp>
+GAPLESS_INLINE float take_tile(Warp warp, encode_workspace& work, dtype type,
+                               tile_input const& tile, bool is_cosine, bit_sink<Warp>& sink) {
+  sink.append(is_cosine ? 1 : 0, 1);
+  tile.scaling.write(sink, width_of(type));
+  if (!tile.view.box.is_full()) work.clear(warp);
+  warp.each([&](u32 lane) {
+    work.marks.set_lane(lane, {});
+    work.signs.set_lane(lane, {});
+  });
+  if (!tile.is_careful) {
+    if (tile.scale.step == 0) return INFINITY;
+    return with_float_format(type, [&]<class Format>(Format) {
+      return is_cosine ? take_quickly<Format, false>(warp, work, tile)
+                       : take_quickly<Format, true>(warp, work, tile);
+    });
+  }
+  with_float_format(type, [&]<class Format>(Format) {
+    take_carefully<Format>(warp, work, tile, !is_cosine, sink);
+  });
+  if (tile.scaling.has_holes) write_holes(warp, work, sink);
+  bridge_gaps(warp, work, tile.view.box);
+  return INFINITY;
+}
+
+enum class first_look : u8 { all_zero, taken, take_again, take_for_lorenzo };
+
+/// Settles the tile's scaling, given the `peak` of a quick pass with none.
+template <class Format, class Warp>
+GAPLESS_INLINE first_look settle_scaling(Warp warp, tile_input& tile, float peak) {
+  using real = typename Format::real;
+  real const extent =
+      (static_cast<real>(peak) * real{1.01F} + 2) * static_cast<real>(tile.scale.step);
+  real const fill = Format::widen(static_cast<typename Format::bits>(tile.fill));
+  if (peak < exact_steps<real> && !(std::fabs(fill) <= extent)) {
+    if (peak < 0.5F) return first_look::all_zero;
+    if constexpr (sizeof(typename Format::bits) == 2) {
+      tile.scaling.shrink = shrink_for<Format>(tile.scale, extent, peak);
+    }
+    return tile.scaling.shrink == 0 ? first_look::taken : first_look::take_again;
+  }
+  survey const found = survey_tile<Format>(warp, tile.view, tile.scale, tile.fill);
+  tile.scaling = found.scaling;
+  tile.is_careful = true;
+  return found.suits_cosine ? first_look::take_again : first_look::take_for_lorenzo;
+}
+
+template <class Warp>
+GAPLESS_INLINE void write_patches(Warp warp, encode_workspace const& work, u32 width,
+                                  tile_view const& view, bit_sink<Warp>& sink) {
+  auto const patched = [&](u32 lane) {
+    chunk flags = work.signs.of_lane(lane);
+    chunk const corrected = work.marks.of_lane(lane);
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < 4; ++i) flags.word[i] &= ~corrected.word[i];
+    return flags;
+  };
+  write_list(warp, sink, patched, 8 * width, [&](u32 cell, u32 at) {
+    with_width(width,
+               [&](auto own) { sink.put_value(at, load<unsigned_of<own>>(view.address(cell))); });
+  });
+}
+
+/// Ends the payload that `take_tile` began.
+template <class Warp>
+GAPLESS_INLINE void code_tile(Warp warp, encode_workspace& work, dtype type, tile_input const& tile,
+                              bool is_cosine, u32 order, encode_tables const& tables,
+                              bit_sink<Warp>& sink) {
+  tile_box const& box = tile.view.box;
+  integer_context const integers{box, is_cosine};
+  u32 rung = 0;
+  float scale = 1;
+  if (is_cosine) {
+    transform<true>(warp, work, box, tables.cosines);
+    rung = choose_rung(warp, work, box);
+    scale = 1 / rung_steps(rung);
+  } else {
+    predict<true>(warp, work, box, order);
+  }
+  sink.append(is_cosine ? rung : order, is_cosine ? field::cosine_rung : field::lorenzo_order);
+
+  float const corner = round_coefficient(work.cell(0) * scale);
+  sink.append_golomb(zigzag(static_cast<i32>(corner)), field::corner_order);
+  warp.barrier();
+  warp.for_each(1, [&](u32) { work.set_cell(0, 0); });
+  u32 const family = is_cosine ? quantise<true>(warp, work, integers, scale)
+                               : quantise<false>(warp, work, integers, scale);
+  u32 const active = write_integers(
+      warp, work, integers, tables.coders, family,
+      is_cosine ? tuning::cosine_stream_groups : tuning::lorenzo_stream_groups, sink);
+
+  if (is_cosine) {
+    warp.barrier();
+    warp.for_each(1, [&](u32) { work.set_cell(0, corner); });
+    transform<false>(warp, work, box, tables.cosines, planes_in_use(warp, work, box, active));
+    with_float_format(type, [&]<class Format>(Format) {
+      tile.is_careful ? mark_corrections<Format, true>(warp, work, tile, rung)
+                      : mark_corrections<Format, false>(warp, work, tile, rung);
+    });
+    write_list(
+        warp, sink, [&](u32 lane) { return work.marks.of_lane(lane); }, 1,
+        [&](u32 cell, u32 at) { sink.put(at, work.signs.test(cell) ? 1 : 0); });
+  }
+  write_patches(warp, work, width_of(type), tile.view, sink);
+  warp.barrier();
+}
+
+template <class Warp>
+GAPLESS_INLINE void copy_raw(Warp warp, u32 width, tile_view const& view, u8* slot) {
+  with_width(width, [&](auto own) {
+    if constexpr (own > 1) {
+      read_one_by_one<unsigned_of<own>>(warp, view, [&](u32 cell, auto const& one) {
+        store(slot + view.box.ordinal(cell) * own, one.of[0]);
+      });
+    }
+  });
+}
+
+/// Writes a tile's payload to `slot`, and returns its size. The slot is aligned to 8, and has room
+/// for the raw values rounded up to 4.
+///
+/// Under `cosine`, Lorenzo is measured as well where a sample says that it might win, and written
+/// over the first payload if it does. One loop serves every attempt, so a kernel has one copy of
+/// it.
+template <class Warp>
+GAPLESS_INLINE u32 encode_tile(Warp warp, encode_workspace& work, encode_job const& job,
+                               frame_scale const& scale, tile_view const& view,
+                               encode_tables const& tables, u8* slot) {
+  dtype const type = job.type;
+  u32 const raw_bytes = view.box.count() * width_of(type);
+  tile_input tile{view, scale, job.fill};
+  bool is_cosine = job.tries_cosine;
+  bool is_settled = false;
+  bool only_measures = false;
+  u32 best = raw_bytes;
+  while (true) {
+    bit_sink<Warp> sink{slot, only_measures ? 0 : best - 1};
+    float const peak = take_tile(warp, work, type, tile, is_cosine, sink);
+    if (!is_settled) {
+      is_settled = true;
+      first_look const found = with_float_format(
+          type, [&]<class Format>(Format) { return settle_scaling<Format>(warp, tile, peak); });
+      if (found == first_look::all_zero) return 0;
+      is_cosine = is_cosine && found != first_look::take_for_lorenzo;
+      if (found != first_look::taken) continue;
+    }
+
+    lorenzo_forecast const forecast = forecast_lorenzo(warp, work, view.box);
+    warp.barrier();
+    code_tile(warp, work, type, tile, is_cosine, forecast.order, tables, sink);
+    if (only_measures) {
+      if (sink.bytes() >= best) return best;
+      only_measures = false;
+    } else if (is_cosine) {
+      best = lesser(best, sink.bytes());
+      if (forecast.least_bytes >= best) break;
+      is_cosine = false;
+      only_measures = best < raw_bytes;
+    } else {
+      best = lesser(best, sink.bytes());
+      break;
+    }
+  }
+  if (best == raw_bytes) copy_raw(warp, width_of(type), view, slot);
+  return best;
+}
+
+}  // namespace gapless::detail::bounded

@@ -1,0 +1,86 @@
+// The body of a `lorenzo` or `cosine` frame (docs/format.md, "The bounded codecs").
+//
+//   body := bound, step   two doubles: the absolute bound, and the quantiser's step
+//           index         for each page of 64 tiles: where its payloads start, and their sizes
+//           payloads      whole bytes, end to end
+//           4 to 19 zeros so that any payload can be read in aligned words
+//
+// The two codecs share this body and one decoder. They differ in what the encoder tries.
+#pragma once
+
+#include "core/warp.hpp"
+
+namespace gapless::detail::bounded {
+
+/// A tile is 16 x 16 x 16, 64 x 64 or 4096 cells, of which a ragged one uses a corner.
+inline constexpr u32 tile_cells = 4096;
+inline constexpr u32 tile_quads = tile_cells / 4;
+
+inline constexpr u32 scale_bytes = 16;
+inline constexpr u32 page_tiles = 64;
+inline constexpr u32 end_margin_bytes = 4;
+
+/// Until the payloads are packed, a GPU keeps each in a slot this much longer than its raw values.
+inline constexpr u32 slot_margin_bytes = 12;
+
+/// Where the parts of a frame lie. All of it follows from the descriptor.
+struct frame_layout {
+  u32 header_bytes;
+  u32 tiles;
+  u64 array_bytes;
+
+  [[nodiscard]] constexpr u32 pages() const { return divide_up(tiles, page_tiles); }
+  [[nodiscard]] constexpr u32 tiles_in(u32 page) const {
+    return lesser(page_tiles, tiles - page * page_tiles);
+  }
+  [[nodiscard]] constexpr u64 bound_at() const { return header_bytes; }
+  [[nodiscard]] constexpr u64 step_at() const { return header_bytes + 8; }
+  [[nodiscard]] constexpr u64 page_at(u32 page) const {
+    return header_bytes + scale_bytes + u64{page} * (8 + 2 * page_tiles);
+  }
+  [[nodiscard]] constexpr u64 size_at(u32 tile) const {
+    return page_at(tile / page_tiles) + 8 + 2 * (tile % page_tiles);
+  }
+  [[nodiscard]] constexpr u64 payloads_at() const {
+    return round_up(page_at(0) + 8 * u64{pages()} + 2 * u64{tiles}, chunk_bytes);
+  }
+  [[nodiscard]] constexpr u64 frame_bytes(u64 payload_bytes) const {
+    return payloads_at() + round_up(payload_bytes + end_margin_bytes, chunk_bytes);
+  }
+
+  /// No payload is longer than its raw values. The last slot is read two chunks past its end.
+  [[nodiscard]] constexpr u64 max_frame_bytes() const {
+    return frame_bytes(array_bytes + u64{slot_margin_bytes} * tiles + 2 * chunk_bytes);
+  }
+};
+
+inline constexpr u64 max_tiles = u64{1} << 31;
+
+/// The widths in bits of a payload's fixed fields, and the orders of its Exp-Golomb codes.
+namespace field {
+inline constexpr u32 shrink = 5;
+inline constexpr u32 low_bits = 5;
+inline constexpr u32 lorenzo_order = 2;
+inline constexpr u32 cosine_rung = 5;
+inline constexpr u32 corner_order = 2;
+inline constexpr u32 groups_order = 1;
+inline constexpr u32 family = 2;
+inline constexpr u32 top_class = 6;
+inline constexpr u32 class_width = 3;
+inline constexpr u32 stream_groups = 2;
+inline constexpr u32 length_width = 4;
+}  // namespace field
+
+/// How far a tile's step is cut from the frame's: by `shrink` 32nds.
+template <class Real>
+constexpr Real shrunk_step(Real step, u32 shrink) {
+  return step * (static_cast<Real>(32 - shrink) * Real{0.03125});
+}
+
+/// A cosine tile's coefficients are multiples of this many steps: 0.5 to 7.5, eight to an octave.
+constexpr float rung_steps(u32 rung) { return static_cast<float>((8 + rung % 8) << rung / 8) / 16; }
+
+/// What a correction adds to the output of the inverse transform: one step.
+constexpr float correction_size(u32 rung) { return 1 / rung_steps(rung); }
+
+}  // namespace gapless::detail::bounded

@@ -1,0 +1,65 @@
+// The bounded codecs' decoding kernel. The work on a tile is in decode_tile.hpp.
+
+#include <vector>
+
+#include "codec/bounded/decode_tile.hpp"
+#include "codec/bounded/gpu_tiles.cuh"
+#include "frame/fault.cuh"
+
+namespace gapless::detail::bounded {
+namespace {
+
+/// A job with no tile to decode still takes one turn, for its header.
+struct array_job {
+  decode_job decode;
+  tile_range tiles;
+  u32 first_turn;
+  u32 end_turn;
+};
+
+__global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
+    decode_tiles(__grid_constant__ job_list<array_job> const jobs, u32 turns,
+                 __grid_constant__ tile_region const kept, fixed_tables const* tables,
+                 fault_sink faults) {
+  extern __shared__ workspace decode_workspaces[];
+  __shared__ block_state<decode_table> block;
+  block.start(tables->decode);
+  workspace& work = decode_workspaces[gpu_warp::index()];
+
+  for (u32 turn = block.draw(); turn < turns;) {
+    array_job const& job = jobs[jobs.index_for(turn, &array_job::first_turn)];
+    opened_frame const frame = open_frame(gpu_warp{}, job.decode);
+    errc fault = frame.fault;
+    for (; turn < job.end_turn; turn = block.draw()) {
+      u32 const tile = job.tiles.first + (turn - job.first_turn);
+      if (fault != errc::ok || tile == job.tiles.end) continue;
+      tile_view const view = view_tile(job.decode.grid, job.decode.out, tile, &kept);
+      if (view.is_empty) continue;
+      fault = decode_tile(gpu_warp{}, work, job.decode, frame, tile, view,
+                          {block.coders, tables->cosines});
+    }
+    if (fault != errc::ok && gpu_warp::lane() == 0) report(faults, job.decode.frame.owner, fault);
+  }
+}
+
+}  // namespace
+
+gpu_decoder::gpu_decoder(gpu_tables const& tables)
+    : tables_{tables.get()}, shape_{fit_tile_kernel<workspace>(decode_tiles)} {}
+
+void gpu_decoder::enqueue(std::span<decode_job const> jobs, tile_region const& kept,
+                          fault_sink faults, call_memory& memory, stream_ref stream) const {
+  std::vector<array_job> arrays;
+  arrays.reserve(jobs.size());
+  u32 turns = 0;
+  for (decode_job const& job : jobs) {
+    tile_range const tiles = tiles_touched(job.grid, kept);
+    u32 const end = grid_size(u64{turns} + greater(tiles.end - tiles.first, 1));
+    arrays.push_back({job, tiles, turns, end});
+    turns = end;
+  }
+  launch(decode_tiles, shape_for(shape_, turns), stream, list_jobs(arrays, memory), turns, kept,
+         tables_, faults);
+}
+
+}  // namespace gapless::detail::bounded

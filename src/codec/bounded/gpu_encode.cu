@@ -1,0 +1,112 @@
+// The bounded codecs' encoding kernels. The work on a tile is in encode_tile.hpp, and gpu_pack.cuh
+// says where its payload goes.
+
+#include <algorithm>
+#include <vector>
+
+#include "codec/bounded/encode_tile.hpp"
+#include "codec/bounded/gpu_pack.cuh"
+#include "codec/bounded/gpu_tiles.cuh"
+
+namespace gapless::detail::bounded {
+namespace {
+
+constexpr u32 range_warps = tuning::range_threads / warp_lanes;
+
+__global__ void __launch_bounds__(tuning::range_threads)
+    find_ranges(__grid_constant__ job_list<array_job> const jobs, encode_scratch scratch) {
+  for (u32 turn = blockIdx.x * range_warps + gpu_warp::index(); turn < scratch.tiles;) {
+    u32 const index = jobs.index_for(turn, &array_job::first_tile);
+    encode_job const& job = jobs[index].encode;
+    u32 const first = jobs[index].first_tile;
+    value_range range;
+    for (; turn - first < job.grid.tiles; turn += gridDim.x * range_warps) {
+      if (!job.is_relative) continue;
+      tile_view const view = view_tile(job.grid, job.input, turn - first);
+      with_float_format(job.type, [&]<class Format>(Format) {
+        include_tile<Format>(gpu_warp{}, view, job.fill, range);
+      });
+    }
+    if (gpu_warp::lane() != 0 || range.is_empty()) continue;
+    atomic_max(&scratch.frames[index].range.low_key, range.low_key);
+    atomic_max(&scratch.frames[index].range.high_key, range.high_key);
+  }
+}
+
+__global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
+    encode_tiles(__grid_constant__ job_list<array_job> const jobs, encode_scratch scratch,
+                 fixed_tables const* tables) {
+  extern __shared__ encode_workspace encode_workspaces[];
+  __shared__ block_state<encode_table> block;
+  block.start(tables->encode);
+  encode_workspace& work = encode_workspaces[gpu_warp::index()];
+
+  for (u32 turn = block.draw(); turn < scratch.tiles;) {
+    u32 const index = jobs.index_for(turn, &array_job::first_tile);
+    encode_job const& job = jobs[index].encode;
+    u32 const first = jobs[index].first_tile;
+    frame_scale const scale = scale_for(job.type, absolute_bound(job, scratch.frames[index]));
+    for (; turn - first < job.grid.tiles; turn = block.draw()) {
+      u32 const tile = turn - first;
+      tile_view const view = view_tile(job.grid, job.input, tile);
+      u8* const payloads = job.frame + job.layout.payloads_at();
+      u64 offset = view.values_before * width_of(job.type) + u64{slot_margin_bytes} * tile;
+      offset += (0 - reinterpret_cast<std::uintptr_t>(payloads + offset)) % 8;
+      assume_global(payloads);
+      u32 const bytes = encode_tile(gpu_warp{}, work, job, scale, view,
+                                    {block.coders, tables->cosines}, payloads + offset);
+      if (gpu_warp::lane() == 0) scratch.slots[turn] = slot_word::of(offset, bytes);
+    }
+  }
+}
+
+/// Takes the scratch, and enqueues the clearing of the part that needs it.
+void prepare(encode_scratch& scratch, std::size_t jobs, call_memory& memory, stream_ref stream) {
+  u64 const zeroed = 8 + jobs * sizeof(frame_progress) + 8 * (u64{scratch.pages} + scratch.pieces);
+  void* const words = memory.scratch(zeroed + 8 * (u64{scratch.pages} + scratch.tiles));
+  check_cuda(cudaMemsetAsync(words, 0, zeroed, stream.get()), "clearing scratch");
+  scratch.tickets = static_cast<u32*>(words);
+  scratch.frames = reinterpret_cast<frame_progress*>(scratch.tickets + 2);
+  scratch.page_states = reinterpret_cast<u64*>(scratch.frames + jobs);
+  scratch.piece_states = scratch.page_states + scratch.pages;
+  scratch.page_starts = scratch.piece_states + scratch.pieces;
+  scratch.slots = reinterpret_cast<slot_word*>(scratch.page_starts + scratch.pages);
+}
+
+}  // namespace
+
+gpu_encoder::gpu_encoder(gpu_tables const& tables)
+    : tables_{tables.get()},
+      shape_{fit_tile_kernel<encode_workspace>(encode_tiles)},
+      range_blocks_{resident_blocks(find_ranges, tuning::range_threads, 0)},
+      pack_blocks_{load_pack_kernels()} {
+  load_kernel(find_ranges);
+}
+
+void gpu_encoder::enqueue(std::span<encode_job const> jobs, call_memory& memory,
+                          stream_ref stream) const {
+  std::vector<array_job> arrays;
+  arrays.reserve(jobs.size());
+  encode_scratch scratch{};
+  for (encode_job const& job : jobs) {
+    u64 const most_bytes = job.layout.array_bytes + end_margin_bytes;
+    u32 const end_piece = grid_size(scratch.pieces + divide_up(most_bytes, piece_bytes));
+    arrays.push_back({job, scratch.tiles, scratch.pages, scratch.pieces, end_piece});
+    scratch.tiles = grid_size(u64{scratch.tiles} + job.grid.tiles);
+    scratch.pages += job.layout.pages();
+    scratch.pieces = end_piece;
+  }
+  prepare(scratch, jobs.size(), memory, stream);
+  job_list<array_job> const list = list_jobs(arrays, memory);
+
+  if (scratch.tiles != 0) {
+    if (std::ranges::any_of(jobs, &encode_job::is_relative)) {
+      u32 const blocks = lesser(divide_up(scratch.tiles, range_warps), range_blocks_);
+      launch(find_ranges, {blocks, tuning::range_threads}, stream, list, scratch);
+    }
+    launch(encode_tiles, shape_for(shape_, scratch.tiles), stream, list, scratch, tables_);
+  }
+  finish_frames(list, scratch, pack_blocks_, stream);
+}
+
+}  // namespace gapless::detail::bounded

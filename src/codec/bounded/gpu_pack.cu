@@ -1,0 +1,229 @@
+// From slots to a finished frame: a scan over the pages writes the index, and then the payloads
+// move towards the front of the buffer that they are in.
+//
+// Invariants
+//   - No payload moves backwards past its place, so a piece of the packed payloads overwrites only
+//     slots that it or an earlier piece reads. A block holds its piece in registers until all
+//     earlier pieces have been read.
+//   - Pages and pieces are drawn from counters, so whatever a warp waits for is already running.
+//   - The block that packs a frame's last piece, in time, writes its header.
+
+#include "codec/bounded/gpu_pack.cuh"
+#include "frame/scan.cuh"
+
+namespace gapless::detail::bounded {
+namespace {
+
+constexpr u32 index_threads = tuning::index_warps * warp_lanes;
+
+__global__ void __launch_bounds__(index_threads)
+    index_pages(__grid_constant__ job_list<array_job> const jobs, encode_scratch scratch) {
+  u32 const lane = gpu_warp::lane();
+  u32 const turn = gpu_warp::from_first_lane(lane == 0 ? atomicAdd(&scratch.tickets[0], 1) : 0);
+  if (turn >= scratch.pages) return;
+  u32 const index = jobs.index_for(turn, &array_job::first_page);
+  array_job const& job = jobs[index];
+  frame_layout const layout = job.encode.layout;
+  u32 const page = turn - job.first_page;
+
+  // A lane takes two tiles.
+  slot_word* const slots = scratch.slots + job.first_tile + page * page_tiles + 2 * lane;
+  bool const has[] = {2 * lane < layout.tiles_in(page), 2 * lane + 1 < layout.tiles_in(page)};
+  slot_word const own[] = {has[0] ? slots[0] : slot_word{}, has[1] ? slots[1] : slot_word{}};
+  gpu_warp::lanes<u32> before{own[0].count() + own[1].count()};
+  u32 const bytes = gpu_warp::scan(before);
+  placement_scan const scan{scratch.page_states + job.first_page};
+  scan.publish_size(page, bytes);
+  if (has[0]) slots[0] = slot_word::of(own[0].offset(), before.own);
+  if (has[1]) slots[1] = slot_word::of(own[1].offset(), before.own + own[0].count());
+  u64 const start = scan.bytes_before(page, bytes);
+
+  // And then one word of the index. The last page's run on over the padding.
+  bool const is_last = page + 1 == layout.pages();
+  gpu_warp::lanes<u32> const sizes{own[0].count() | own[1].count() << 16};
+  u64 word = join_words(gpu_warp::broadcast(sizes, (2 * lane - 2) % warp_lanes),
+                        gpu_warp::broadcast(sizes, (2 * lane - 1) % warp_lanes));
+  word = lane == 0 ? start : lane <= page_tiles / 4 ? word : 0;
+  u64 const at = layout.page_at(page) + 8 * lane;
+  bool const writes = at < (is_last ? layout.payloads_at() : layout.page_at(page + 1));
+  if (writes) store_u64(job.encode.frame + at, word);
+  u64 const terms = gpu_warp::sum([&](u32) { return writes ? word_term(word, at / 8) : 0; });
+  if (lane != 0) return;
+  atomic_add(&scratch.frames[index].checksum, terms);
+  scratch.page_starts[turn] = start;
+  if (is_last) scratch.frames[index].payload_bytes = start + bytes;
+}
+
+/// One frame's payloads: where each is, and where it belongs.
+struct payload_map {
+  u8 const* payloads;
+  u64 const* page_starts;
+  slot_word const* slots;
+  u32 tiles;
+  u64 bytes;
+
+  [[nodiscard]] GAPLESS_INLINE u64 start_of(u32 tile) const {
+    return tile == tiles ? bytes : page_starts[tile / page_tiles] + slots[tile].count();
+  }
+
+  /// The tile in [first, last] that holds byte `offset`.
+  [[nodiscard]] GAPLESS_INLINE u32 find(u64 offset, u32 first, u32 last) const {
+    while (first < last) {
+      u32 const middle = last - (last - first) / 2;
+      if (start_of(middle) <= offset) {
+        first = middle;
+      } else {
+        last = middle - 1;
+      }
+    }
+    return first;
+  }
+
+  /// The same among all tiles, by a whole warp.
+  [[nodiscard]] GAPLESS_INLINE u32 find(u64 offset) const {
+    return last_in_warp(tiles, [&](u32 tile) { return start_of(tile) <= offset; });
+  }
+
+  /// The packed chunk at `offset`, from tiles in [tile, last].
+  [[nodiscard]] GAPLESS_INLINE chunk gather(u64 offset, u32 tile, u32 last) const {
+    chunk packed{};
+    for (u32 filled = 0; filled < chunk_bytes && offset + filled < bytes;) {
+      tile = find(offset + filled, tile, last);
+      auto const end = static_cast<u32>(lesser<u64>(start_of(tile + 1) - offset, chunk_bytes));
+
+      // Read so that byte `filled` comes from the right place, and keep [filled, end).
+      u8 const* const from = payloads + slots[tile].offset() + (offset - start_of(tile));
+      auto const skew = static_cast<u32>(reinterpret_cast<std::uintptr_t>(from) % 4);
+      u32 words[5];
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < 5; ++i) {
+        bool const is_needed = 4 * i + 4 > filled + skew && 4 * i < end + skew;
+        words[i] = is_needed ? load<u32>(from - skew + 4 * i) : 0;
+      }
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < 4; ++i) {
+        auto const below = [&](u32 count) {
+          return low_bits(8 * lesser(greater(count, 4 * i) - 4 * i, 4));
+        };
+        packed.word[i] |=
+            funnel_right(words[i], words[i + 1], 8 * skew) & below(end) & ~below(filled);
+      }
+      filled = end;
+      ++tile;
+    }
+    return packed;
+  }
+};
+
+/// A whole warp calls this once the frame's index and payloads are in place and summed.
+GAPLESS_INLINE void finish_frame(encode_job const& job, frame_progress& frame) {
+  frame_layout const& layout = job.layout;
+  double const bound = absolute_bound(job, frame);
+  u64 const scale[] = {same_bits<u64>(bound), same_bits<u64>(scale_for(job.type, bound).step)};
+  u64 const checksum = cuda::atomic_ref<u64, cuda::thread_scope_device>{frame.checksum}.load() +
+                       word_term(scale[0], layout.bound_at() / 8) +
+                       word_term(scale[1], layout.step_at() / 8);
+  u64 const frame_bytes = layout.frame_bytes(frame.payload_bytes);
+  write_header(gpu_warp{}, job.frame, job.descriptor.words, layout.header_bytes, frame_bytes,
+               checksum);
+  if (gpu_warp::lane() != 0) return;
+  store_u64(job.frame + layout.bound_at(), scale[0]);
+  store_u64(job.frame + layout.step_at(), scale[1]);
+  if (job.length != nullptr) *job.length = frame_bytes;
+}
+
+__global__ void __launch_bounds__(tuning::pack_threads)
+    pack_payloads(__grid_constant__ job_list<array_job> const jobs, encode_scratch scratch) {
+  __shared__ u32 drawn;
+  __shared__ u32 tiles_at_ends[2];
+  __shared__ u64 block_terms;
+  u32 const warp = gpu_warp::index();
+  while (true) {
+    __syncthreads();
+    if (threadIdx.x == 0) {
+      drawn = atomicAdd(&scratch.tickets[1], 1);
+      block_terms = 0;
+    }
+    __syncthreads();
+    u32 const turn = drawn;
+    if (turn >= scratch.pieces) return;
+    u32 const index = jobs.index_for(turn, &array_job::first_piece);
+    array_job const& job = jobs[index];
+    frame_progress& frame = scratch.frames[index];
+    u64 const payloads_at = job.encode.layout.payloads_at();
+    u8* const payloads = job.encode.frame + payloads_at;
+    payload_map const map{payloads, scratch.page_starts + job.first_page,
+                          scratch.slots + job.first_tile, job.encode.grid.tiles,
+                          frame.payload_bytes};
+    u64 const packed_bytes = job.encode.layout.frame_bytes(map.bytes) - payloads_at;
+    u32 const piece = turn - job.first_piece;
+    u64 const first = u64{piece} * piece_bytes;
+    if (first >= packed_bytes) {  // the rest of this job's pieces were for the worst case
+      if (threadIdx.x == 0) atomicMax(&scratch.tickets[1], job.end_piece);
+      continue;
+    }
+
+    if (warp < 2) {
+      u32 const tile = map.find(first + warp * (piece_bytes - 1));
+      if (gpu_warp::lane() == 0) tiles_at_ends[warp] = tile;
+    }
+    __syncthreads();
+    auto const offset_of = [&](u32 i) {
+      return first + (i * tuning::pack_threads + threadIdx.x) * chunk_bytes;
+    };
+    chunk held[tuning::pack_chunks_per_thread];
+    u64 terms = 0;
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < tuning::pack_chunks_per_thread; ++i) {
+      held[i] = map.gather(offset_of(i), tiles_at_ends[0], tiles_at_ends[1]);
+      if (offset_of(i) < packed_bytes) terms += chunk_terms(held[i], payloads_at + offset_of(i));
+    }
+    terms = gpu_warp::sum([&](u32) { return terms; });
+    if (gpu_warp::lane() == 0) atomic_add(&block_terms, terms);
+    __syncthreads();
+
+    if (warp == 0) {
+      placement_scan const read_so_far{scratch.piece_states + job.first_piece};
+      __threadfence();
+      read_so_far.publish_size(piece, 0);
+      read_so_far.bytes_before(piece, 0);
+      __threadfence();
+    }
+    __syncthreads();
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < tuning::pack_chunks_per_thread; ++i) {
+      if (offset_of(i) < packed_bytes) store_chunk(payloads + offset_of(i), held[i]);
+    }
+
+    if (warp != 0) continue;
+    u64 packed = 0;
+    if (gpu_warp::lane() == 0) {
+      atomic_add(&frame.checksum, block_terms);
+      packed = ++cuda::atomic_ref<u64, cuda::thread_scope_device>{frame.pieces_packed};
+    }
+    __syncwarp();
+    if (gpu_warp::from_first_lane(packed) == divide_up(packed_bytes, piece_bytes)) {
+      finish_frame(job.encode, frame);
+    }
+  }
+}
+
+}  // namespace
+
+u32 load_pack_kernels() {
+  load_kernel(index_pages);
+  load_kernel(pack_payloads);
+  return resident_blocks(pack_payloads, tuning::pack_threads, 0);
+}
+
+void finish_frames(job_list<array_job> const& jobs, encode_scratch const& scratch, u32 pack_blocks,
+                   stream_ref stream) {
+  if (scratch.pages != 0) {
+    launch(index_pages, {divide_up(scratch.pages, tuning::index_warps), index_threads}, stream,
+           jobs, scratch);
+  }
+  launch(pack_payloads, {lesser(scratch.pieces, pack_blocks), tuning::pack_threads}, stream, jobs,
+         scratch);
+}
+
+}  // namespace gapless::detail::bounded

@@ -1,0 +1,207 @@
+// The encoder's passes over a tile's values: into the workspace, and the check of what comes back.
+//
+// Most tiles take the quick way. One with holes, outliers or a far origin takes the careful way, a
+// value at a time. Either way each value is restored with the decoder's arithmetic, and one that
+// would not come back within the bound is marked: for a correction, or to be patched in exactly.
+#pragma once
+
+#include "codec/bounded/cell_list.hpp"
+#include "codec/bounded/survey.hpp"
+
+namespace gapless::detail::bounded {
+
+/// A tile, and how it is to be scaled.
+struct tile_input {
+  tile_view view;
+  frame_scale scale;
+  u64 fill;
+  tile_scaling scaling{};
+  bool is_careful = false;
+};
+
+/// Decides whether a value may stand for another.
+template <class Format, bool Careful>
+struct judge {
+  using bits = typename Format::bits;
+
+  GAPLESS_INLINE explicit judge(tile_input const& tile)
+      : bound{static_cast<typename Format::real>(tile.scale.bound)},
+        fill{static_cast<bits>(tile.fill)},
+        hole{static_cast<bits>(tile.scaling.hole)},
+        has_holes{tile.scaling.has_holes} {}
+
+  [[nodiscard]] GAPLESS_INLINE bool is_hole(bits value) const {
+    return Careful && has_holes && value == hole;
+  }
+
+  /// No value may turn into the fill value, however near it is.
+  [[nodiscard]] GAPLESS_INLINE bool accepts(bits value, bits restored) const {
+    return is_hole(value) ||
+           (is_within<Format>(value, restored, bound) && !(Careful && restored == fill));
+  }
+
+  typename Format::real bound;
+  bits fill;
+  bits hole;
+  bool has_holes;
+};
+
+template <u32 Count>
+GAPLESS_INLINE void set_cells(workspace& work, u32 cell, float const (&values)[Count]) {
+  if constexpr (Count == 1) {
+    work.set_cell(cell, values[0]);
+  } else {
+    work.set_quad(cell / 4, quad{values[0], values[1], values[2], values[3]});
+  }
+}
+
+/// Fills the workspace with the values in steps, and with `Rounds` rounds and checks them. Returns
+/// the largest size, or a NaN. Unless that shows the tile to be a plain one, the rest is void.
+template <class Format, bool Rounds, class Warp>
+GAPLESS_INLINE float take_quickly(Warp warp, encode_workspace& work, tile_input const& tile) {
+  using real = typename Format::real;
+  restorer<Format> const restore{tile.scale.step, tile.scaling};
+  judge<Format, false> const check{tile};
+  real const inverse = 1 / restore.unit;
+  u32 peak = 0;
+  read_values<typename Format::bits>(warp, tile.view, [&](u32 cell, auto const& values) {
+    constexpr u32 count = std::decay_t<decltype(values)>::count;
+    float steps[count];
+    u32 patches = 0;
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < count; ++i) {
+      real const exact = Format::widen(values.of[i]) * inverse;
+      steps[i] = static_cast<float>(exact);
+      peak = greater(peak, same_bits<u32>(steps[i]) & 0x7FFFFFFF);
+      if constexpr (Rounds) {
+        steps[i] =
+            sizeof(real) == 8 ? static_cast<float>(std::rint(exact)) : nearest_integer(steps[i]);
+        patches |= check.accepts(values.of[i], restore(steps[i])) ? 0 : 1U << i;
+      }
+    }
+    set_cells(work, cell, steps);
+    work.signs.set(warp, cell, patches);
+  });
+  return same_bits<float>(warp.max([&](u32) { return peak; }));
+}
+
+/// Two NaNs that hold a cell's place until it gets a neighbour's value.
+inline constexpr u32 hole_marker = 0x7FC00001;
+inline constexpr u32 outlier_marker = 0x7FC00002;
+
+/// Gives each marked cell the value of the nearest one before it, or else after it, along x, then
+/// y, then z. A flat stretch costs the least, whichever the codec.
+template <class Warp>
+GAPLESS_INLINE void bridge_gaps(Warp warp, workspace& work, tile_box const& box) {
+  GAPLESS_NO_UNROLL
+  for (u32 axis = 0; axis < box.rank; ++axis) {
+    u32 const stride = box.stride(axis);
+    warp.for_each(tile_cells / box.edge(), [&](u32 line) {
+      u32 const first = line % stride + line / stride * box.stride(axis + 1);
+      u32 const end = first + box.run_from(first, axis, tile_cells) * stride;
+      u32 known = first;
+      while (known < end && !is_finite(work.cell(known))) known += stride;
+      if (known == end && axis + 1 < box.rank) return;
+      float nearest = known < end ? work.cell(known) : 0;
+      for (u32 cell = first; cell < end; cell += stride) {
+        if (is_finite(work.cell(cell))) nearest = work.cell(cell);
+        work.set_cell(cell, nearest);
+      }
+    });
+  }
+}
+
+/// Lists the cells at which a run of holes starts or ends.
+template <class Warp>
+GAPLESS_INLINE void write_holes(Warp warp, workspace const& work, bit_sink<Warp>& sink) {
+  auto const is_hole = [&](u32 cell) { return same_bits<u32>(work.cell(cell)) == hole_marker; };
+  auto const edges = [&](u32 lane) {
+    chunk flags{};
+    bool was_hole = lane > 0 && is_hole(128 * lane - 1);
+    GAPLESS_UNROLL
+    for (u32 word = 0; word < 4; ++word) {
+      GAPLESS_NO_UNROLL
+      for (u32 bit = 0; bit < 32; ++bit) {
+        bool const is_now = is_hole(128 * lane + 32 * word + bit);
+        flags.word[word] |= is_now != was_hole ? 1U << bit : 0;
+        was_hole = is_now;
+      }
+    }
+    return flags;
+  };
+  write_list(warp, sink, edges, 0, [](u32, u32) {});
+  warp.barrier();
+}
+
+/// As `take_quickly`, for any tile. It writes the low bits, and leaves markers in the workspace.
+template <class Format, class Warp>
+GAPLESS_INLINE void take_carefully(Warp warp, encode_workspace& work, tile_input const& tile,
+                                   bool rounds, bit_sink<Warp>& sink) {
+  using real = typename Format::real;
+  restorer<Format> const restore{tile.scale.step, tile.scaling};
+  judge<Format, true> const check{tile};
+  u32 const low = tile.scaling.low_bits;
+  u32 const lows_at = sink.reserve(tile.view.box.count() * low);
+  auto const low_span = static_cast<real>(1U << low);
+  real const reach = low_span * static_cast<real>((1U << lorenzo_bits) - 1);
+  real const inverse = restore.unit > 0 ? 1 / restore.unit : 0;
+  real const per_low_span = 1 / low_span;
+
+  read_one_by_one<typename Format::bits>(warp, tile.view, [&](u32 cell, auto const& one) {
+    auto const value = one.of[0];
+    real const steps = (Format::widen(value) - restore.origin) * inverse;
+    if (check.is_hole(value)) return work.set_cell(cell, same_bits<float>(hole_marker));
+    if (!(std::fabs(steps) < reach) || inverse == 0) {
+      work.signs.set(warp, cell, rounds ? 1 : 0);
+      return work.set_cell(cell, same_bits<float>(outlier_marker));
+    }
+    if (!rounds) return work.set_cell(cell, static_cast<float>(steps));
+
+    real const whole = std::rint(steps);
+    real const high = std::floor(whole * per_low_span);
+    work.set_cell(cell, static_cast<float>(high));
+    work.signs.set(warp, cell, check.accepts(value, restore(whole)) ? 0 : 1);
+    if (low == 0 || !sink.fits()) return;
+    sink.put(lows_at + tile.view.box.ordinal(cell) * low,
+             static_cast<u32>(whole - high * low_span));
+  });
+}
+
+/// The workspace holds what the inverse transform gave. Marks each value that is out of bounds.
+template <class Format, bool Careful, class Warp>
+GAPLESS_INLINE void mark_corrections(Warp warp, encode_workspace& work, tile_input const& tile,
+                                     u32 rung) {
+  restorer<Format> const restore{tile.scale.step, tile.scaling, rung_steps(rung)};
+  judge<Format, Careful> const check{tile};
+  float const correction = correction_size(rung);
+  auto const mark = [&](u32 cell, auto const& values) {
+    constexpr u32 count = std::decay_t<decltype(values)>::count;
+    quad const decoded = count == 1 ? quad{work.cell(cell)} : work.quad_at(cell / 4);
+    bool all_hold = true;
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < count; ++i) all_hold &= check.accepts(values.of[i], restore(decoded[i]));
+    if (all_hold) return;
+
+    u32 marks = 0;
+    u32 signs = 0;
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < count; ++i) {
+      auto const restored = restore(decoded[i]);
+      bool const is_wrong = !check.accepts(values.of[i], restored);
+      bool const is_high = Format::widen(restored) > Format::widen(values.of[i]);
+      bool const mends =
+          check.accepts(values.of[i], restore(decoded[i] + (is_high ? -correction : correction)));
+      marks |= is_wrong && mends ? 1U << i : 0;
+      signs |= is_wrong && (is_high || !mends) ? 1U << i : 0;
+    }
+    work.marks.set(warp, cell, marks);
+    work.signs.set(warp, cell, signs);
+  };
+  if constexpr (Careful) {
+    read_one_by_one<typename Format::bits>(warp, tile.view, mark);
+  } else {
+    read_values<typename Format::bits>(warp, tile.view, mark);
+  }
+}
+
+}  // namespace gapless::detail::bounded

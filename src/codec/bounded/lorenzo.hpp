@@ -1,0 +1,174 @@
+// Lorenzo prediction: differences of a tile's integers along its axes, undone by running sums.
+//
+// The order is the number of axes, from x, that are differenced everywhere. Each further axis is
+// differenced only on the face where those start, which leaves one large value: the corner. In a
+// line, orders 2 and 3 difference x again. Order 0 predicts nothing, and suits noise.
+//
+// Each difference doubles the quantiser's own noise, so the encoder samples the tile to choose.
+#pragma once
+
+#include "codec/bounded/grid.hpp"
+#include "codec/bounded/workspace.hpp"
+
+namespace gapless::detail::bounded {
+
+/// Integers stay under this, so that their differences of any order are exact as floats.
+inline constexpr u32 lorenzo_bits = 20;
+
+constexpr u32 highest_order(u32 rank) { return rank == 2 ? 2 : 3; }
+
+/// One value's difference, or its sum. `previous` is the plain value before it, and moves on.
+template <bool Forward, class T>
+GAPLESS_INLINE void advance(T& value, T& previous) {
+  T const given = value;
+  value = Forward ? given - previous : given + previous;
+  previous = Forward ? given : value;
+}
+
+template <bool Forward, class Warp>
+GAPLESS_INLINE void predict_along_x(Warp warp, workspace& work, tile_box const& box) {
+  struct run {
+    float values[16];
+  };
+  u32 const line_runs = box.edge() / 16;
+  float carry = 0;  // the plain value before the runs in hand, in a line longer than they are
+  GAPLESS_NO_UNROLL
+  for (u32 first = 0; first < tile_runs; first += warp_lanes) {
+    typename Warp::template lanes<run> own;
+    typename Warp::template lanes<float> last;
+    warp.each_alone([&](u32 lane) {
+      work.read_run(first + lane, own[lane].values);
+      last[lane] = 0;
+      GAPLESS_UNROLL
+      for (float& value : own[lane].values) advance<Forward>(value, last[lane]);
+    });
+
+    if (line_runs > 1) {
+      auto const place = [&](u32 lane) { return lane & (line_runs - 1); };
+      for (u32 distance = 1; !Forward && distance < lesser(line_runs, warp_lanes); distance *= 2) {
+        auto const lower = warp.shift_up(last, distance);
+        warp.each_alone([&](u32 lane) { last[lane] += place(lane) >= distance ? lower[lane] : 0; });
+      }
+      auto const lower = warp.shift_up(last, 1);
+      warp.each_alone([&](u32 lane) {
+        if constexpr (Forward) {
+          own[lane].values[0] -= place(lane) == 0 ? carry : lower[lane];
+        } else {
+          float const before = place(lane) == 0 ? carry : carry + lower[lane];
+          GAPLESS_UNROLL
+          for (float& value : own[lane].values) value += before;
+        }
+      });
+      if (box.rank == 1) carry = (Forward ? 0 : carry) + warp.broadcast(last, warp_lanes - 1);
+    }
+    warp.each_alone([&](u32 lane) { work.write_run(first + lane, own[lane].values); });
+  }
+  warp.barrier();
+}
+
+template <bool Forward, class Warp>
+GAPLESS_INLINE void predict_along(Warp warp, workspace& work, tile_box const& box, u32 axis) {
+  u32 const stride = box.stride(axis) / 4;
+  warp.for_each(tile_quads / box.edge(), [&](u32 first) {
+    quad previous{};
+    GAPLESS_NO_UNROLL
+    for (u32 part = 0; part < box.edge() / 16; ++part) {
+      column const lines{first + part * stride, stride};
+      quad values[16];
+      lines.read(work, values);
+      GAPLESS_UNROLL
+      for (quad& value : values) advance<Forward>(value, previous);
+      lines.write(work, values);
+    }
+  });
+}
+
+/// Along `axis`, only where every faster axis is at 0.
+template <bool Forward, class Warp>
+GAPLESS_INLINE void predict_on_face(Warp warp, workspace& work, tile_box const& box, u32 axis) {
+  warp.for_each(tile_cells / box.stride(axis + 1), [&](u32 line) {
+    float previous = 0;
+    GAPLESS_UNROLL_BY(4)
+    for (u32 i = 0; i < box.edge(); ++i) {
+      u32 const cell = line * box.stride(axis + 1) + i * box.stride(axis);
+      float value = work.cell(cell);
+      advance<Forward>(value, previous);
+      work.set_cell(cell, value);
+    }
+  });
+}
+
+/// Turns integers into residuals, or back.
+template <bool Forward, class Warp>
+GAPLESS_INLINE void predict(Warp warp, workspace& work, tile_box const& box, u32 order) {
+  u32 const passes = box.rank == 1 || order == 0 ? order : box.rank;
+  GAPLESS_NO_UNROLL
+  for (u32 pass = 0; pass < passes; ++pass) {
+    u32 const axis = Forward ? pass : passes - 1 - pass;
+    if (axis == 0 || box.rank == 1) {
+      predict_along_x<Forward>(warp, work, box);
+    } else if (axis < order) {
+      predict_along<Forward>(warp, work, box, axis);
+    } else {
+      predict_on_face<Forward>(warp, work, box, axis);
+    }
+  }
+}
+
+struct lorenzo_forecast {
+  u32 order;
+  u32 least_bytes;  ///< A low guess at the payload.
+};
+
+/// Tries each order on 128 cells. The workspace's values need not be rounded yet.
+template <class Warp>
+GAPLESS_INLINE lorenzo_forecast forecast_lorenzo(Warp warp, workspace const& work,
+                                                 tile_box const& box) {
+  constexpr u32 lane_samples = 4;
+  u32 reach[3];  // from a cell to its neighbour in each difference; 0 if it has none
+  GAPLESS_UNROLL
+  for (u32 i = 0; i < 3; ++i) {
+    reach[i] = box.rank == 1 ? (box.size[0] > 3 ? 1 : 0) : box.size[i] > 1 ? box.stride(i) : 0;
+  }
+
+  // Twice the bits of each order's residuals, in 16 bits each.
+  u64 const costs = warp.sum([&](u32 lane) {
+    u64 own = 0;
+    GAPLESS_UNROLL_BY(2)
+    for (u32 sample = 0; sample < lane_samples; ++sample) {
+      u32 cell = 0;
+      GAPLESS_UNROLL
+      for (u32 axis = 0; axis < 3; ++axis) {
+        constexpr u32 strides[] = {0xD1B5, 0xABC9, 0x8CB9};  // they fill a cube evenly
+        u32 const margin = reach[axis] == 0 ? 0 : box.rank > 1 ? 1 : 3;
+        u32 const fraction = (lane * lane_samples + sample) * strides[axis] & 0xFFFF;
+        if (axis < box.rank) {
+          cell += (margin + (fraction * (box.size[axis] - margin) >> 16)) * box.stride(axis);
+        }
+      }
+      float corner[8];
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < 8; ++i) {
+        u32 const back = (i & 1) * reach[0] + (i >> 1 & 1) * reach[1] + (i >> 2) * reach[2];
+        corner[i] = nearest_integer(work.cell(cell - back));
+      }
+      GAPLESS_UNROLL
+      for (u32 order = 0; order < 4; ++order) {
+        u32 const half_octaves = (same_bits<u32>(std::fabs(corner[0])) >> 22) - 2 * 127;
+        own += u64{corner[0] == 0 ? 0 : 5 + half_octaves} << 16 * order;
+        GAPLESS_UNROLL
+        for (u32 i = 0; i < 4U >> order; ++i) {
+          corner[i] = corner[2 * i] - (reach[order % 3] == 0 ? 0 : corner[2 * i + 1]);
+        }
+      }
+    }
+    return own;
+  });
+
+  auto const cost = [&](u32 order) { return static_cast<u32>(costs >> 16 * order) & 0xFFFF; };
+  u32 best = highest_order(box.rank);
+  for (u32 order = best; order-- > 0;) best = cost(order) < cost(best) ? order : best;
+  return {best, cost(best) * box.count() / (16 * lane_samples * warp_lanes)};
+}
+
+}  // namespace gapless::detail::bounded

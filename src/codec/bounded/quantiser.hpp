@@ -1,0 +1,103 @@
+// From the workspace's floats to integers and the classes of their groups. The encoder alone uses
+// this, so all of it may improve without changing what a frame decodes to.
+#pragma once
+
+#include "codec/bounded/coder.hpp"
+#include "codec/bounded/tuning.hpp"
+
+namespace gapless::detail::bounded {
+
+inline constexpr u32 bits_of_one = 0x3F800000;
+
+/// log2(1 + size) in 2^-15ths, with straight lines between the powers of two: a float's own bits.
+GAPLESS_INLINE u32 rough_log(float size) { return (same_bits<u32>(size + 1) - bits_of_one) >> 8; }
+
+/// Classes go up by half an octave of the geometric mean, which a few large values do not sway.
+GAPLESS_INLINE u32 class_for(u32 log_sum, u32 count) {
+  if (log_sum == 0) return 0;
+  u32 const mean_log = count == 64 ? log_sum / 64 : log_sum / count;
+  float const mean = same_bits<float>(bits_of_one + (mean_log << 8)) - 1;
+  return greater((same_bits<u32>(mean) >> 22) - (same_bits<u32>(0x1p-6F) >> 22), 1);
+}
+
+/// Rounds towards zero a little more often than away, as zeros are cheap.
+GAPLESS_INLINE float round_coefficient(float scaled) {
+  return std::trunc(scaled + std::copysign(tuning::rounding_offset, scaled));
+}
+
+/// Sets each group's class and returns the tile's family. With `Rounds`, the cells are first scaled
+/// and rounded, and a group is dropped if it removes too little error for its bits.
+template <bool Rounds, class Warp>
+GAPLESS_INLINE u32 quantise(Warp warp, workspace& work, integer_context const& tile, float scale) {
+  tile.groups().prepare_walk(warp, work);
+  typename Warp::template lanes<u32> excess{};  // of the plain mean's logarithm over the mean one
+  typename Warp::template lanes<u32> weight{};
+  warp.for_each(tile_groups, [&](u32 group) {
+    u32 const base = tile.groups().offset_of(group);
+    quad sizes{};
+    quad products{};
+    u32 logs[4] = {};
+    u32 count = tile.box.is_full() ? 64 : 0;
+    GAPLESS_UNROLL_BY(4)
+    for (u32 i = 0; i < group_quads; ++i) {
+      u32 const offset = base ^ work.walk[i];
+      quad values = work.at_offset(offset);
+      if (!tile.box.is_full()) [[unlikely]] {
+        u32 const held = values_at(tile.box, offset);
+        count += held;
+        GAPLESS_UNROLL
+        for (u32 j = 0; j < 4; ++j) values[j] = j < held ? values[j] : 0;
+      }
+      GAPLESS_UNROLL
+      for (u32 j = 0; j < 4; ++j) {
+        if constexpr (Rounds) {
+          float const scaled = values[j] * scale;
+          values[j] = round_coefficient(scaled);
+          products[j] = fused(scaled, values[j], products[j]);
+        }
+        sizes[j] += std::fabs(values[j]);
+        logs[j] += rough_log(std::fabs(values[j]));
+      }
+      if constexpr (Rounds) work.set_at_offset(offset, values);
+    }
+
+    float const size = (sizes[0] + sizes[1]) + (sizes[2] + sizes[3]);
+    float const product = (products[0] + products[1]) + (products[2] + products[3]);
+    u32 log_sum = logs[0] + logs[1] + logs[2] + logs[3];
+    if (Rounds && size > 0 && tuning::is_worth_dropping(size, 2 * product - size)) {
+      for (u16 const step : work.walk) work.set_at_offset(base ^ step, quad{});
+      log_sum = 0;
+    }
+    work.classes[group] = static_cast<u8>(class_for(log_sum, count));
+    if (log_sum == 0 || (tile.is_cosine && group == 0)) return;
+    u32 const even_log = count * rough_log(size / static_cast<float>(count));
+    excess[group % warp_lanes] += (greater(even_log, log_sum) - log_sum) >> 8;
+    weight[group % warp_lanes] += tuning::even_excess(log_sum, count) >> 8;
+  });
+  return tuning::family_for(warp.sum([&](u32 lane) { return excess[lane]; }),
+                            warp.sum([&](u32 lane) { return weight[lane]; }));
+}
+
+/// The rung for the coefficients in the workspace. The less energy lies below the bound, the
+/// coarser a step can be before errors add up to need corrections.
+template <class Warp>
+GAPLESS_INLINE u32 choose_rung(Warp warp, workspace const& work, tile_box const& box) {
+  u32 const energy = warp.sum([&](u32 lane) {
+    quad sum{};
+    GAPLESS_UNROLL_BY(8)
+    for (u32 row = 0; row < tile_quads / warp_lanes; ++row) {
+      quad const values = work.quad_at(row * warp_lanes + lane);
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < 4; ++i) {
+        float const size = lesser(std::fabs(values[i]), 0.5F);
+        sum[i] = fused(size, size, sum[i]);
+      }
+    }
+    return static_cast<u32>(((sum[0] + sum[1]) + (sum[2] + sum[3])) * 1024);
+  });
+  float const mean = static_cast<float>(energy + 1) / static_cast<float>(256 * box.count());
+  float const steps = tuning::coefficient_steps(std::sqrt(mean), box.rank);
+  return lesser((same_bits<u32>(steps) - same_bits<u32>(0.5F) + (1U << 19)) >> 20, 31);
+}
+
+}  // namespace gapless::detail::bounded

@@ -1,0 +1,47 @@
+// The bounded encoders' rules of thumb and the kernels' launch shapes. None is part of the format.
+#pragma once
+
+#include "core/portable.hpp"
+
+namespace gapless::detail::bounded::tuning {
+
+// -- Choices that change a frame. They were fitted to simulated and measured fields. -------------
+
+inline constexpr float rounding_offset = 0.42F;
+
+/// For a group of `ones` coefficients that removes `gain` of squared error, in steps.
+constexpr bool is_worth_dropping(float ones, float gain) {
+  return ones < 8 && gain < 0.5F + 0.3F * ones;
+}
+
+/// `rms` is that of the coefficients, each cut off at the bound, in bounds. A smaller transform
+/// spreads a coefficient's error over fewer values, so it gets less leeway.
+constexpr float coefficient_steps(float rms, u32 rank) {
+  return lesser(0.675F + 0.266F / rms, rank == 3 ? 7.0F : rank == 2 ? 2.0F : 1.1F);
+}
+
+/// About what `quantise` finds as the excess of a group of Gaussian values.
+constexpr u32 even_excess(u32 log_sum, u32 count) { return lesser(log_sum / 7, count << 14); }
+
+constexpr u32 family_for(u32 excess, u32 even) {
+  return 4 * excess < 5 * even ? 0 : 4 * excess < 9 * even ? 1 : 2;
+}
+
+/// More groups to a stream save bytes and cost time.
+inline constexpr u32 lorenzo_stream_groups = 2;
+inline constexpr u32 cosine_stream_groups = 3;
+
+// -- Launch shapes, for an H100. ---------------------------------------------------------------
+
+/// Twelve tiles and the tables fill a multiprocessor's shared memory.
+inline constexpr u32 block_warps = 12;
+
+/// A block takes tiles in runs, since neighbours along x share cache lines and DRAM pages.
+inline constexpr u32 run_tiles = 4;
+
+inline constexpr u32 range_threads = 256;
+inline constexpr u32 index_warps = 8;
+inline constexpr u32 pack_threads = 256;
+inline constexpr u32 pack_chunks_per_thread = 4;
+
+}  // namespace gapless::detail::bounded::tuning

@@ -1,0 +1,146 @@
+// A warp's shared memory: one tile as 4096 floats, which every stage rewrites in place.
+//
+// The floats count steps of the quantiser, so only the first stage of encoding and the last of
+// decoding know the dtype. Integers are held as floats too; under 2^24 their sums are exact.
+#pragma once
+
+#include "codec/bounded/format.hpp"
+#include "core/reals.hpp"
+
+namespace gapless::detail::bounded {
+
+/// A group is 16 quads that are coded with one table.
+inline constexpr u32 group_quads = 16;
+inline constexpr u32 tile_groups = tile_quads / group_quads;
+
+/// The byte offset of a quad. On a GPU, high bits of the index are mixed into the bank, so that
+/// eight lanes on rows, columns or groups never collide. It is linear under XOR, and undoes itself.
+constexpr u32 swizzled(u32 index) {
+#ifdef __CUDA_ARCH__
+  index ^= (index >> 3 & 3) | ((index >> 4 ^ index >> 6) & 4);
+#endif
+  return index;
+}
+
+constexpr u32 quad_offset(u32 index) { return swizzled(index) * chunk_bytes; }
+
+/// One bit a cell. Lane i looks after cells 128 i to 128 i + 127, which is one chunk.
+struct alignas(16) cell_flags {
+  u8 bytes[tile_cells / 8];
+
+  [[nodiscard]] GAPLESS_INLINE bool test(u32 cell) const {
+    return (bytes[cell / 8] >> cell % 8 & 1) != 0;
+  }
+  [[nodiscard]] GAPLESS_INLINE chunk of_lane(u32 lane) const {
+    return load<chunk>(bytes + lane * chunk_bytes);
+  }
+  GAPLESS_INLINE void set_lane(u32 lane, chunk const& flags) {
+    store(bytes + lane * chunk_bytes, flags);
+  }
+
+  /// Sets flags from `cell` up, within one word. Lanes may do this at the same time.
+  template <class Warp>
+  GAPLESS_INLINE void set(Warp warp, u32 cell, u32 flags) {
+    if (flags != 0) warp.set_bits(bytes + cell / 32 * 4, flags << cell % 32);
+  }
+};
+
+struct alignas(16) workspace {
+  u8 cells[tile_cells * sizeof(float)];
+  cell_flags marks;         ///< The decoder's holes; the encoder's corrections.
+  u16 walk[group_quads];    ///< The offsets of a group's quads from its first.
+  u8 classes[tile_groups];  ///< By group: how large its integers are. 0 if all are zero.
+  u8 active[tile_groups];   ///< The groups whose class is not 0, in order.
+
+  [[nodiscard]] GAPLESS_INLINE quad at_offset(u32 offset) const {
+    return load<quad>(cells + offset);
+  }
+  GAPLESS_INLINE void set_at_offset(u32 offset, quad const& values) {
+    store(cells + offset, values);
+  }
+
+  [[nodiscard]] GAPLESS_INLINE quad quad_at(u32 index) const {
+    return at_offset(quad_offset(index));
+  }
+  GAPLESS_INLINE void set_quad(u32 index, quad const& values) {
+    set_at_offset(quad_offset(index), values);
+  }
+
+  [[nodiscard]] GAPLESS_INLINE float cell(u32 index) const {
+    return load<float>(cells + quad_offset(index / 4) + index % 4 * 4);
+  }
+  GAPLESS_INLINE void set_cell(u32 index, float value) {
+    store(cells + quad_offset(index / 4) + index % 4 * 4, value);
+  }
+
+  /// A run is 16 neighbouring cells.
+  GAPLESS_INLINE void read_run(u32 run, float (&values)[16]) const {
+    GAPLESS_UNROLL
+    for (u32 part = 0; part < 4; ++part) {
+      quad const own = at_offset(quad_offset(4 * run) ^ quad_offset(part));
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < 4; ++i) values[4 * part + i] = own[i];
+    }
+  }
+
+  GAPLESS_INLINE void write_run(u32 run, float const (&values)[16]) {
+    GAPLESS_UNROLL
+    for (u32 part = 0; part < 4; ++part) {
+      float const* const own = values + 4 * part;
+      set_at_offset(quad_offset(4 * run) ^ quad_offset(part), quad{own[0], own[1], own[2], own[3]});
+    }
+  }
+
+  template <class Warp>
+  GAPLESS_INLINE void clear(Warp warp) {
+    warp.each([&](u32 lane) {
+      GAPLESS_UNROLL
+      for (u32 row = 0; row < tile_quads / warp_lanes; ++row) {
+        set_at_offset((row * warp_lanes + lane) * chunk_bytes, quad{});
+      }
+    });
+  }
+};
+
+/// A cell with a mark is corrected: downwards if it also has a sign. A sign alone means a patch.
+struct encode_workspace : workspace {
+  cell_flags signs;
+};
+
+inline constexpr u32 tile_runs = tile_cells / 16;
+
+/// Sixteen quads, `stride` quads apart: four neighbouring lines along y or z.
+class column {
+ public:
+  /// Column `index` of the 64 that make up a tile.
+  GAPLESS_INLINE column(u32 index, u32 stride)
+      : first_{(index & (stride - 1)) | (index & ~(stride - 1)) << 4}, stride_{stride} {}
+
+  [[nodiscard]] GAPLESS_INLINE u32 first_cell() const { return 4 * first_; }
+
+  GAPLESS_INLINE void read(workspace const& work, quad (&values)[16]) const {
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < 16; ++i) values[i] = work.at_offset(offset(i));
+  }
+
+  GAPLESS_INLINE void write(workspace& work, quad const (&values)[16]) const {
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < 16; ++i) work.set_at_offset(offset(i), values[i]);
+  }
+
+ private:
+  /// Bit by bit, so that 16 offsets share four swizzles.
+  [[nodiscard]] GAPLESS_INLINE u32 offset(u32 i) const {
+    u32 offset = quad_offset(first_);
+    GAPLESS_UNROLL
+    for (u32 bit = 8; bit > 0; bit /= 2) offset ^= (i & bit) != 0 ? quad_offset(bit * stride_) : 0;
+    return offset;
+  }
+
+  u32 first_;
+  u32 stride_;
+};
+
+inline constexpr u32 tile_columns = tile_quads / 16;
+
+}  // namespace gapless::detail::bounded

@@ -1,0 +1,35 @@
+// Copies between layouts on one device: from a pair's second array to its first.
+#pragma once
+
+#include <span>
+
+#include "core/strides.hpp"
+#include "core/warp.hpp"
+#include "gapless/device.hpp"
+#include "memory/call_memory.hpp"
+
+namespace gapless::detail {
+
+template <class Warp>
+GAPLESS_INLINE void copy_piece(Warp warp, array_pair const& pair, u64 index) {
+  array_pair::piece const piece = pair.at(index);
+  i64 const to_step = pair.run.strides[0];
+  i64 const from_step = pair.run.strides[1];
+  auto const copy = [&]<class Unit>(Unit) {
+    warp.for_each(piece.values, [&](u32 i) {
+      store(piece.first[0] + i * to_step, load<Unit>(piece.first[1] + i * from_step));
+    });
+  };
+  if (pair.width == chunk_bytes) return copy(chunk{});
+  with_width(pair.width, [&](auto width) { copy(unsigned_of<width>{}); });
+}
+
+void copy_strided_on_cpu(std::span<array_pair const> pairs, unsigned threads);
+
+/// One launch for any number of pairs but none.
+void copy_strided_on_gpu(std::span<array_pair const> pairs, call_memory& memory, stream_ref stream);
+
+/// Loads the kernel onto the current GPU.
+void load_strided_copy_kernel();
+
+}  // namespace gapless::detail

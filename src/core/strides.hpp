@@ -1,0 +1,65 @@
+// Arrays whose values need not be neighbours in memory.
+#pragma once
+
+#include "core/portable.hpp"
+#include "gapless/array.hpp"
+
+namespace gapless::detail {
+
+/// Strides are in bytes. Whoever was given the array to read does not write through `data`.
+struct strided_array {
+  u8* data;
+  i64 strides[shape::max_rank];
+};
+
+[[nodiscard]] strided_array dense_array(u8* data, shape const& extents, u64 width);
+
+[[nodiscard]] bool is_dense(strided_array const& array, shape const& extents, u64 width);
+
+/// Two arrays of one shape, walked side by side in pieces: runs of values along one axis.
+struct array_pair {
+  static constexpr u32 piece_values = 4096;
+
+  struct axis {
+    u64 extent;
+    i64 strides[2];
+  };
+
+  struct piece {
+    u8* first[2];
+    u32 values;
+  };
+
+  u8* data[2];
+  axis run;
+  axis outer[shape::max_rank];  ///< Fastest first.
+  u32 outer_count;
+  u32 width;
+  u64 pieces;
+
+  [[nodiscard]] GAPLESS_INLINE piece at(u64 index) const {
+    u64 const run_pieces = divide_up(run.extent, piece_values);
+    u64 const start = (outer_count == 0 ? index : index % run_pieces) * piece_values;
+    piece found{{data[0], data[1]},
+                static_cast<u32>(lesser<u64>(run.extent - start, piece_values))};
+    auto const move = [&](axis const& along, u64 steps) {
+      found.first[0] += static_cast<i64>(steps) * along.strides[0];
+      found.first[1] += static_cast<i64>(steps) * along.strides[1];
+    };
+    move(run, start);
+    if (outer_count != 0) index /= run_pieces;
+    for (u32 i = 0; i < outer_count; index /= outer[i++].extent)
+      move(outer[i], index % outer[i].extent);
+    return found;
+  }
+};
+
+/// Axes that are dense in both arrays are joined. The order of the pieces is unspecified.
+[[nodiscard]] array_pair pair_values(strided_array const& a, strided_array const& b,
+                                     shape const& extents, u32 width);
+
+/// The same for a copy, whose unit is the widest, up to 16 bytes, that both layouts allow.
+[[nodiscard]] array_pair pair_bytes(strided_array const& a, strided_array const& b,
+                                    shape const& extents, u32 width);
+
+}  // namespace gapless::detail

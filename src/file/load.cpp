@@ -1,0 +1,48 @@
+#include <vector>
+
+#include "api/host_frame.hpp"
+#include "codec/bounded/join.hpp"
+#include "frame/options.hpp"
+#include "gapless/file.hpp"
+
+namespace gapless {
+
+using namespace detail;
+
+namespace {
+
+/// Compressing under a bound a second time would add to the error, so this is always lossless.
+compressed_array recompressed(file_reader const& reader) {
+  descriptor const& whole = reader.descriptor();
+  context const host{device::cpu()};
+  buffer const values = host.allocate(array_bytes(whole), {});
+  for (std::size_t i = 0; i < reader.frame_count(); ++i) {
+    compressed_array const part = reader.read_frame(i);
+    host.decompress(
+        part, {values.data() + reader.array_offset(i), whole.dtype, part.descriptor().shape}, {});
+  }
+  return host.compress({values.data(), whole.dtype, whole.shape}, {}, {});
+}
+
+std::vector<std::byte> joined(file_reader const& reader) {
+  std::vector<compressed_array> parts;
+  parts.reserve(reader.frame_count());
+  while (parts.size() < reader.frame_count()) parts.push_back(reader.read_frame(parts.size()));
+  return bounded::join_frames(reader.descriptor(), parts);
+}
+
+}  // namespace
+
+compressed_array load(context const& where, std::filesystem::path const& path, stream_ref stream) {
+  file_reader const reader{path};
+  if (reader.frame_count() == 1) {
+    compressed_array const only = reader.read_frame(0);
+    if (only.descriptor() == reader.descriptor()) return where.compact(only, stream);
+  }
+  if (is_bounded(reader.descriptor().options.codec)) {
+    if (auto const frame = joined(reader); !frame.empty()) return where.from_bytes(frame, stream);
+  }
+  return where.compact(recompressed(reader), stream);
+}
+
+}  // namespace gapless

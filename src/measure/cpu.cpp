@@ -1,0 +1,28 @@
+#include <vector>
+
+#include "core/cpu_floats.hpp"
+#include "core/thread_pool.hpp"
+#include "measure/measure.hpp"
+
+namespace gapless::detail {
+
+void measure_on_cpu(measure_job const& job, unsigned threads) {
+  constexpr u64 task_pieces = 256;
+  std::vector<error_sums> parts(divide_up(job.pair.pieces, task_pieces));
+  parallel_for(parts.size(), threads, [&](u64 task) {
+    parts[task] = with_exact_floats([&] {
+      error_sums sums;
+      u64 const end = lesser((task + 1) * task_pieces, job.pair.pieces);
+      for (u64 piece = task * task_pieces; piece < end; ++piece)
+        include_piece(job, piece, 0, 1, sums);
+      return sums;
+    });
+  });
+  *job.result = with_exact_floats([&] {
+    error_sums all;
+    for (error_sums const& part : parts) all.merge(part);
+    return all.stats();
+  });
+}
+
+}  // namespace gapless::detail

@@ -1,0 +1,60 @@
+// Each warp sums pieces at a fixed stride and each block leaves one partial sum; one more block
+// adds those up. No atomic is involved, so nothing depends on which block ran first.
+
+#include <cub/block/block_reduce.cuh>
+
+#include "core/launch.cuh"
+#include "core/warp.cuh"
+#include "measure/measure.hpp"
+
+namespace gapless::detail {
+namespace {
+
+constexpr u32 block_warps = 8;
+constexpr u32 block_threads = block_warps * warp_lanes;
+constexpr u64 max_blocks = 2048;
+
+/// The first thread gets the block's sums.
+GAPLESS_INLINE error_sums merge_block(error_sums const& own) {
+  using reduce = cub::BlockReduce<error_sums, block_threads>;
+  __shared__ reduce::TempStorage storage;
+  return reduce{storage}.Reduce(own, [](error_sums a, error_sums const& b) {
+    a.merge(b);
+    return a;
+  });
+}
+
+__global__ void __launch_bounds__(block_threads)
+    sum_errors(__grid_constant__ measure_job const job, error_sums* parts) {
+  error_sums sums;
+  for (u64 piece = blockIdx.x * block_warps + gpu_warp::index(); piece < job.pair.pieces;
+       piece += gridDim.x * block_warps) {
+    include_piece(job, piece, gpu_warp::lane(), warp_lanes, sums);
+  }
+  sums = merge_block(sums);
+  if (threadIdx.x == 0) parts[blockIdx.x] = sums;
+}
+
+__global__ void __launch_bounds__(block_threads)
+    finish_errors(error_sums const* parts, u32 count, error_stats* result) {
+  error_sums sums;
+  for (u32 i = threadIdx.x; i < count; i += block_threads) sums.merge(parts[i]);
+  sums = merge_block(sums);
+  if (threadIdx.x == 0) *result = sums.stats();
+}
+
+}  // namespace
+
+void measure_on_gpu(measure_job const& job, call_memory& memory, stream_ref stream) {
+  auto const blocks = static_cast<u32>(lesser(job.pair.pieces / block_warps + 1, max_blocks));
+  auto* const parts = static_cast<error_sums*>(memory.scratch(blocks * sizeof(error_sums)));
+  launch(sum_errors, {blocks, block_threads}, stream, job, parts);
+  launch(finish_errors, {1, block_threads}, stream, parts, blocks, job.result);
+}
+
+void load_measure_kernels() {
+  load_kernel(sum_errors);
+  load_kernel(finish_errors);
+}
+
+}  // namespace gapless::detail
