@@ -5,9 +5,7 @@ Needs CuPy, and `nvidia-libnvcomp-cu13` unless --no-peers is given. `report.py` 
 
 import argparse
 import json
-import statistics
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +13,7 @@ import cupy as cp
 
 import gapless
 import nvcomp
+from timing import REPEATS, copy_speed, gpu_name, poison, speed
 from workloads import WORKLOADS
 
 FLOATS = ("weights_bf16", "weights_fp32", "wave_mid")
@@ -22,36 +21,11 @@ DEFAULT_WORKLOADS = (
     *("weights_int8", "weights_bf16", "weights_fp32", "uniform_int8"),
     *("keys_100k", "keys_100", "timestamps", "wave_mid"),
 )
-REPEATS = 11
 SEARCH_REPEATS = 3
-
-_SPIN = cp.RawKernel(
-    'extern "C" __global__ void spin(long long cycles) {'
-    "  for (long long start = clock64(); clock64() - start < cycles;) {}"
-    "}",
-    "spin",
-)
-
-
-def speed(call: Callable[[], object], size: int, repeats: int = REPEATS) -> float:
-    """GB/s, warm, as the median between CUDA events. A spin ahead of each hides the enqueueing."""
-    call()
-    events = [(cp.cuda.Event(), cp.cuda.Event()) for _ in range(repeats)]
-    for start, end in events:
-        _SPIN((1,), (1,), (cp.int64(400_000),))
-        start.record()
-        call()
-        end.record()
-    events[-1][1].synchronize()
-    return round(size / statistics.median(cp.cuda.get_elapsed_time(*e) for e in events) / 1e6, 1)
 
 
 def same_bits(a: cp.ndarray, b: cp.ndarray) -> bool:
     return bool(cp.array_equal(a.view(cp.uint8), b.view(cp.uint8)))
-
-
-def poison(out: cp.ndarray) -> None:
-    out.view(cp.uint8).fill(0xCD)
 
 
 def measure_gapless(array: cp.ndarray, out: cp.ndarray) -> dict[str, Any]:
@@ -106,7 +80,7 @@ def best_peers(array: cp.ndarray, out: cp.ndarray, is_float: bool) -> list[dict[
 def measure(name: str, with_peers: bool) -> dict[str, Any]:
     array = cp.ascontiguousarray(WORKLOADS[name]())
     out = cp.empty_like(array)
-    copy = speed(lambda: out.data.copy_from_device_async(array.data, array.nbytes), array.nbytes)
+    copy = copy_speed(array, out)
     runs = [measure_gapless(array, out)]
     print(f"{name:13} copy {copy:6}  {runs[0]}", flush=True)
     if with_peers:
@@ -122,7 +96,7 @@ def main() -> None:
     options = parser.parse_args()
 
     results = {
-        "gpu": cp.cuda.runtime.getDeviceProperties(0)["name"].decode(),
+        "gpu": gpu_name(),
         "nvcomp": None if options.no_peers else nvcomp.version(),
         "workloads": {name: measure(name, not options.no_peers) for name in options.workloads},
     }

@@ -1,4 +1,4 @@
-"""nvCOMP's low-level batched API through ctypes, from the `nvidia-libnvcomp-cu13` wheel.
+"""nvCOMP's low-level APIs through ctypes, from the `nvidia-libnvcomp-cu13` wheel.
 
 The option structs follow the published headers of release 6.
 """
@@ -7,6 +7,7 @@ import ctypes
 import itertools
 import struct
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
@@ -148,3 +149,49 @@ class Batch:
         if self._statuses.any():
             raise Refused(f"{self._setting.codec} set status {self._statuses.max()}")
         return int(self._packed_sizes.sum())
+
+
+def _bitcomp(name: str, *arguments: Any) -> None:
+    status = getattr(_library(), f"bitcomp{name}")(*arguments)
+    if status != 0:
+        raise Refused(f"bitcomp{name} returned status {status}")
+
+
+class LossyBitcomp:
+    """Bitcomp's own API, which alone takes a quantiser's step, on one float32 array."""
+
+    def __init__(
+        self, plan: ctypes.c_void_p, source: cp.ndarray, out: cp.ndarray, step: float
+    ) -> None:
+        most_bytes = _library().bitcompMaxBuflen
+        most_bytes.restype = ctypes.c_size_t
+        self._buffer = cp.empty(most_bytes(ctypes.c_size_t(source.nbytes)), cp.uint8)
+        self._plan, self._step = plan, ctypes.c_float(step)
+        self._source, self._packed, self._out = (
+            ctypes.c_void_p(array.data.ptr) for array in (source, self._buffer, out)
+        )
+
+    def compress(self) -> None:
+        _bitcomp("CompressLossy_fp32", self._plan, self._source, self._packed, self._step)
+
+    def decompress(self) -> None:
+        _bitcomp("Uncompress", self._plan, self._packed, self._out)
+
+    def packed_bytes(self) -> int:
+        size = ctypes.c_size_t()
+        _bitcomp("GetCompressedSize", self._packed, ctypes.byref(size))
+        return size.value
+
+
+@contextmanager
+def lossy_bitcomp(
+    source: cp.ndarray, out: cp.ndarray, step: float, algorithm: int
+) -> Iterator[LossyBitcomp]:
+    float32, to_signed = 9, 1
+    plan, size = ctypes.c_void_p(), ctypes.c_size_t(source.nbytes)
+    _bitcomp("CreatePlan", ctypes.byref(plan), size, float32, to_signed, algorithm)
+    try:
+        _bitcomp("SetStream", plan, ctypes.c_void_p(cp.cuda.get_current_stream().ptr))
+        yield LossyBitcomp(plan, source, out, step)
+    finally:
+        _bitcomp("DestroyPlan", plan)

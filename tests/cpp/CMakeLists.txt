@@ -2,12 +2,15 @@ find_package(GTest REQUIRED)
 
 add_executable(gapless_tests
   batch_test.cpp
+  bounded_test.cpp
   damage_test.cpp
   file_test.cpp
+  layout_test.cpp
   ratio_test.cpp
   region_test.cpp
   round_trip_test.cpp
   thread_pool_test.cpp
+  support/fields.cpp
   support/rig.cpp
   support/samples.cpp)
 target_include_directories(gapless_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src)

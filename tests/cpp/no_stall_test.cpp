@@ -2,7 +2,7 @@
 
 #include "support/no_stall.hpp"
 
-#include "support/rig.hpp"
+#include "support/fields.hpp"
 
 namespace gapless::test {
 namespace {
@@ -79,6 +79,33 @@ TEST_F(NoStall, WithBatches) {
   EXPECT_THAT(stalls_of(round_trip), IsEmpty());
 }
 
+TEST_F(NoStall, WithARelativeBoundPitchedViewsAndAMeasurement) {
+  descriptor const grid{dtype::float32, {40, 40, 40}};
+  std::int64_t const strides[] = {1600, 40, 1};
+  fenced const input = garbage(array_bytes(grid));
+  fenced const out = garbage(array_bytes(grid));
+  auto const interior = [&](fenced const& memory) -> mutable_array_view {
+    return {&memory.span()[4 * 1641], grid.dtype, {38, 38, 38}, strides};
+  };
+  for (options const& how : {options{}, {codec::lorenzo, {}, 1e-3}, {codec::cosine, {}, 1e-3}}) {
+    std::optional<measurement> errors;
+    stream_call const work{
+        .prepare = [&](int round) { input.write(make_field("smooth", grid, round).values); },
+        .call =
+            [&] {
+              ctx().decompress(ctx().compress(interior(input), how, stream()), interior(out),
+                               stream());
+              errors = ctx().measure(interior(input), interior(out), stream());
+            },
+        .is_right =
+            [&](int) {
+              error_stats const found = errors->wait();
+              return found.range > 1 && found.max_error <= how.rel_error.value_or(0) * found.range;
+            }};
+    EXPECT_THAT(find_stalls(stream(), work), IsEmpty()) << name_of(how.codec);
+  }
+}
+
 TEST_F(NoStall, TheLengthFollowsEachReplay) {
   fenced const input = garbage(size);
   compressed_array const frame = ctx().compress(input.view(), {}, stream());
@@ -106,6 +133,27 @@ TEST_F(NoStall, ABatchTakesAsManyLaunchesForThousandsAsForTwo) {
     EXPECT_EQ(seen.other_operations, 2 + 1);
   }
   EXPECT_TRUE(same_bytes(out.read(), input.read()));
+}
+
+TEST_F(NoStall, ABoundedBatchTakesAsManyLaunchesForThousandsAsForTwo) {
+  field const original =
+      make_field("smooth", {dtype::float32, {5000 * 150}, {codec::cosine, 1e-3}});
+  fenced const input = put(original.values);
+  fenced const out = garbage(original.values.size());
+  for (std::size_t const count : {2, 5000}) {
+    std::vector<array_view> inputs;
+    std::vector<mutable_array_view> outs;
+    for (std::size_t i = 0; i < count; ++i) {
+      inputs.push_back({&input.span()[600 * i], dtype::float32, {150}});
+      outs.push_back({&out.span()[600 * i], dtype::float32, {150}});
+    }
+    call_record const seen = watch(stream(), [&] {
+      ctx().decompress_many(ctx().compress_many(inputs, original.what.options, stream()), outs,
+                            stream());
+    });
+    EXPECT_EQ(seen.kernels, 3 + 1);
+  }
+  EXPECT_TRUE(keeps_its_bound(original, out.read()));
 }
 
 TEST_F(NoStall, TheHarnessCatchesAPlantedWait) {

@@ -222,13 +222,9 @@ TEST_P(RoundTrip, AWrongCallNamesItsCauseAndWritesNothing) {
   fenced const small = garbage(4096);
   void* const data = input.span().data();
   compressed_array const frame = ctx().compress(input.view(), {}, stream());
-  std::int64_t const transposed[] = {1, 64};
 
   EXPECT_THAT([&] { ctx().compress(input.view(), {}, {small.span()}, stream()); },
               Fails(errc::buffer_too_small, "holds 4096 bytes but this input may need 4304"));
-  EXPECT_THAT(
-      [&] { return ctx().compress({data, dtype::uint8, {64, 64}, transposed}, {}, stream()); },
-      Fails(errc::invalid_argument, "not dense and in C order"));
   EXPECT_THAT([&] { return ctx().compress({nullptr, dtype::uint8, {4}}, {}, stream()); },
               Fails(errc::invalid_argument, "null pointer"));
   EXPECT_THAT([&] { ctx().compress({data, dtype::uint8, {16}}, {}, {input.span()}, stream()); },

@@ -1,0 +1,40 @@
+"""Timing calls on a GPU."""
+
+import statistics
+from collections.abc import Callable
+
+import cupy as cp
+
+REPEATS = 11
+
+_SPIN = cp.RawKernel(
+    'extern "C" __global__ void spin(long long cycles) {'
+    "  for (long long start = clock64(); clock64() - start < cycles;) {}"
+    "}",
+    "spin",
+)
+
+
+def speed(call: Callable[[], object], size: int, repeats: int = REPEATS) -> float:
+    """GB/s, warm, as the median between CUDA events. A spin ahead of each hides the enqueueing."""
+    call()
+    events = [(cp.cuda.Event(), cp.cuda.Event()) for _ in range(repeats)]
+    for start, end in events:
+        _SPIN((1,), (1,), (cp.int64(400_000),))
+        start.record()
+        call()
+        end.record()
+    events[-1][1].synchronize()
+    return round(size / statistics.median(cp.cuda.get_elapsed_time(*e) for e in events) / 1e6, 1)
+
+
+def copy_speed(array: cp.ndarray, out: cp.ndarray) -> float:
+    return speed(lambda: out.data.copy_from_device_async(array.data, array.nbytes), array.nbytes)
+
+
+def poison(out: cp.ndarray) -> None:
+    out.view(cp.uint8).fill(0xCD)
+
+
+def gpu_name() -> str:
+    return cp.cuda.runtime.getDeviceProperties(0)["name"].decode()

@@ -1,0 +1,204 @@
+#include "support/fields.hpp"
+
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <map>
+
+#include "core/reals.hpp"
+#include "frame/options.hpp"
+
+namespace gapless::test {
+namespace {
+
+using detail::with_float_format;
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+/// What a kind may draw on at one cell.
+struct cell {
+  double smooth;
+  double noise;
+  double uniform;
+  double largest;  ///< Of the dtype, like the next.
+  double least;
+};
+
+using recipe = std::function<double(cell const&)>;
+
+std::map<std::string, recipe> const& recipes() {
+  static std::map<std::string, recipe> const all{
+      {"smooth", [](cell const& c) { return c.smooth; }},
+      {"rough", [](cell const& c) { return c.smooth + 0.02 * c.noise; }},
+      {"noise", [](cell const& c) { return c.noise; }},
+      {"heavy_tails", [](cell const& c) { return 0.01 * c.noise / (c.uniform + 1e-3); }},
+      {"pulse", [](cell const& c) { return c.smooth > 0.8 ? c.smooth - 0.8 : 0; }},
+      {"layers", [](cell const& c) { return std::floor(3 * c.smooth); }},
+      {"offset", [](cell const& c) { return 3000 + c.smooth; }},
+      {"zeros", [](cell const&) { return 0; }},
+      {"constant", [](cell const&) { return -7.3; }},
+      {"land", [](cell const& c) { return c.smooth > 0.3 ? land_fill : c.smooth; }},
+      {"near_land", [](cell const& c) { return land_fill + 8 * c.smooth * std::round(c.uniform); }},
+      {"nan_land", [](cell const& c) { return c.smooth > 0.3 ? std::nan("") : c.smooth; }},
+      {"specials",
+       [](cell const& c) {
+         double const odd[] = {std::nan(""), infinity, -infinity, c.largest / 3, -0.0, land_fill};
+         return c.uniform < 0.003 ? odd[static_cast<int>(c.uniform * 2000)] : c.smooth;
+       }},
+      {"huge", [](cell const& c) { return c.largest * std::sin(c.smooth + 0.1 * c.noise); }},
+      {"subnormal", [](cell const& c) { return 100 * c.least * c.smooth; }},
+      {"any_magnitude", [](cell const& c) { return c.smooth * std::exp2(12 * c.noise); }},
+      {"any_bits", {}},
+  };
+  return all;
+}
+
+/// Whether |a - b| <= limit. The second term is what the subtraction rounded off.
+bool is_exactly_within(double a, double b, double limit) {
+  double const difference = a - b;
+  if (std::fabs(difference) != limit) return std::fabs(difference) < limit;
+  double const part = difference - a;
+  double const lost = (a - (difference - part)) + (-b - part);
+  return lost == 0 || (lost < 0) != (difference < 0);
+}
+
+double value_in(bytes const& values, dtype type, std::size_t index) {
+  return with_float_format(type, [&]<class Format>(Format) -> double {
+    return Format::widen(detail::load<typename Format::bits>(&values[index * size_of(type)]));
+  });
+}
+
+}  // namespace
+
+double field::at(std::size_t index) const { return value_in(values, what.dtype, index); }
+
+std::ostream& operator<<(std::ostream& out, field const& shown) {
+  options const& how = shown.what.options;
+  return out << shown.kind << " " << name_of(shown.what.dtype) << " " << to_string(shown.what.shape)
+             << " " << name_of(how.codec) << (how.rel_error ? " rel " : " abs ")
+             << how.rel_error.value_or(how.abs_error.value_or(0))
+             << (how.fill_value ? " fill" : "");
+}
+
+std::vector<std::string> field_kinds() {
+  std::vector<std::string> kinds;
+  for (auto const& [kind, _] : recipes()) kinds.push_back(kind);
+  return kinds;
+}
+
+field make_field(std::string const& kind, descriptor const& what, std::uint64_t seed) {
+  recipe const& value_at = recipes().at(kind);
+  if (!value_at) return {what, sample("noise", array_bytes(what), seed), kind};
+
+  field made{what, bytes(array_bytes(what)), kind};
+  std::mt19937_64 random{seed};
+  std::normal_distribution<double> normal;
+  std::uniform_real_distribution<double> uniform;
+  with_float_format(what.dtype, [&]<class Format>(Format) {
+    using bits = typename Format::bits;
+    double const largest = Format::widen(static_cast<bits>(Format::narrow(INFINITY) - 1));
+    for (std::uint64_t i = 0; i < what.shape.count(); ++i) {
+      auto phase = static_cast<double>(seed);
+      double other = 0;
+      std::uint64_t rest = i;
+      for (std::size_t axis = what.shape.rank(); axis-- > 0; rest /= what.shape[axis]) {
+        auto const place = static_cast<double>(rest % what.shape[axis]);
+        phase += place * (0.05 + 0.02 * static_cast<double>(axis));
+        other += place * (axis % 2 == 0 ? 0.21 : -0.13);
+      }
+      double const value = value_at({0.7 * std::sin(phase) + 0.3 * std::cos(other), normal(random),
+                                     uniform(random), largest, Format::least_spacing});
+      detail::store(&made.values[i * sizeof(bits)],
+                    std::isnan(value) ? static_cast<bits>(~seed % 4 | ~std::uint64_t{3})
+                                      : Format::narrow(static_cast<typename Format::real>(value)));
+    }
+  });
+  return made;
+}
+
+field random_field(std::mt19937_64& random) {
+  static std::vector<shape> const shapes{{},
+                                         {0},
+                                         {5, 0, 3},
+                                         {1},
+                                         {33},
+                                         {4096},
+                                         {4097},
+                                         {9000},
+                                         {64, 64},
+                                         {65, 130},
+                                         {17, 300},
+                                         {3, 70, 90},
+                                         {700, 3},
+                                         {16, 16, 16},
+                                         {32, 16, 48},
+                                         {17, 9, 35},
+                                         {19, 21, 23},
+                                         {2, 8, 9, 40},
+                                         {20, 20, 20, 2},
+                                         {3, 4, 5, 6, 7},
+                                         {1, 128, 1, 64}};
+  static std::vector<std::string> const kinds = field_kinds();
+  auto const pick = [&](auto const& items) { return items[random() % std::size(items)]; };
+  constexpr double bounds[] = {0.3,  1e-2, 1e-2,  1e-3, 1e-3,  1e-4, 0x1p-12,
+                               1e-6, 3e-8, 1e-12, 0,    1e-40, 1e35, 1e308};
+
+  descriptor what{pick(float_dtypes), pick(shapes), {pick(bounded_codecs)}};
+  (random() % 2 == 0 ? what.options.abs_error : what.options.rel_error) = pick(bounds);
+  if (random() % 2 == 0) what.options.fill_value = random() % 4 == 0 ? 0 : land_fill;
+  std::string const kind = pick(kinds);
+  return make_field(kind, what, random() % 1000);
+}
+
+bytes reference_frame(field const& original) {
+  descriptor const& what = original.what;
+  context const one_thread{device::cpu(), {.threads = 1}};
+  return one_thread.compress({original.values.data(), what.dtype, what.shape}, what.options, {})
+      .to_bytes();
+}
+
+bytes reference_values(bytes const& frame, descriptor const& what) {
+  bytes values(array_bytes(what));
+  context{device::cpu(), {.threads = 1}}.decompress({frame, what},
+                                                    {values.data(), what.dtype, what.shape}, {});
+  return values;
+}
+
+testing::AssertionResult keeps_its_bound(field const& original, bytes const& restored) {
+  descriptor const& what = original.what;
+  std::size_t const width = size_of(what.dtype);
+  std::uint64_t const fill = detail::fill_bits(what.options.fill_value, what.dtype);
+  auto const is_ordinary = [&](bytes const& values, std::size_t i) {
+    return std::isfinite(value_in(values, what.dtype, i)) &&
+           std::memcmp(&values[i * width], &fill, width) != 0;
+  };
+
+  double bound = what.options.abs_error.value_or(0);
+  if (what.options.rel_error) {
+    long double low = infinity;
+    long double high = -infinity;
+    for (std::size_t i = 0; i < what.shape.count(); ++i) {
+      if (!is_ordinary(original.values, i)) continue;
+      low = std::min<long double>(low, original.at(i));
+      high = std::max<long double>(high, original.at(i));
+    }
+    bound = low < high
+                ? std::nextafter(static_cast<double>((high - low) * *what.options.rel_error), 0)
+                : 0;
+  }
+
+  for (std::size_t i = 0; i < what.shape.count(); ++i) {
+    double const back = value_in(restored, what.dtype, i);
+    bool const holds =
+        is_ordinary(original.values, i) && bound > 0
+            ? is_ordinary(restored, i) && is_exactly_within(original.at(i), back, bound)
+            : std::memcmp(&original.values[i * width], &restored[i * width], width) == 0;
+    if (!holds) {
+      return testing::AssertionFailure() << original << ": value " << i << ", " << original.at(i)
+                                         << ", came back as " << back << " under " << bound;
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+}  // namespace gapless::test

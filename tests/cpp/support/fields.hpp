@@ -1,0 +1,48 @@
+// Seeded float fields that between them reach every part of the bounded codecs, and a judge of
+// them.
+#pragma once
+
+#include <random>
+
+#include "support/rig.hpp"
+
+namespace gapless::test {
+
+inline constexpr dtype float_dtypes[] = {dtype::float32, dtype::float64, dtype::float16,
+                                         dtype::bfloat16};
+inline constexpr codec bounded_codecs[] = {codec::lorenzo, codec::cosine};
+
+/// What the kind "land" puts in its missing cells.
+inline constexpr double land_fill = -999;
+
+struct field {
+  descriptor what;
+  bytes values;
+  std::string kind;
+
+  [[nodiscard]] mutable_array_view in(fenced const& memory) const {
+    return {memory.span().data(), what.dtype, what.shape};
+  }
+  [[nodiscard]] double at(std::size_t index) const;
+};
+
+std::ostream& operator<<(std::ostream& out, field const& shown);
+
+[[nodiscard]] std::vector<std::string> field_kinds();
+
+/// Unless the kind says otherwise, its values are of about size 1.
+[[nodiscard]] field make_field(std::string const& kind, descriptor const& what,
+                               std::uint64_t seed = 1);
+
+/// Any kind, dtype, awkward shape, codec and bound.
+[[nodiscard]] field random_field(std::mt19937_64& random);
+
+/// The frame that one CPU thread writes, and what it decodes to.
+[[nodiscard]] bytes reference_frame(field const& original);
+[[nodiscard]] bytes reference_values(bytes const& frame, descriptor const& what);
+
+/// Checks every value against the options, in exact arithmetic.
+[[nodiscard]] testing::AssertionResult keeps_its_bound(field const& original,
+                                                       bytes const& restored);
+
+}  // namespace gapless::test
