@@ -42,31 +42,59 @@ GAPLESS_INLINE bool is_finite(Real value) {
 /// The nearest integer, ties to even, for a value under 2^22. Faster than `rint` on a GPU.
 GAPLESS_INLINE float nearest_integer(float value) { return (value + 0x1.8p23F) - 0x1.8p23F; }
 
-/// Four floats that are loaded, stored and worked on together.
+/// The same for the exact product of two values.
+GAPLESS_INLINE float nearest_integer(float a, float b) {
+  return fused(a, b, 0x1.8p23F) - 0x1.8p23F;
+}
+GAPLESS_INLINE double nearest_integer(double a, double b) {
+  return fused(a, b, 0x1.8p52) - 0x1.8p52;
+}
+
+/// Floats that are loaded, stored and worked on together.
 #ifdef __CUDACC__
-struct alignas(16) quad {
-  float value[4];
+template <u32 Count>
+struct alignas(4 * Count) floats {
+  float value[Count];
   GAPLESS_INLINE float& operator[](u32 i) { return value[i]; }
   GAPLESS_INLINE float operator[](u32 i) const { return value[i]; }
+
+  template <class Each>
+  static GAPLESS_INLINE floats of(Each const& each) {
+    floats result;
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < Count; ++i) result[i] = each(i);
+    return result;
+  }
+
+  GAPLESS_INLINE floats operator+(floats const& b) const {
+    return of([&](u32 i) { return value[i] + b[i]; });
+  }
+  GAPLESS_INLINE floats operator-(floats const& b) const {
+    return of([&](u32 i) { return value[i] - b[i]; });
+  }
+  GAPLESS_INLINE floats operator*(float b) const {
+    return of([&](u32 i) { return value[i] * b; });
+  }
 };
 
-GAPLESS_INLINE quad operator+(quad const& a, quad const& b) {
-  return {a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]};
-}
-GAPLESS_INLINE quad operator-(quad const& a, quad const& b) {
-  return {a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] - b[3]};
-}
-GAPLESS_INLINE quad operator*(quad const& a, float b) {
-  return {a[0] * b, a[1] * b, a[2] * b, a[3] * b};
+using quad = floats<4>;
+
+/// The width at which a long run of arithmetic does best. Wider, it outgrows the instruction cache.
+using bundle = floats<2>;
+
+template <u32 Count>
+GAPLESS_INLINE floats<Count> fused(floats<Count> const& a, float b, floats<Count> const& c) {
+  return floats<Count>::of([&](u32 i) { return fused(a[i], b, c[i]); });
 }
 #else
 using quad = float __attribute__((vector_size(16)));
-#endif
+using bundle = quad;
 
 GAPLESS_INLINE quad fused(quad const& a, float b, quad const& c) {
   return quad{fused(a[0], b, c[0]), fused(a[1], b, c[1]), fused(a[2], b, c[2]),
               fused(a[3], b, c[3])};
 }
+#endif
 
 /// A floating-point dtype: its `bits`, the `real` type that is worked in, and the way between them.
 /// `narrow` rounds to nearest, and is never given a NaN.

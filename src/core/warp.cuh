@@ -105,17 +105,21 @@ class gpu_warp {
     u32 const own = lane();
     GAPLESS_NO_UNROLL
     for (u32 first = 0; first < count; first += Depth * warp_lanes) {
-      decltype(read(0U)) items[Depth];
+      decltype(read(slot{})) items[Depth];
       GAPLESS_UNROLL
-      for (u32 i = 0; i < Depth; ++i) items[i] = read(first + i * warp_lanes + own);
+      for (u32 i = 0; i < Depth; ++i) items[i] = read(slot{first, i * warp_lanes, own});
       GAPLESS_UNROLL
-      for (u32 i = 0; i < Depth; ++i) use(first + i * warp_lanes + own, items[i]);
+      for (u32 i = 0; i < Depth; ++i) use(slot{first, i * warp_lanes, own}, items[i]);
     }
     __syncwarp();
   }
 
   static GAPLESS_INLINE void set_bits(u8* word, u32 bits) {
     atomicOr(reinterpret_cast<u32*>(word), bits);
+  }
+
+  static GAPLESS_INLINE u32 read_bits(u8 const* word) {
+    return *reinterpret_cast<u32 const volatile*>(word);
   }
 
   static GAPLESS_INLINE void fetch(u8* workspace, u8 const* source, u32 bytes) {
@@ -147,12 +151,15 @@ class gpu_warp {
     }
   }
 
+  static GAPLESS_INLINE void expect(u8 const* address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+  }
+
   /// Asks for a range to be brought into L2.
   static GAPLESS_INLINE void prefetch(u8 const* source, u32 bytes) {
     constexpr u32 line_bytes = 128;
-    for (u32 at = lane() * line_bytes; at < bytes; at += warp_lanes * line_bytes) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(source + at));
-    }
+    for (u32 at = lane() * line_bytes; at < bytes; at += warp_lanes * line_bytes)
+      expect(source + at);
   }
 
  private:

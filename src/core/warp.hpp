@@ -22,6 +22,16 @@ namespace gapless::detail {
 
 inline constexpr u32 warp_lanes = 32;
 
+/// An index in three parts with no bit in common. On a GPU the first changes in a loop, the second
+/// is a constant and the third never changes, so what is worked out from each part alone is cheap.
+struct slot {
+  u32 batch;
+  u32 row;
+  u32 lane;
+
+  [[nodiscard]] constexpr u32 index() const { return batch + row + lane; }
+};
+
 #ifndef __CUDACC__
 
 /// The CPU's Warp and Team.
@@ -105,19 +115,30 @@ struct serial_warp {
     return shifted;
   }
 
-  /// use(i, read(i)) for each i below `count`, in lane i % 32, and then a barrier. A lane has
-  /// `Depth` reads in flight, and `count` is a multiple of 32 times that.
+  /// use(i, read(i)) for each `slot` i below `count`, and then a barrier. A lane has `Depth` reads
+  /// in flight, and `count` is a multiple of 32 times that.
   template <u32 Depth, class Read, class Use>
   static GAPLESS_INLINE void pipeline(u32 count, Read const& read, Use const& use) {
-    for (u32 i = 0; i < count; ++i) use(i, read(i));
+    for (u32 first = 0; first < count; first += warp_lanes) {
+      for (u32 lane = 0; lane < warp_lanes; ++lane) {
+        slot const own{first & ~(Depth * warp_lanes - 1), first % (Depth * warp_lanes), lane};
+        use(own, read(own));
+      }
+    }
   }
 
   /// Updates that several lanes may aim at one word in the same call.
   static GAPLESS_INLINE void add(u32& word, u32 amount) { word += amount; }
   static GAPLESS_INLINE void set_bits(u8* word, u32 bits) { store(word, load<u32>(word) | bits); }
 
+  /// A word that `set_bits` has updated in an earlier call.
+  static GAPLESS_INLINE u32 read_bits(u8 const* word) { return load<u32>(word); }
+
   /// Starts bringing a range into the nearest cache.
   static GAPLESS_INLINE void touch(u8 const* /*source*/, u32 /*bytes*/) {}
+
+  /// Starts bringing the line at `address` nearer, for a read a little later.
+  static GAPLESS_INLINE void expect(u8 const* address) { __builtin_prefetch(address); }
 
   /// Starts copying whole chunks from the caller's memory into the workspace...
   static GAPLESS_INLINE void fetch(u8* workspace, u8 const* source, u32 bytes) {

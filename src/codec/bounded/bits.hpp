@@ -3,7 +3,7 @@
 // The warp agrees on a position, and lanes read or write at offsets from it, each on its own.
 #pragma once
 
-#include "core/warp.hpp"
+#include "codec/bounded/format.hpp"
 
 namespace gapless::detail::bounded {
 
@@ -34,6 +34,14 @@ class bit_sink {
 
   [[nodiscard]] GAPLESS_INLINE bool fits() const { return end_ <= capacity_; }
   [[nodiscard]] GAPLESS_INLINE u32 bytes() const { return divide_up(end_, 8); }
+
+  /// A word of what has been written, after a barrier.
+  [[nodiscard]] GAPLESS_INLINE u32 word(u32 index) const {
+    return Warp::read_bits(words_ + 4 * index);
+  }
+
+  /// Makes this a payload that fits nowhere.
+  GAPLESS_INLINE void abandon() { end_ += 8 * tile_cells * sizeof(double); }
 
   /// The whole warp sets `count` bits aside. Returns where they start.
   GAPLESS_INLINE u32 reserve(u32 count) {

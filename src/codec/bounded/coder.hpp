@@ -7,8 +7,8 @@
 //                          each value's uncoded bits, and an Exp-Golomb code for each escape
 //
 // A lane takes a stream. A stream costs about two bytes, so a sparse tile has only one or two, and
-// zero groups cost no time at all. The encoder runs twice, first to measure: then each lane writes
-// straight to its place in the payload, and the integers survive for the inverse transform.
+// zero groups cost no time at all. The encoder keeps its stream in the lane's own memory until all
+// lengths are known, and leaves the integers as they are for the inverse transform.
 //
 // Decoding trusts nothing. Every state is a valid one, and every loop is bounded by the tile.
 #pragma once
@@ -31,83 +31,118 @@ struct integer_context {
   }
 };
 
-/// ANS is last in, first out, so a stream is written from its end.
-template <class Warp>
-class backward_writer {
+/// One lane's stream. ANS is last in, first out, so it grows from its end.
+class stream_writer {
  public:
-  GAPLESS_INLINE backward_writer(bit_sink<Warp> const& sink, u32 end)
-      : sink_{sink}, word_{divide_up(end, 32)}, fill_{32 * word_ - end} {}
+  /// Enough for all but a tile that coding could barely shrink.
+  static constexpr u32 capacity = 192;
+  struct buffer {
+    u32 words[capacity];
+  };
 
-  GAPLESS_INLINE void prepend(u32 bits, u32 count) {
+  [[nodiscard]] GAPLESS_INLINE u32 length() const { return 32 * filled_ + pending_bits_; }
+  [[nodiscard]] GAPLESS_INLINE bool fits() const { return filled_ < capacity; }
+
+  GAPLESS_INLINE void prepend(buffer& own, u32 bits, u32 count) {
     pending_ = pending_ << count | bits;
-    fill_ += count;
-    if (fill_ < 32) return;
-    fill_ -= 32;
-    sink_.put_word(--word_, static_cast<u32>(pending_ >> fill_));
+    pending_bits_ += count;
+    bool const is_full = pending_bits_ >= 32;
+    pending_bits_ %= 32;
+    own.words[lesser(filled_, capacity - 1)] = static_cast<u32>(pending_ >> pending_bits_);
+    filled_ += is_full ? 1 : 0;
   }
 
-  GAPLESS_INLINE void finish() { prepend(0, 32 - fill_); }
+  template <class Warp>
+  GAPLESS_INLINE void copy(buffer const& own, bit_sink<Warp> const& sink, u32 start) const {
+    sink.put(start, static_cast<u32>(pending_) & low_bits(pending_bits_));
+    u32 const at = start + pending_bits_;
+    u32 previous = 0;
+    GAPLESS_UNROLL_BY(2)
+    for (u32 i = 0; i <= filled_; ++i) {
+      u32 const word = i < filled_ ? own.words[filled_ - 1 - i] : 0;
+      sink.put_word(at / 32 + i, funnel_left(previous, word, at));
+      previous = word;
+    }
+  }
 
  private:
-  bit_sink<Warp> const& sink_;
   u64 pending_ = 0;
-  u32 word_;
-  u32 fill_;
+  u32 pending_bits_ = 0;
+  u32 filled_ = 0;
 };
 
-struct bit_counter {
-  u32 total = 0;
-  GAPLESS_INLINE void prepend(u32 /*bits*/, u32 count) { total += count; }
-};
-
-/// Codes the first `count` values. `state` is 256 to 511.
-template <class Writer>
-GAPLESS_INLINE void encode_quad(quad const& values, u32 count, encode_table const& table,
-                                u32 uncoded, u32& state, Writer& out) {
+/// All that coding a quad needs which does not depend on the coder's state.
+struct quad_symbols {
   i32 whole[4];
   u32 entry[4];
-  u32 flags = 0;
-  GAPLESS_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
-    whole[i] = static_cast<i32>(values[i]);
-    entry[i] = table.entries[lesser(static_cast<u32>((whole[i] >> uncoded) + 7), 15)];
-    if (i < count) flags |= entry[i];
-  }
-  if ((flags & encode_table::escape_flag) != 0) [[unlikely]] {
+  u32 count;
+
+  GAPLESS_INLINE quad_symbols(quad const& values, u32 held, encode_table const& table, u32 uncoded)
+      : count{held} {
     GAPLESS_UNROLL
-    for (u32 i = 3; i < 4; --i) {
-      if (i >= count || (entry[i] & encode_table::escape_flag) == 0) continue;
-      golomb_code const code{zigzag(whole[i] >> uncoded), 3};
-      out.prepend(code.tail << 1 | 1, code.tail_bits + 1);
-      out.prepend(0, code.zeros);
-    }
-  }
-  if (uncoded != 0) {
-    GAPLESS_UNROLL
-    for (u32 i = 3; i < 4; --i) {
-      if (i < count) out.prepend(static_cast<u32>(whole[i]) & ((1U << uncoded) - 1), uncoded);
+    for (u32 i = 0; i < 4; ++i) {
+      whole[i] = static_cast<i32>(values[i]);
+      entry[i] =
+          i < count ? table.entries[lesser(static_cast<u32>((whole[i] >> uncoded) + 7), 15)] : 0;
     }
   }
 
-  u32 bits = 0;
-  u32 length = 0;
-  GAPLESS_UNROLL
-  for (u32 i = 3; i < 4; --i) {
-    if (i >= count) continue;
-    u32 const shed = ((state << 16) + entry[i]) >> 25;
-    u32 const rest = state >> shed;
-    bits = ((bits - rest) << shed) + state;
-    length += shed;
-    state = coder_states | table.next[rest + (entry[i] & encode_table::offset_mask) - coder_states];
+  [[nodiscard]] GAPLESS_INLINE bool has_escapes() const {
+    return ((entry[0] | entry[1] | entry[2] | entry[3]) & encode_table::escape_flag) != 0;
   }
-  out.prepend(bits, length);
-}
 
-/// Codes the active groups [first, end).
-template <class Writer>
+  /// The escapes and the uncoded bits. The loops stay short, as a lane is seldom alone in them.
+  template <class Prepend>
+  GAPLESS_INLINE void write_extras(u32 uncoded, Prepend const& prepend) const {
+    auto const value = [a = whole[0], b = whole[1], c = whole[2], d = whole[3]](u32 i) {
+      return i < 2 ? (i == 0 ? a : b) : (i == 2 ? c : d);
+    };
+    u32 escapes = 0;
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < 4; ++i) escapes |= (entry[i] & encode_table::escape_flag) != 0 ? 8 >> i : 0;
+    for (; escapes != 0; escapes &= escapes - 1) {
+      golomb_code const code{zigzag(value(3 - trailing_zeros(escapes)) >> uncoded), 3};
+      prepend(code.tail << 1 | 1, code.tail_bits + 1);
+      prepend(0, code.zeros);
+    }
+    if (uncoded == 0) return;
+    u32 const mask = (1U << uncoded) - 1;
+    if (uncoded <= 8) {
+      u32 bits = 0;
+      GAPLESS_UNROLL
+      for (u32 i = 3; i < 4; --i) bits = bits << uncoded | (i < count ? whole[i] & mask : 0);
+      return prepend(bits, count * uncoded);
+    }
+    GAPLESS_NO_UNROLL
+    for (u32 i = count; i-- > 0;) prepend(value(i) & mask, uncoded);
+  }
+
+  /// `state` is 256 to 511.
+  template <class Prepend>
+  GAPLESS_INLINE void write_symbols(encode_table const& table, u32& state,
+                                    Prepend const& prepend) const {
+    u32 bits = 0;
+    u32 length = 0;
+    GAPLESS_UNROLL
+    for (u32 i = 3; i < 4; --i) {
+      if (i >= count) continue;
+      u32 const shed = ((state << 16) + entry[i]) >> 25;
+      u32 const rest = state >> shed;
+      bits = ((bits - rest) << shed) + state;
+      length += shed;
+      state =
+          coder_states + table.next[rest + (entry[i] & encode_table::offset_mask) - coder_states];
+    }
+    prepend(bits, length);
+  }
+};
+
+/// Codes the active groups [first, end). Each symbol waits for the state before it, so the next
+/// quad is looked up meanwhile.
+template <class Prepend>
 GAPLESS_INLINE void encode_stream(workspace const& work, integer_context const& tile,
                                   table_set<encode_table> const& coders, u32 family, u32 first,
-                                  u32 end, Writer& out) {
+                                  u32 end, Prepend const& prepend) {
   u32 state = coder_states;
   GAPLESS_NO_UNROLL
   for (u32 rank = end; rank-- > first;) {
@@ -115,20 +150,22 @@ GAPLESS_INLINE void encode_stream(workspace const& work, integer_context const& 
     encode_table const& table = coders.tables[tile.table_for(family, group, work.classes[group])];
     u32 const uncoded = uncoded_bits_of(work.classes[group]);
     u32 const base = tile.groups().offset_of(group);
-    auto const walk = [&](auto const& count_at) {
+    with_quad_counts(tile.box, [&](auto const& count_at) {
+      auto const look_up = [&](u32 i) {
+        u32 const offset = base ^ work.walk[i % group_quads];
+        return quad_symbols{work.at_offset(offset), count_at(offset), table, uncoded};
+      };
+      quad_symbols next = look_up(group_quads - 1);
       GAPLESS_NO_UNROLL
       for (u32 i = group_quads; i-- > 0;) {
-        u32 const offset = base ^ work.walk[i];
-        encode_quad(work.at_offset(offset), count_at(offset), table, uncoded, state, out);
+        quad_symbols const own = next;
+        if (uncoded != 0 || own.has_escapes()) own.write_extras(uncoded, prepend);
+        next = look_up(i - 1);
+        own.write_symbols(table, state, prepend);
       }
-    };
-    if (tile.box.is_full()) {
-      walk([](u32) { return 4U; });
-    } else {
-      walk([&](u32 offset) { return values_at(tile.box, offset); });
-    }
+    });
   }
-  out.prepend(state - coder_states, state_bits);
+  prepend(state - coder_states, state_bits);
 }
 
 /// Writes the workspace's integers, whose classes are set. `stream_groups` is 2 to 5. Returns the
@@ -140,17 +177,21 @@ GAPLESS_INLINE u32 write_integers(Warp warp, workspace& work, integer_context co
   u32 const active = write_class_map(warp, work, sink);
   if (active == 0) return 0;
   u32 const streams = divide_up(active, stream_groups);
-  auto const code = [&](u32 stream, auto& out) {
-    u32 const first = stream * stream_groups;
-    encode_stream(work, tile, coders, family, first, lesser(first + stream_groups, active), out);
-  };
 
+  typename Warp::template lanes<stream_writer::buffer> buffers;
+  typename Warp::template lanes<stream_writer> out{};
   typename Warp::template lanes<u32> length;
   warp.each_alone([&](u32 lane) {
-    bit_counter counter;
-    if (lane < streams) code(lane, counter);
-    length[lane] = counter.total;
+    u32 const first = lane * stream_groups;
+    stream_writer own;
+    if (lane < streams) {
+      encode_stream(work, tile, coders, family, first, lesser(first + stream_groups, active),
+                    [&](u32 bits, u32 count) { own.prepend(buffers[lane], bits, count); });
+    }
+    out[lane] = own;
+    length[lane] = own.length();
   });
+  if (warp.ballot([&](u32 lane) { return !out[lane].fits(); }) != 0) sink.abandon();
   u32 const width =
       bit_width(warp.max([&](u32 lane) { return lane + 1 < streams ? length[lane] : 0; }));
   sink.append(family | (active > 2 ? stream_groups - 2 : 0) << field::family,
@@ -164,9 +205,7 @@ GAPLESS_INLINE u32 write_integers(Warp warp, workspace& work, integer_context co
   warp.each([&](u32 lane) {
     if (lane >= streams) return;
     if (lane + 1 < streams) sink.put(lengths_at + lane * width, length[lane]);
-    backward_writer<Warp> out{sink, streams_at + start[lane] + length[lane]};
-    code(lane, out);
-    out.finish();
+    out[lane].copy(buffers[lane], sink, streams_at + start[lane]);
   });
   return active;
 }
@@ -219,18 +258,13 @@ GAPLESS_INLINE void decode_stream(workspace& work, integer_context const& tile,
     decode_table const& table = coders.tables[tile.table_for(family, group, work.classes[group])];
     u32 const uncoded = uncoded_bits_of(work.classes[group]);
     u32 const base = tile.groups().offset_of(group);
-    auto const walk = [&](auto const& count_at) {
+    with_quad_counts(tile.box, [&](auto const& count_at) {
       GAPLESS_NO_UNROLL
       for (u32 i = 0; i < group_quads; ++i) {
         u32 const offset = base ^ work.walk[i];
         work.set_at_offset(offset, decode_quad(count_at(offset), table, uncoded, state, in));
       }
-    };
-    if (tile.box.is_full()) {
-      walk([](u32) { return 4U; });
-    } else {
-      walk([&](u32 offset) { return values_at(tile.box, offset); });
-    }
+    });
   }
 }
 

@@ -117,18 +117,19 @@ GAPLESS_INLINE void transform(Warp warp, workspace& work, tile_box const& box,
     work.write_run(run, out);
   });
 
+  using columns = column<bundle>;
   GAPLESS_NO_UNROLL
   for (u32 axis = 1; axis < box.rank; ++axis) {
-    warp.for_each(axis == 1 ? planes * tile_columns / 16 : tile_columns, [&](u32 index) {
-      column const lines{index, box.stride(axis) / 4};
+    warp.for_each(columns::in_a_tile / 16 * (axis == 1 ? planes : 16), [&](u32 index) {
+      columns const lines{index, box.stride(axis)};
       if (u32 const length = length_from(lines.first_cell(), axis); length < 16) {
-        for (u32 i = 0; i < 4 && length > 0; ++i) {
+        for (u32 i = 0; i < columns::width && length > 0; ++i) {
           transform_short(work, cosines, Forward, lines.first_cell() + i, box.stride(axis), length);
         }
         return;
       }
-      quad in[16];
-      quad out[16];
+      bundle in[16];
+      bundle out[16];
       lines.read(work, in);
       transform_16<Forward>(in, out);
       lines.write(work, out);

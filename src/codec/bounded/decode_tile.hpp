@@ -71,12 +71,12 @@ GAPLESS_INLINE void write_values(Warp warp, workspace const& work, tile_view con
   using real = typename Format::real;
   using bits = typename Format::bits;
   if (!how.has_holes && how.low_bits == 0 && moves_in_quads<bits>(view)) {
-    return warp.template pipeline<8>(
-        tile_quads, [&](u32 index) { return work.quad_at(index); },
-        [&](u32 index, quad const& own) {
-          store(quad_address<bits>(view, index),
-                neighbours<bits, 4>{
-                    {restore(own[0]), restore(own[1]), restore(own[2]), restore(own[3])}});
+    quad_addresses<bits> const address{view};
+    return warp.template pipeline<4>(
+        tile_quads, [&](slot at) { return work.at_offset(quad_offset(at)); },
+        [&](slot at, quad const& own) {
+          store(address(at),
+                four<bits>{{restore(own[0]), restore(own[1]), restore(own[2]), restore(own[3])}});
         });
   }
   write_one_by_one<bits>(warp, view, [&](u32 cell) {
@@ -93,7 +93,7 @@ GAPLESS_INLINE bool read_patches(Warp warp, u32 width, tile_view const& view, bi
   return read_list(warp, source, 8 * width, [&](u32 cell, u32 at) {
     u8* const address = view.find(cell);
     if (address == nullptr) return;
-    with_width(width, [&](auto own) { store(address, source.peek_value<unsigned_of<own>>(at)); });
+    with_bits(width, [&]<class Bits>(Bits) { store(address, source.peek_value<Bits>(at)); });
   });
 }
 
@@ -124,14 +124,13 @@ GAPLESS_INLINE bool read_field(Warp warp, workspace& work, integer_context const
 
 template <class Warp>
 GAPLESS_INLINE void write_zeros(Warp warp, u32 width, tile_view const& view) {
-  with_width(width, [&](auto own) {
-    using bits = unsigned_of<own>;
-    if constexpr (own > 1) {
-      if (!moves_in_quads<bits>(view))
-        return write_one_by_one<bits>(warp, view, [](u32) { return bits{0}; });
-      warp.for_each(tile_quads,
-                    [&](u32 i) { store(quad_address<bits>(view, i), neighbours<bits, 4>{}); });
-    }
+  with_bits(width, [&]<class Bits>(Bits zero) {
+    if (!moves_in_quads<Bits>(view))
+      return write_one_by_one<Bits>(warp, view, [&](u32) { return zero; });
+    quad_addresses<Bits> const address{view};
+    warp.template pipeline<4>(
+        tile_quads, [](slot) { return four<Bits>{}; },
+        [&](slot at, four<Bits> const& zeros) { store(address(at), zeros); });
   });
 }
 
@@ -155,10 +154,9 @@ GAPLESS_INLINE errc decode_tile(Warp warp, workspace& work, decode_job const& jo
   warp.touch(payload, place.bytes);
   bit_source source{payload, place.bytes};
   if (place.bytes == raw_bytes) {
-    with_width(width, [&](auto own) {
-      write_one_by_one<unsigned_of<own>>(warp, view, [&](u32 cell) {
-        return source.peek_value<unsigned_of<own>>(source.position() +
-                                                   view.box.ordinal(cell) * 8 * own);
+    with_bits(width, [&]<class Bits>(Bits) {
+      write_one_by_one<Bits>(warp, view, [&](u32 cell) {
+        return source.peek_value<Bits>(source.position() + view.box.ordinal(cell) * 8 * width);
       });
     });
     return errc::ok;

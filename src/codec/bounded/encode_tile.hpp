@@ -24,30 +24,30 @@ struct encode_tables {
   short_cosines const& cosines;
 };
 
-/// Starts a payload and fills the workspace. Returns what `take_quickly` does, or infinity.
+/// Starts a payload and fills the workspace.
 template <class Warp>
-GAPLESS_INLINE float take_tile(Warp warp, encode_workspace& work, dtype type,
-                               tile_input const& tile, bool is_cosine, bit_sink<Warp>& sink) {
+GAPLESS_INLINE quick_look take_tile(Warp warp, encode_workspace& work, dtype type,
+                                    tile_input const& tile, bool is_cosine, bit_sink<Warp>& sink) {
   sink.append(is_cosine ? 1 : 0, 1);
   tile.scaling.write(sink, width_of(type));
-  if (!tile.view.box.is_full()) work.clear(warp);
   warp.each([&](u32 lane) {
     work.marks.set_lane(lane, {});
     work.signs.set_lane(lane, {});
   });
   if (!tile.is_careful) {
-    if (tile.scale.step == 0) return INFINITY;
+    if (tile.scale.step == 0) return {INFINITY, false};
     return with_float_format(type, [&]<class Format>(Format) {
       return is_cosine ? take_quickly<Format, false>(warp, work, tile)
                        : take_quickly<Format, true>(warp, work, tile);
     });
   }
+  if (!tile.view.box.is_full()) work.clear(warp);
   with_float_format(type, [&]<class Format>(Format) {
     take_carefully<Format>(warp, work, tile, !is_cosine, sink);
   });
   if (tile.scaling.has_holes) write_holes(warp, work, sink);
   bridge_gaps(warp, work, tile.view.box);
-  return INFINITY;
+  return {INFINITY, true};
 }
 
 enum class first_look : u8 { all_zero, taken, take_again, take_for_lorenzo };
@@ -83,8 +83,7 @@ GAPLESS_INLINE void write_patches(Warp warp, encode_workspace const& work, u32 w
     return flags;
   };
   write_list(warp, sink, patched, 8 * width, [&](u32 cell, u32 at) {
-    with_width(width,
-               [&](auto own) { sink.put_value(at, load<unsigned_of<own>>(view.address(cell))); });
+    with_bits(width, [&]<class Bits>(Bits) { sink.put_value(at, load<Bits>(view.address(cell))); });
   });
 }
 
@@ -133,62 +132,68 @@ GAPLESS_INLINE void code_tile(Warp warp, encode_workspace& work, dtype type, til
 }
 
 template <class Warp>
-GAPLESS_INLINE void copy_raw(Warp warp, u32 width, tile_view const& view, u8* slot) {
-  with_width(width, [&](auto own) {
-    if constexpr (own > 1) {
-      read_one_by_one<unsigned_of<own>>(warp, view, [&](u32 cell, auto const& one) {
-        store(slot + view.box.ordinal(cell) * own, one.of[0]);
-      });
-    }
+GAPLESS_INLINE void copy_raw(Warp warp, u32 width, tile_view const& view, u8* room) {
+  with_bits(width, [&]<class Bits>(Bits) {
+    read_one_by_one<Bits>(warp, view, [&](u32 cell, Bits value) {
+      store(room + view.box.ordinal(cell) * sizeof value, value);
+    });
   });
 }
 
-/// Writes a tile's payload to `slot`, and returns its size. The slot is aligned to 8, and has room
-/// for the raw values rounded up to 4.
+/// Writes a tile's payload to `room`, and returns its size. The room is aligned to 8, and can hold
+/// the raw values rounded up to 4.
 ///
-/// Under `cosine`, Lorenzo is measured as well where a sample says that it might win, and written
-/// over the first payload if it does. One loop serves every attempt, so a kernel has one copy of
-/// it.
+/// Under `cosine`, Lorenzo is tried as well where a sample says that it might win, behind the first
+/// payload. One loop serves every attempt, so a kernel has one copy of the code.
 template <class Warp>
 GAPLESS_INLINE u32 encode_tile(Warp warp, encode_workspace& work, encode_job const& job,
                                frame_scale const& scale, tile_view const& view,
-                               encode_tables const& tables, u8* slot) {
+                               encode_tables const& tables, u8* room) {
   dtype const type = job.type;
   u32 const raw_bytes = view.box.count() * width_of(type);
+  expect_values(warp, view, width_of(type));
   tile_input tile{view, scale, job.fill};
   bool is_cosine = job.tries_cosine;
   bool is_settled = false;
-  bool only_measures = false;
   u32 best = raw_bytes;
+  u32 start = 0;
   while (true) {
-    bit_sink<Warp> sink{slot, only_measures ? 0 : best - 1};
-    float const peak = take_tile(warp, work, type, tile, is_cosine, sink);
+    bit_sink<Warp> sink{room + start, lesser(best - 1, raw_bytes - lesser(start, raw_bytes))};
+    quick_look const look = take_tile(warp, work, type, tile, is_cosine, sink);
     if (!is_settled) {
       is_settled = true;
-      first_look const found = with_float_format(
-          type, [&]<class Format>(Format) { return settle_scaling<Format>(warp, tile, peak); });
+      first_look const found = with_float_format(type, [&]<class Format>(Format) {
+        return settle_scaling<Format>(warp, tile, look.peak);
+      });
       if (found == first_look::all_zero) return 0;
       is_cosine = is_cosine && found != first_look::take_for_lorenzo;
       if (found != first_look::taken) continue;
+    }
+    if (!look.holds) {
+      tile.is_careful = true;
+      continue;
     }
 
     lorenzo_forecast const forecast = forecast_lorenzo(warp, work, view.box);
     warp.barrier();
     code_tile(warp, work, type, tile, is_cosine, forecast.order, tables, sink);
-    if (only_measures) {
-      if (sink.bytes() >= best) return best;
-      only_measures = false;
-    } else if (is_cosine) {
+    if (is_cosine) {
       best = lesser(best, sink.bytes());
-      if (forecast.least_bytes >= best) break;
+      if (!tuning::is_worth_trying(forecast.bytes, best)) break;
       is_cosine = false;
-      only_measures = best < raw_bytes;
-    } else {
-      best = lesser(best, sink.bytes());
+      start = best < raw_bytes ? round_up(best, 4) : 0;
+    } else if (sink.bytes() >= best) {
       break;
+    } else if (sink.fits()) {
+      best = sink.bytes();
+      if (start != 0)
+        warp.for_each(divide_up(best, 4), [&](u32 i) { store(room + 4 * i, sink.word(i)); });
+      break;
+    } else {
+      start = 0;
     }
   }
-  if (best == raw_bytes) copy_raw(warp, width_of(type), view, slot);
+  if (best == raw_bytes) copy_raw(warp, width_of(type), view, room);
   return best;
 }
 

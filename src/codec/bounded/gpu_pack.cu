@@ -84,34 +84,48 @@ struct payload_map {
     return last_in_warp(tiles, [&](u32 tile) { return start_of(tile) <= offset; });
   }
 
-  /// The packed chunk at `offset`, from tiles in [tile, last].
-  [[nodiscard]] GAPLESS_INLINE chunk gather(u64 offset, u32 tile, u32 last) const {
-    chunk packed{};
-    for (u32 filled = 0; filled < chunk_bytes && offset + filled < bytes;) {
-      tile = find(offset + filled, tile, last);
-      auto const end = static_cast<u32>(lesser<u64>(start_of(tile + 1) - offset, chunk_bytes));
+  /// The packed chunks from `offset` on, which come from tiles in [tile, last].
+  template <u32 Count>
+  GAPLESS_INLINE void gather(u64 offset, u32 tile, u32 last, chunk (&packed)[Count]) const {
+    using bytes16 = unsigned __int128;
+    u8 const* from = nullptr;  // the next byte, or null past the last payload
+    u32 left = 0;              // in its payload
+    auto const enter = [&](u64 at) {
+      from = nullptr;
+      left = Count * chunk_bytes;
+      if (at >= bytes) return;
+      if (start_of(tile + 1) <= at) tile = find(at, tile + 1, last);
+      from = payloads + slots[tile].offset() + (at - start_of(tile));
+      left = static_cast<u32>(start_of(++tile) - at);
+    };
 
-      // Read so that byte `filled` comes from the right place, and keep [filled, end).
-      u8 const* const from = payloads + slots[tile].offset() + (offset - start_of(tile));
+    // Whatever follows a payload in its slot is read too, and then replaced.
+    auto const read = [&]() -> bytes16 {
+      if (from == nullptr) return 0;
       auto const skew = static_cast<u32>(reinterpret_cast<std::uintptr_t>(from) % 4);
       u32 words[5];
       GAPLESS_UNROLL
-      for (u32 i = 0; i < 5; ++i) {
-        bool const is_needed = 4 * i + 4 > filled + skew && 4 * i < end + skew;
-        words[i] = is_needed ? load<u32>(from - skew + 4 * i) : 0;
-      }
+      for (u32 i = 0; i < 5; ++i) words[i] = load<u32>(from - skew + 4 * i);
+      chunk value;
       GAPLESS_UNROLL
-      for (u32 i = 0; i < 4; ++i) {
-        auto const below = [&](u32 count) {
-          return low_bits(8 * lesser(greater(count, 4 * i) - 4 * i, 4));
-        };
-        packed.word[i] |=
-            funnel_right(words[i], words[i + 1], 8 * skew) & below(end) & ~below(filled);
+      for (u32 i = 0; i < 4; ++i) value.word[i] = funnel_right(words[i], words[i + 1], 8 * skew);
+      return same_bits<bytes16>(value);
+    };
+
+    enter(offset);
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < Count; ++i) {
+      bytes16 value = read();
+      u32 filled = 0;
+      while (filled + left < chunk_bytes) {
+        filled += left;
+        enter(offset + i * chunk_bytes + filled);
+        value = (value & ((bytes16{1} << 8 * filled) - 1)) | read() << 8 * filled;
       }
-      filled = end;
-      ++tile;
+      left -= chunk_bytes - filled;
+      if (from != nullptr) from += chunk_bytes - filled;
+      packed[i] = same_bits<chunk>(value);
     }
-    return packed;
   }
 };
 
@@ -169,13 +183,13 @@ __global__ void __launch_bounds__(tuning::pack_threads)
     }
     __syncthreads();
     auto const offset_of = [&](u32 i) {
-      return first + (i * tuning::pack_threads + threadIdx.x) * chunk_bytes;
+      return first + (threadIdx.x * tuning::pack_chunks_per_thread + i) * chunk_bytes;
     };
     chunk held[tuning::pack_chunks_per_thread];
+    map.gather(offset_of(0), tiles_at_ends[0], tiles_at_ends[1], held);
     u64 terms = 0;
     GAPLESS_UNROLL
     for (u32 i = 0; i < tuning::pack_chunks_per_thread; ++i) {
-      held[i] = map.gather(offset_of(i), tiles_at_ends[0], tiles_at_ends[1]);
       if (offset_of(i) < packed_bytes) terms += chunk_terms(held[i], payloads_at + offset_of(i));
     }
     terms = gpu_warp::sum([&](u32) { return terms; });

@@ -44,6 +44,18 @@ struct block_state {
 
   /// A whole warp calls this.
   GAPLESS_INLINE u32 draw() {
+#ifdef CREW
+    {
+      __shared__ u32 turns[12][2];
+      u32 const crew = gpu_warp::index() / CREW;
+      u32 const seat = gpu_warp::index() % CREW;
+      asm volatile("bar.sync %0, %1;" ::"r"(crew + 1), "n"(32 * CREW));
+      if (seat == 0 && gpu_warp::lane() == 0) turns[crew][0] = atomicAdd(&drawn, CREW);
+      asm volatile("bar.sync %0, %1;" ::"r"(crew + 1), "n"(32 * CREW));
+      u32 const turn = turns[crew][0];
+      return (turn / CREW * gridDim.x + blockIdx.x) * CREW + seat;
+    }
+#endif
     u32 const turn = gpu_warp::from_first_lane(gpu_warp::lane() == 0 ? atomicAdd(&drawn, 1) : 0);
     return (turn / tuning::run_tiles * gridDim.x + blockIdx.x) * tuning::run_tiles +
            turn % tuning::run_tiles;

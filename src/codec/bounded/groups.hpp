@@ -44,9 +44,13 @@ class grouping {
   u32 shifts_;  ///< A hex digit for each: the two within a group, then the three of its number.
 };
 
-/// How many cells of the quad at this offset hold values.
-GAPLESS_INLINE u32 values_at(tile_box const& box, u32 offset) {
-  return box.run_from(4 * swizzled(offset / chunk_bytes), 0, 4);
+/// body(count_at), where count_at(offset) says how many cells of the quad there hold values. For a
+/// full tile that is a constant.
+template <class Body>
+GAPLESS_INLINE auto with_quad_counts(tile_box const& box, Body const& body) {
+  if (box.is_full()) [[likely]]
+    return body([](u32) { return 4U; });
+  return body([&](u32 offset) { return box.run_from(4 * swizzled(offset / chunk_bytes), 0, 4); });
 }
 
 GAPLESS_INLINE u32 count_groups(u64 mask) {

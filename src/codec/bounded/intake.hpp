@@ -46,43 +46,56 @@ struct judge {
   bool has_holes;
 };
 
-template <u32 Count>
-GAPLESS_INLINE void set_cells(workspace& work, u32 cell, float const (&values)[Count]) {
-  if constexpr (Count == 1) {
-    work.set_cell(cell, values[0]);
-  } else {
-    work.set_quad(cell / 4, quad{values[0], values[1], values[2], values[3]});
-  }
-}
+/// The largest size among some reals, or a NaN if there is one. Four at a time suits a CPU.
+template <class Real>
+struct peak_of {
+  using bits = unsigned_of<sizeof(Real)>;
+  bits largest[4] = {};
 
-/// Fills the workspace with the values in steps, and with `Rounds` rounds and checks them. Returns
-/// the largest size, or a NaN. Unless that shows the tile to be a plain one, the rest is void.
+  GAPLESS_INLINE void include(u32 i, Real value) {
+    largest[i] = greater(largest[i], same_bits<bits>(std::fabs(value)));
+  }
+
+  template <class Warp>
+  [[nodiscard]] GAPLESS_INLINE Real in_warp(Warp warp) const {
+    bits const own = greater(greater(largest[0], largest[1]), greater(largest[2], largest[3]));
+    return same_bits<Real>(warp.max([&](u32) { return own; }));
+  }
+};
+
+struct quick_look {
+  float peak;  ///< The largest size in steps, or a NaN.
+  bool holds;  ///< No value would come back out of bounds.
+};
+
+/// Fills the workspace with the values in steps, and with `Rounds` rounds and checks them. Unless
+/// the result shows the tile to be a plain one, the workspace is void.
 template <class Format, bool Rounds, class Warp>
-GAPLESS_INLINE float take_quickly(Warp warp, encode_workspace& work, tile_input const& tile) {
+GAPLESS_INLINE quick_look take_quickly(Warp warp, workspace& work, tile_input const& tile) {
   using real = typename Format::real;
+  using bits = typename Format::bits;
   restorer<Format> const restore{tile.scale.step, tile.scaling};
-  judge<Format, false> const check{tile};
   real const inverse = 1 / restore.unit;
-  u32 peak = 0;
-  read_values<typename Format::bits>(warp, tile.view, [&](u32 cell, auto const& values) {
-    constexpr u32 count = std::decay_t<decltype(values)>::count;
-    float steps[count];
-    u32 patches = 0;
+  peak_of<float> sizes;
+  peak_of<real> errors;
+  read_quads(warp, tile.view, bits{0}, [&](slot at, four<bits> const& values) {
+    float steps[4];
     GAPLESS_UNROLL
-    for (u32 i = 0; i < count; ++i) {
-      real const exact = Format::widen(values.of[i]) * inverse;
-      steps[i] = static_cast<float>(exact);
-      peak = greater(peak, same_bits<u32>(steps[i]) & 0x7FFFFFFF);
+    for (u32 i = 0; i < 4; ++i) {
+      real const value = Format::widen(values.of[i]);
       if constexpr (Rounds) {
-        steps[i] =
-            sizeof(real) == 8 ? static_cast<float>(std::rint(exact)) : nearest_integer(steps[i]);
-        patches |= check.accepts(values.of[i], restore(steps[i])) ? 0 : 1U << i;
+        real const whole = nearest_integer(value, inverse);
+        errors.include(i, value - Format::widen(restore(whole)));
+        steps[i] = static_cast<float>(whole);
+      } else {
+        steps[i] = static_cast<float>(value * inverse);
       }
+      sizes.include(i, steps[i]);
     }
-    set_cells(work, cell, steps);
-    work.signs.set(warp, cell, patches);
+    work.set_at_offset(quad_offset(at), quad{steps[0], steps[1], steps[2], steps[3]});
   });
-  return same_bits<float>(warp.max([&](u32) { return peak; }));
+  return {sizes.in_warp(warp),
+          !Rounds || errors.in_warp(warp) < static_cast<real>(tile.scale.bound)};
 }
 
 /// Two NaNs that hold a cell's place until it gets a neighbour's value.
@@ -147,8 +160,7 @@ GAPLESS_INLINE void take_carefully(Warp warp, encode_workspace& work, tile_input
   real const inverse = restore.unit > 0 ? 1 / restore.unit : 0;
   real const per_low_span = 1 / low_span;
 
-  read_one_by_one<typename Format::bits>(warp, tile.view, [&](u32 cell, auto const& one) {
-    auto const value = one.of[0];
+  read_one_by_one<typename Format::bits>(warp, tile.view, [&](u32 cell, auto value) {
     real const steps = (Format::widen(value) - restore.origin) * inverse;
     if (check.is_hole(value)) return work.set_cell(cell, same_bits<float>(hole_marker));
     if (!(std::fabs(steps) < reach) || inverse == 0) {
@@ -174,34 +186,41 @@ GAPLESS_INLINE void mark_corrections(Warp warp, encode_workspace& work, tile_inp
   restorer<Format> const restore{tile.scale.step, tile.scaling, rung_steps(rung)};
   judge<Format, Careful> const check{tile};
   float const correction = correction_size(rung);
-  auto const mark = [&](u32 cell, auto const& values) {
-    constexpr u32 count = std::decay_t<decltype(values)>::count;
-    quad const decoded = count == 1 ? quad{work.cell(cell)} : work.quad_at(cell / 4);
+  using bits = typename Format::bits;
+
+  // Few quads fail, but in most rows some lane's does. So they are only noted at first.
+  typename Warp::template lanes<u32> failed{};
+  read_quads(warp, tile.view, bits{0}, [&](slot at, four<bits> const& values) {
+    quad const decoded = work.at_offset(quad_offset(at));
     bool all_hold = true;
     GAPLESS_UNROLL
-    for (u32 i = 0; i < count; ++i) all_hold &= check.accepts(values.of[i], restore(decoded[i]));
-    if (all_hold) return;
+    for (u32 i = 0; i < 4; ++i) all_hold &= check.accepts(values.of[i], restore(decoded[i]));
+    failed[at.lane] |= all_hold ? 0 : 1U << (at.batch + at.row) / warp_lanes;
+  });
 
-    u32 marks = 0;
-    u32 signs = 0;
-    GAPLESS_UNROLL
-    for (u32 i = 0; i < count; ++i) {
-      auto const restored = restore(decoded[i]);
-      bool const is_wrong = !check.accepts(values.of[i], restored);
-      bool const is_high = Format::widen(restored) > Format::widen(values.of[i]);
-      bool const mends =
-          check.accepts(values.of[i], restore(decoded[i] + (is_high ? -correction : correction)));
-      marks |= is_wrong && mends ? 1U << i : 0;
-      signs |= is_wrong && (is_high || !mends) ? 1U << i : 0;
+  warp.each([&](u32 lane) {
+    for (u32 rest = failed[lane]; rest != 0; rest &= rest - 1) {
+      u32 const index = trailing_zeros(rest) * warp_lanes + lane;
+      four<bits> const values = gather_quad(tile.view, index, bits{0});
+      quad const decoded = work.at_offset(quad_offset(index));
+      u32 marks = 0;
+      u32 signs = 0;
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < 4; ++i) {
+        auto const restored = restore(decoded[i]);
+        bool const is_wrong = !check.accepts(values.of[i], restored);
+        bool const is_high = Format::widen(restored) > Format::widen(values.of[i]);
+        bool const mends =
+            check.accepts(values.of[i], restore(decoded[i] + (is_high ? -correction : correction)));
+        marks |= is_wrong && mends ? 1U << i : 0;
+        signs |= is_wrong && (is_high || !mends) ? 1U << i : 0;
+      }
+      u32 const held =
+          tile.view.box.is_full() ? 15 : low_bits(tile.view.box.run_from(4 * index, 0, 4));
+      work.marks.set(warp, 4 * index, marks & held);
+      work.signs.set(warp, 4 * index, signs & held);
     }
-    work.marks.set(warp, cell, marks);
-    work.signs.set(warp, cell, signs);
-  };
-  if constexpr (Careful) {
-    read_one_by_one<typename Format::bits>(warp, tile.view, mark);
-  } else {
-    read_values<typename Format::bits>(warp, tile.view, mark);
-  }
+  });
 }
 
 }  // namespace gapless::detail::bounded

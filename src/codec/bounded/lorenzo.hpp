@@ -68,12 +68,12 @@ GAPLESS_INLINE void predict_along_x(Warp warp, workspace& work, tile_box const& 
 
 template <bool Forward, class Warp>
 GAPLESS_INLINE void predict_along(Warp warp, workspace& work, tile_box const& box, u32 axis) {
-  u32 const stride = box.stride(axis) / 4;
+  u32 const stride = box.stride(axis);
   warp.for_each(tile_quads / box.edge(), [&](u32 first) {
     quad previous{};
     GAPLESS_NO_UNROLL
     for (u32 part = 0; part < box.edge() / 16; ++part) {
-      column const lines{first + part * stride, stride};
+      column<quad> const lines{first + part * stride / 4, stride};
       quad values[16];
       lines.read(work, values);
       GAPLESS_UNROLL
@@ -117,7 +117,7 @@ GAPLESS_INLINE void predict(Warp warp, workspace& work, tile_box const& box, u32
 
 struct lorenzo_forecast {
   u32 order;
-  u32 least_bytes;  ///< A low guess at the payload.
+  u32 bytes;  ///< A guess at the payload.
 };
 
 /// Tries each order on 128 cells. The workspace's values need not be rounded yet.
@@ -134,7 +134,7 @@ GAPLESS_INLINE lorenzo_forecast forecast_lorenzo(Warp warp, workspace const& wor
   // Twice the bits of each order's residuals, in 16 bits each.
   u64 const costs = warp.sum([&](u32 lane) {
     u64 own = 0;
-    GAPLESS_UNROLL_BY(2)
+    GAPLESS_NO_UNROLL
     for (u32 sample = 0; sample < lane_samples; ++sample) {
       u32 cell = 0;
       GAPLESS_UNROLL

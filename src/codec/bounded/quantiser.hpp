@@ -25,6 +25,44 @@ GAPLESS_INLINE float round_coefficient(float scaled) {
   return std::trunc(scaled + std::copysign(tuning::rounding_offset, scaled));
 }
 
+struct group_sums {
+  u32 count;
+  u32 log_sum;
+  float size;
+  float product;  ///< Of each value and its integer.
+};
+
+/// count_at(offset) says how many cells of a quad hold values.
+template <bool Rounds, class Count>
+GAPLESS_INLINE group_sums sum_group(workspace& work, u32 base, float scale, Count const& count_at) {
+  quad sizes{};
+  quad products{};
+  u32 logs[4] = {};
+  u32 count = 0;
+  GAPLESS_UNROLL_BY(2)
+  for (u32 i = 0; i < group_quads; ++i) {
+    u32 const offset = base ^ work.walk[i];
+    u32 const held = count_at(offset);
+    quad values = work.at_offset(offset);
+    count += held;
+    GAPLESS_UNROLL
+    for (u32 j = 0; j < 4; ++j) {
+      values[j] = j < held ? values[j] : 0;
+      if constexpr (Rounds) {
+        float const scaled = values[j] * scale;
+        values[j] = round_coefficient(scaled);
+        products[j] = fused(scaled, values[j], products[j]);
+      }
+      sizes[j] += std::fabs(values[j]);
+      logs[j] += same_bits<u32>(std::fabs(values[j]) + 1) >> 8;
+    }
+    if constexpr (Rounds) work.set_at_offset(offset, values);
+  }
+  return {count, logs[0] + logs[1] + logs[2] + logs[3] - 4 * group_quads * (bits_of_one >> 8),
+          (sizes[0] + sizes[1]) + (sizes[2] + sizes[3]),
+          (products[0] + products[1]) + (products[2] + products[3])};
+}
+
 /// Sets each group's class and returns the tile's family. With `Rounds`, the cells are first scaled
 /// and rounded, and a group is dropped if it removes too little error for its bits.
 template <bool Rounds, class Warp>
@@ -34,37 +72,11 @@ GAPLESS_INLINE u32 quantise(Warp warp, workspace& work, integer_context const& t
   typename Warp::template lanes<u32> weight{};
   warp.for_each(tile_groups, [&](u32 group) {
     u32 const base = tile.groups().offset_of(group);
-    quad sizes{};
-    quad products{};
-    u32 logs[4] = {};
-    u32 count = tile.box.is_full() ? 64 : 0;
-    GAPLESS_UNROLL_BY(4)
-    for (u32 i = 0; i < group_quads; ++i) {
-      u32 const offset = base ^ work.walk[i];
-      quad values = work.at_offset(offset);
-      if (!tile.box.is_full()) [[unlikely]] {
-        u32 const held = values_at(tile.box, offset);
-        count += held;
-        GAPLESS_UNROLL
-        for (u32 j = 0; j < 4; ++j) values[j] = j < held ? values[j] : 0;
-      }
-      GAPLESS_UNROLL
-      for (u32 j = 0; j < 4; ++j) {
-        if constexpr (Rounds) {
-          float const scaled = values[j] * scale;
-          values[j] = round_coefficient(scaled);
-          products[j] = fused(scaled, values[j], products[j]);
-        }
-        sizes[j] += std::fabs(values[j]);
-        logs[j] += rough_log(std::fabs(values[j]));
-      }
-      if constexpr (Rounds) work.set_at_offset(offset, values);
-    }
-
-    float const size = (sizes[0] + sizes[1]) + (sizes[2] + sizes[3]);
-    float const product = (products[0] + products[1]) + (products[2] + products[3]);
-    u32 log_sum = logs[0] + logs[1] + logs[2] + logs[3];
+    auto [count, log_sum, size, product] = with_quad_counts(tile.box, [&](auto const& count_at) {
+      return sum_group<Rounds>(work, base, scale, count_at);
+    });
     if (Rounds && size > 0 && tuning::is_worth_dropping(size, 2 * product - size)) {
+      GAPLESS_UNROLL_BY(4)
       for (u16 const step : work.walk) work.set_at_offset(base ^ step, quad{});
       log_sum = 0;
     }
@@ -84,9 +96,9 @@ template <class Warp>
 GAPLESS_INLINE u32 choose_rung(Warp warp, workspace const& work, tile_box const& box) {
   u32 const energy = warp.sum([&](u32 lane) {
     quad sum{};
-    GAPLESS_UNROLL_BY(8)
+    GAPLESS_UNROLL_BY(4)
     for (u32 row = 0; row < tile_quads / warp_lanes; ++row) {
-      quad const values = work.quad_at(row * warp_lanes + lane);
+      quad const values = work.at_offset(quad_offset(row * warp_lanes) ^ quad_offset(lane));
       GAPLESS_UNROLL
       for (u32 i = 0; i < 4; ++i) {
         float const size = lesser(std::fabs(values[i]), 0.5F);

@@ -14,7 +14,7 @@ GAPLESS_INLINE void include_tile(Warp warp, tile_view const& view, u64 fill, val
   constexpr auto infinity = static_cast<real>(INFINITY);
   real low = infinity;
   real high = -infinity;
-  read_values<typename Format::bits>(warp, view, [&](u32, auto const& values) {
+  read_quads(warp, view, static_cast<typename Format::bits>(fill), [&](slot, auto const& values) {
     GAPLESS_UNROLL
     for (auto const bits : values.of) {
       real const value = Format::widen(bits);
@@ -106,8 +106,7 @@ GAPLESS_INLINE survey survey_tile(Warp warp, tile_view const& view, frame_scale 
   real largest = 0;
   u64 special = 0;
   u32 specials = 0;  // 1 if there are any, 2 if the fill value is one
-  read_one_by_one<bits>(warp, view, [&](u32 cell, auto const& one) {
-    bits const value = one.of[0];
+  read_one_by_one<bits>(warp, view, [&](u32 cell, bits value) {
     if (is_ordinary(value)) {
       samples[cell % warp_lanes] = value;
       has_sample[cell % warp_lanes] = true;
@@ -131,11 +130,11 @@ GAPLESS_INLINE survey survey_tile(Warp warp, tile_view const& view, frame_scale 
     real const origin = Format::widen(static_cast<bits>(how.origin));
     constexpr real farthest = sizeof(real) == 8 ? real{0x1p48} : real{0x1p21};
     largest = steps = 0;
-    read_one_by_one<bits>(warp, view, [&](u32, auto const& one) {
-      real const distance = std::fabs(Format::widen(one.of[0]) - origin) * inverse;
-      if (!is_ordinary(one.of[0]) || !(distance < farthest)) return;
+    read_one_by_one<bits>(warp, view, [&](u32, bits value) {
+      real const distance = std::fabs(Format::widen(value) - origin) * inverse;
+      if (!is_ordinary(value) || !(distance < farthest)) return;
       steps = greater(steps, distance);
-      largest = greater(largest, std::fabs(Format::widen(one.of[0])));
+      largest = greater(largest, std::fabs(Format::widen(value)));
     });
     steps = largest_in_warp(warp, steps);
     largest = largest_in_warp(warp, largest);

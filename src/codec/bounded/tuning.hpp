@@ -27,6 +27,11 @@ constexpr u32 family_for(u32 excess, u32 even) {
   return 4 * excess < 5 * even ? 0 : 4 * excess < 9 * even ? 1 : 2;
 }
 
+/// Whether a tile whose cosine payload has so many bytes should try Lorenzo too.
+constexpr bool is_worth_trying(u32 forecast, u32 bytes) {
+  return forecast + forecast / 8 + 12 < bytes;
+}
+
 /// More groups to a stream save bytes and cost time.
 inline constexpr u32 lorenzo_stream_groups = 2;
 inline constexpr u32 cosine_stream_groups = 3;

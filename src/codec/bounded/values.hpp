@@ -1,7 +1,7 @@
 // Walking over a tile's values in the caller's memory.
 //
-// A solid, aligned tile moves four values a lane at a time. Any other (a ragged edge, an odd pitch,
-// a region) moves one, with neighbouring lanes on neighbouring values, so it still coalesces.
+// A solid, aligned tile moves four values a lane with one instruction. Any other (a ragged edge, an
+// odd pitch, a region) moves them singly, with neighbouring lanes on neighbouring values.
 #pragma once
 
 #include "codec/bounded/grid.hpp"
@@ -9,61 +9,114 @@
 
 namespace gapless::detail::bounded {
 
-template <class Bits, u32 Count>
-struct alignas(lesser<std::size_t>(Count * sizeof(Bits), chunk_bytes)) neighbours {
-  static constexpr u32 count = Count;
-  Bits of[Count];
+/// Calls `body` with an unsigned integer of a float's `width`.
+template <class Body>
+GAPLESS_INLINE void with_bits(u32 width, Body const& body) {
+  width == 4 ? body(u32{}) : width == 8 ? body(u64{}) : body(u16{});
+}
+
+template <class Bits>
+struct alignas(lesser<std::size_t>(4 * sizeof(Bits), chunk_bytes)) four {
+  Bits of[4];
 };
+
+template <class Bits>
+GAPLESS_INLINE four<Bits> gather_quad(tile_view const& view, u32 index, Bits absent) {
+  u8 const* const first = view.address(4 * index);
+  u32 const count = view.box.run_from(4 * index, 0, 4);
+  assume_global(first);
+  four<Bits> values;
+  GAPLESS_UNROLL
+  for (u32 i = 0; i < 4; ++i)
+    values.of[i] = i < count ? load<Bits>(first + i * view.stride[0]) : absent;
+  return values;
+}
 
 template <class Bits>
 GAPLESS_INLINE bool moves_in_quads([[maybe_unused]] tile_view const& view) {
   if (!view.is_solid(sizeof(Bits))) return false;
 #ifdef __CUDA_ARCH__
   auto const pitches = static_cast<std::uintptr_t>(view.stride[1] | view.stride[2]);
-  return (reinterpret_cast<std::uintptr_t>(view.origin) | pitches) % alignof(neighbours<Bits, 4>) ==
-         0;
+  return (reinterpret_cast<std::uintptr_t>(view.origin) | pitches) % alignof(four<Bits>) == 0;
 #else
   return true;
 #endif
 }
 
-/// The address of a solid tile's quad, as one part for the lane and one that all lanes share.
+/// The addresses of a solid tile's quads.
 template <class Bits>
-GAPLESS_INLINE u8* quad_address(tile_view const& view, u32 index) {
-  auto const offset = [&](u32 cell) {
-    return static_cast<i64>(view.box.coordinate(cell, 0) * sizeof(Bits)) +
-           view.box.coordinate(cell, 1) * view.stride[1] +
-           view.box.coordinate(cell, 2) * view.stride[2];
-  };
-  u8* const address =
-      view.origin + offset(index % warp_lanes * 4) + offset(index / warp_lanes * 128);
-  assume_global(address);
-  return address;
+class quad_addresses {
+ public:
+  GAPLESS_INLINE explicit quad_addresses(tile_view const& view)
+      : view_{view}, odd_row_{offset(4 * warp_lanes)}, row_pair_{offset(8 * warp_lanes)} {}
+
+  /// A row of 32 quads is half a plane, two lines, or part of one.
+  [[nodiscard]] GAPLESS_INLINE u8* operator()(slot at) const {
+    constexpr u32 pair = 2 * warp_lanes;
+    u8* const address = view_.origin + offset(4 * at.lane) + at.batch / pair * row_pair_ +
+                        (at.row / pair * row_pair_ + (at.row % pair != 0 ? odd_row_ : 0));
+    assume_global(address);
+    return address;
+  }
+
+  /// Asks for all of them at once, so that a walk waits for memory once rather than at each step.
+  template <class Warp>
+  GAPLESS_INLINE void expect(Warp warp) const {
+    constexpr u32 line_cells = lesser<u32>(16, 64 / sizeof(Bits));
+    warp.each_alone([&](u32 lane) {
+      constexpr u32 step = line_cells * warp_lanes;
+      u8 const* address = view_.origin + offset(line_cells * lane);
+      GAPLESS_NO_UNROLL
+      for (u32 cell = 0; cell < tile_cells; cell += step, address += step / 256 * row_pair_)
+        warp.expect(address);
+    });
+  }
+
+ private:
+  [[nodiscard]] GAPLESS_INLINE i64 offset(u32 cell) const {
+    return static_cast<i64>(view_.box.coordinate(cell, 0) * sizeof(Bits)) +
+           view_.box.coordinate(cell, 1) * view_.stride[1] +
+           view_.box.coordinate(cell, 2) * view_.stride[2];
+  }
+
+  tile_view const& view_;
+  i64 odd_row_;
+  i64 row_pair_;
+};
+
+template <class Warp>
+GAPLESS_INLINE void expect_values(Warp warp, tile_view const& view, u32 width) {
+  with_bits(width, [&]<class Bits>(Bits) {
+    if (view.is_solid(sizeof(Bits))) quad_addresses<Bits>{view}.expect(warp);
+  });
 }
 
-/// use(cell, neighbours<Bits, 1>) for each value of a tile that is kept whole, in lane cell % 32.
+/// use(cell, value) for each value of a tile that is kept whole, in lane cell % 32.
 template <class Bits, class Warp, class Use>
 GAPLESS_INLINE void read_one_by_one(Warp warp, tile_view const& view, Use const& use) {
-  warp.template pipeline<8>(
+  warp.template pipeline<4>(
       tile_cells,
-      [&](u32 cell) {
-        u8 const* const address = view.address(cell);
+      [&](slot at) {
+        u8 const* const address = view.address(at.index());
         assume_global(address);
-        return view.box.holds(cell) ? load<Bits>(address) : Bits{0};
+        return view.box.holds(at.index()) ? load<Bits>(address) : Bits{0};
       },
-      [&](u32 cell, Bits value) {
-        if (view.box.holds(cell)) use(cell, neighbours<Bits, 1>{value});
+      [&](slot at, Bits value) {
+        if (view.box.holds(at.index())) use(at.index(), value);
       });
 }
 
-/// The same, or four values at a time, in whichever lane.
+/// use(slot, values) for each quad of a tile that is kept whole. Cells outside the box get
+/// `absent`.
 template <class Bits, class Warp, class Use>
-GAPLESS_INLINE void read_values(Warp warp, tile_view const& view, Use const& use) {
-  if (!moves_in_quads<Bits>(view)) return read_one_by_one<Bits>(warp, view, use);
-  warp.template pipeline<sizeof(Bits) == 8 ? 4 : 8>(
-      tile_quads,
-      [&](u32 index) { return load<neighbours<Bits, 4>>(quad_address<Bits>(view, index)); },
-      [&](u32 index, neighbours<Bits, 4> const& values) { use(4 * index, values); });
+GAPLESS_INLINE void read_quads(Warp warp, tile_view const& view, Bits absent, Use const& use) {
+  if (moves_in_quads<Bits>(view)) [[likely]] {
+    quad_addresses<Bits> const address{view};
+    return warp.template pipeline<4>(
+        tile_quads, [&](slot at) { return load<four<Bits>>(address(at)); }, use);
+  }
+  warp.template pipeline<2>(
+      tile_quads, [&](slot at) { return gather_quad<Bits>(view, at.index(), absent); }, use);
 }
 
 /// Stores value_of(cell) for each kept cell.

@@ -23,6 +23,10 @@ constexpr u32 swizzled(u32 index) {
 }
 
 constexpr u32 quad_offset(u32 index) { return swizzled(index) * chunk_bytes; }
+constexpr u32 quad_offset(slot at) {
+  return quad_offset(at.batch) ^ (quad_offset(at.row) ^ quad_offset(at.lane));
+}
+constexpr u32 cell_offset(u32 index) { return quad_offset(index / 4) + index % 4 * 4; }
 
 /// One bit a cell. Lane i looks after cells 128 i to 128 i + 127, which is one chunk.
 struct alignas(16) cell_flags {
@@ -59,19 +63,10 @@ struct alignas(16) workspace {
     store(cells + offset, values);
   }
 
-  [[nodiscard]] GAPLESS_INLINE quad quad_at(u32 index) const {
-    return at_offset(quad_offset(index));
-  }
-  GAPLESS_INLINE void set_quad(u32 index, quad const& values) {
-    set_at_offset(quad_offset(index), values);
-  }
-
   [[nodiscard]] GAPLESS_INLINE float cell(u32 index) const {
-    return load<float>(cells + quad_offset(index / 4) + index % 4 * 4);
+    return load<float>(cells + cell_offset(index));
   }
-  GAPLESS_INLINE void set_cell(u32 index, float value) {
-    store(cells + quad_offset(index / 4) + index % 4 * 4, value);
-  }
+  GAPLESS_INLINE void set_cell(u32 index, float value) { store(cells + cell_offset(index), value); }
 
   /// A run is 16 neighbouring cells.
   GAPLESS_INLINE void read_run(u32 run, float (&values)[16]) const {
@@ -94,7 +89,7 @@ struct alignas(16) workspace {
   template <class Warp>
   GAPLESS_INLINE void clear(Warp warp) {
     warp.each([&](u32 lane) {
-      GAPLESS_UNROLL
+      GAPLESS_UNROLL_BY(8)
       for (u32 row = 0; row < tile_quads / warp_lanes; ++row) {
         set_at_offset((row * warp_lanes + lane) * chunk_bytes, quad{});
       }
@@ -109,38 +104,46 @@ struct encode_workspace : workspace {
 
 inline constexpr u32 tile_runs = tile_cells / 16;
 
-/// Sixteen quads, `stride` quads apart: four neighbouring lines along y or z.
+/// Sixteen cells, `stride` apart, of each of the neighbouring lines along y or z that fill a
+/// `Lines`.
+template <class Lines>
 class column {
  public:
-  /// Column `index` of the 64 that make up a tile.
+  static constexpr u32 width = sizeof(Lines) / sizeof(float);
+  static constexpr u32 in_a_tile = tile_runs / width;
+
   GAPLESS_INLINE column(u32 index, u32 stride)
-      : first_{(index & (stride - 1)) | (index & ~(stride - 1)) << 4}, stride_{stride} {}
+      : first_{(index * width & (stride - 1)) | (index * width & ~(stride - 1)) << 4},
+        stride_{stride} {}
 
-  [[nodiscard]] GAPLESS_INLINE u32 first_cell() const { return 4 * first_; }
+  [[nodiscard]] GAPLESS_INLINE u32 first_cell() const { return first_; }
 
-  GAPLESS_INLINE void read(workspace const& work, quad (&values)[16]) const {
+  GAPLESS_INLINE void read(workspace const& work, Lines (&values)[16]) const {
     GAPLESS_UNROLL
-    for (u32 i = 0; i < 16; ++i) values[i] = work.at_offset(offset(i));
+    for (u32 i = 0; i < 16; ++i) values[i] = load<Lines>(work.cells + offset(i));
   }
 
-  GAPLESS_INLINE void write(workspace& work, quad const (&values)[16]) const {
+  GAPLESS_INLINE void write(workspace& work, Lines const (&values)[16]) const {
     GAPLESS_UNROLL
-    for (u32 i = 0; i < 16; ++i) work.set_at_offset(offset(i), values[i]);
+    for (u32 i = 0; i < 16; ++i) store(work.cells + offset(i), values[i]);
   }
 
  private:
   /// Bit by bit, so that 16 offsets share four swizzles.
   [[nodiscard]] GAPLESS_INLINE u32 offset(u32 i) const {
-    u32 offset = quad_offset(first_);
+#ifdef __CUDA_ARCH__
+    u32 offset = cell_offset(first_);
     GAPLESS_UNROLL
-    for (u32 bit = 8; bit > 0; bit /= 2) offset ^= (i & bit) != 0 ? quad_offset(bit * stride_) : 0;
+    for (u32 bit = 8; bit > 0; bit /= 2)
+      offset ^= (i & bit) != 0 ? quad_offset(bit * stride_ / 4) : 0;
     return offset;
+#else
+    return cell_offset(first_ + i * stride_);
+#endif
   }
 
   u32 first_;
   u32 stride_;
 };
-
-inline constexpr u32 tile_columns = tile_quads / 16;
 
 }  // namespace gapless::detail::bounded
