@@ -121,9 +121,13 @@ GAPLESS_INLINE u32 count_ones(u32 value) {
 }
 
 /// The bits that `value` needs: 0 for 0.
-GAPLESS_INLINE u32 bit_width(u64 value) {
+template <class Unsigned>
+GAPLESS_INLINE u32 bit_width(Unsigned value) {
+  static_assert(std::is_unsigned_v<Unsigned>);
 #ifdef __CUDA_ARCH__
-  return static_cast<u32>(64 - __clzll(static_cast<long long>(value)));
+  if constexpr (sizeof value == 8)
+    return static_cast<u32>(64 - __clzll(static_cast<long long>(value)));
+  return static_cast<u32>(32 - __clz(static_cast<int>(value)));
 #else
   return static_cast<u32>(std::bit_width(value));
 #endif

@@ -11,6 +11,8 @@ namespace gapless::detail {
 /// All 32 threads of a warp call each member together.
 class gpu_warp {
  public:
+  static constexpr bool prefers_fetches = true;
+
   /// A thread holds its own lane's value alone, in registers.
   template <class T>
   struct lanes {
@@ -137,6 +139,11 @@ class gpu_warp {
     }
   }
 
+  template <class T>
+  static GAPLESS_INLINE void fetch_value(u8* workspace, u8 const* source) {
+    __pipeline_memcpy_async(workspace, source, sizeof(T));
+  }
+
   static GAPLESS_INLINE void await_fetches() {
     __pipeline_commit();
     __pipeline_wait_prior(0);
@@ -191,6 +198,11 @@ class gpu_warp {
     }
   }
 };
+
+/// A barrier among the `warps` warps of a block that give the same `group`, which is under 15.
+GAPLESS_INLINE void meet_warps(u32 group, u32 warps) {
+  asm volatile("bar.sync %0, %1;" ::"r"(group + 1), "r"(warps * warp_lanes) : "memory");
+}
 
 /// All threads of a block call `for_each` together.
 struct gpu_block {

@@ -36,6 +36,9 @@ struct slot {
 
 /// The CPU's Warp and Team.
 struct serial_warp {
+  /// Whether memory is best read by `fetch`, since a lane can keep few loads of its own in flight.
+  static constexpr bool prefers_fetches = false;
+
   template <class T>
   using lanes = std::array<T, warp_lanes>;
 
@@ -143,6 +146,12 @@ struct serial_warp {
   /// Starts copying whole chunks from the caller's memory into the workspace...
   static GAPLESS_INLINE void fetch(u8* workspace, u8 const* source, u32 bytes) {
     std::memcpy(workspace, source, bytes);
+  }
+
+  /// ...or, in one lane, an aligned value of 8 or 16 bytes...
+  template <class T>
+  static GAPLESS_INLINE void fetch_value(u8* workspace, u8 const* source) {
+    std::memcpy(workspace, source, sizeof(T));
   }
 
   /// ...and waits until all that was fetched has arrived.

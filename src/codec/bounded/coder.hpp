@@ -46,22 +46,29 @@ class stream_writer {
   GAPLESS_INLINE void prepend(buffer& own, u32 bits, u32 count) {
     pending_ = pending_ << count | bits;
     pending_bits_ += count;
-    bool const is_full = pending_bits_ >= 32;
-    pending_bits_ %= 32;
-    own.words[lesser(filled_, capacity - 1)] = static_cast<u32>(pending_ >> pending_bits_);
-    filled_ += is_full ? 1 : 0;
+    if (pending_bits_ < 32) return;
+    pending_bits_ -= 32;
+    own.words[lesser(filled_++, capacity - 1)] = static_cast<u32>(pending_ >> pending_bits_);
   }
 
+  /// On a GPU the buffer is as far away as the payload, so several words are read at a time.
   template <class Warp>
   GAPLESS_INLINE void copy(buffer const& own, bit_sink<Warp> const& sink, u32 start) const {
     sink.put(start, static_cast<u32>(pending_) & low_bits(pending_bits_));
     u32 const at = start + pending_bits_;
     u32 previous = 0;
-    GAPLESS_UNROLL_BY(2)
-    for (u32 i = 0; i <= filled_; ++i) {
-      u32 const word = i < filled_ ? own.words[filled_ - 1 - i] : 0;
-      sink.put_word(at / 32 + i, funnel_left(previous, word, at));
-      previous = word;
+    constexpr u32 batch = 8;
+    GAPLESS_NO_UNROLL
+    for (u32 first = 0; first <= filled_; first += batch) {
+      u32 words[batch];
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < batch; ++i)
+        words[i] = first + i < filled_ ? own.words[filled_ - 1 - first - i] : 0;
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < batch; ++i) {
+        sink.put_word(at / 32 + first + i, funnel_left(previous, words[i], at));
+        previous = words[i];
+      }
     }
   }
 
@@ -97,24 +104,29 @@ struct quad_symbols {
     auto const value = [a = whole[0], b = whole[1], c = whole[2], d = whole[3]](u32 i) {
       return i < 2 ? (i == 0 ? a : b) : (i == 2 ? c : d);
     };
-    u32 escapes = 0;
-    GAPLESS_UNROLL
-    for (u32 i = 0; i < 4; ++i) escapes |= (entry[i] & encode_table::escape_flag) != 0 ? 8 >> i : 0;
-    for (; escapes != 0; escapes &= escapes - 1) {
-      golomb_code const code{zigzag(value(3 - trailing_zeros(escapes)) >> uncoded), 3};
-      prepend(code.tail << 1 | 1, code.tail_bits + 1);
-      prepend(0, code.zeros);
-    }
-    if (uncoded == 0) return;
     u32 const mask = (1U << uncoded) - 1;
-    if (uncoded <= 8) {
-      u32 bits = 0;
+    if (has_escapes() || uncoded > 8) [[unlikely]] {
+      u32 escapes = 0;
       GAPLESS_UNROLL
-      for (u32 i = 3; i < 4; --i) bits = bits << uncoded | (i < count ? whole[i] & mask : 0);
-      return prepend(bits, count * uncoded);
+      for (u32 i = 0; i < 4; ++i)
+        escapes |= (entry[i] & encode_table::escape_flag) != 0 ? 1 << i : 0;
+      while (escapes != 0) {
+        u32 const last = bit_width(escapes) - 1;
+        escapes ^= 1 << last;
+        golomb_code const code{zigzag(value(last) >> uncoded), 3};
+        prepend(code.tail << 1 | 1, code.tail_bits + 1);
+        prepend(0, code.zeros);
+      }
+      if (uncoded > 8) {
+        GAPLESS_NO_UNROLL
+        for (u32 i = count; i-- > 0;) prepend(value(i) & mask, uncoded);
+        return;
+      }
     }
-    GAPLESS_NO_UNROLL
-    for (u32 i = count; i-- > 0;) prepend(value(i) & mask, uncoded);
+    u32 bits = 0;
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < 4; ++i) bits |= i < count ? (whole[i] & mask) << i * uncoded : 0;
+    prepend(bits, count * uncoded);
   }
 
   /// `state` is 256 to 511.
@@ -137,8 +149,7 @@ struct quad_symbols {
   }
 };
 
-/// Codes the active groups [first, end). Each symbol waits for the state before it, so the next
-/// quad is looked up meanwhile.
+/// Codes the active groups [first, end).
 template <class Prepend>
 GAPLESS_INLINE void encode_stream(workspace const& work, integer_context const& tile,
                                   table_set<encode_table> const& coders, u32 family, u32 first,
@@ -151,16 +162,14 @@ GAPLESS_INLINE void encode_stream(workspace const& work, integer_context const& 
     u32 const uncoded = uncoded_bits_of(work.classes[group]);
     u32 const base = tile.groups().offset_of(group);
     with_quad_counts(tile.box, [&](auto const& count_at) {
-      auto const look_up = [&](u32 i) {
-        u32 const offset = base ^ work.walk[i % group_quads];
-        return quad_symbols{work.at_offset(offset), count_at(offset), table, uncoded};
-      };
-      quad_symbols next = look_up(group_quads - 1);
+      u32 offset = base ^ work.walk[group_quads - 1];
+      quad values = work.at_offset(offset);
       GAPLESS_NO_UNROLL
       for (u32 i = group_quads; i-- > 0;) {
-        quad_symbols const own = next;
+        quad_symbols const own{values, count_at(offset), table, uncoded};
+        offset = base ^ work.walk[(i - 1) % group_quads];
+        values = work.at_offset(offset);
         if (uncoded != 0 || own.has_escapes()) own.write_extras(uncoded, prepend);
-        next = look_up(i - 1);
         own.write_symbols(table, state, prepend);
       }
     });

@@ -116,6 +116,7 @@ GAPLESS_INLINE void code_tile(Warp warp, encode_workspace& work, dtype type, til
       is_cosine ? tuning::cosine_stream_groups : tuning::lorenzo_stream_groups, sink);
 
   if (is_cosine) {
+    expect_values(warp, tile.view, width_of(type));  // by now they have left the cache
     warp.barrier();
     warp.for_each(1, [&](u32) { work.set_cell(0, corner); });
     transform<false>(warp, work, box, tables.cosines, planes_in_use(warp, work, box, active));
@@ -151,7 +152,6 @@ GAPLESS_INLINE u32 encode_tile(Warp warp, encode_workspace& work, encode_job con
                                encode_tables const& tables, u8* room) {
   dtype const type = job.type;
   u32 const raw_bytes = view.box.count() * width_of(type);
-  expect_values(warp, view, width_of(type));
   tile_input tile{view, scale, job.fill};
   bool is_cosine = job.tries_cosine;
   bool is_settled = false;

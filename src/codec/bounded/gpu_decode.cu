@@ -17,26 +17,36 @@ struct array_job {
   u32 end_turn;
 };
 
+/// Runs are dealt to the blocks in turn, which needs no scratch. Within a block, a warp that is
+/// free draws the next tile.
+GAPLESS_INLINE u32 draw(u32& drawn) {
+  u32 const own = gpu_warp::from_first_lane(gpu_warp::lane() == 0 ? atomicAdd(&drawn, 1) : 0);
+  return (own / tuning::run_tiles * gridDim.x + blockIdx.x) * tuning::run_tiles +
+         own % tuning::run_tiles;
+}
+
 __global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
     decode_tiles(__grid_constant__ job_list<array_job> const jobs, u32 turns,
                  __grid_constant__ tile_region const kept, fixed_tables const* tables,
                  fault_sink faults) {
   extern __shared__ workspace decode_workspaces[];
-  __shared__ block_state<decode_table> block;
-  block.start(tables->decode);
+  __shared__ table_set<decode_table> coders;
+  __shared__ u32 drawn;
+  if (threadIdx.x == 0) drawn = 0;
+  copy_tables(coders, tables->decode);
   workspace& work = decode_workspaces[gpu_warp::index()];
 
-  for (u32 turn = block.draw(); turn < turns;) {
+  for (u32 turn = draw(drawn); turn < turns;) {
     array_job const& job = jobs[jobs.index_for(turn, &array_job::first_turn)];
     opened_frame const frame = open_frame(gpu_warp{}, job.decode);
     errc fault = frame.fault;
-    for (; turn < job.end_turn; turn = block.draw()) {
+    for (; turn < job.end_turn; turn = draw(drawn)) {
       u32 const tile = job.tiles.first + (turn - job.first_turn);
       if (fault != errc::ok || tile == job.tiles.end) continue;
       tile_view const view = view_tile(job.decode.grid, job.decode.out, tile, &kept);
       if (view.is_empty) continue;
-      fault = decode_tile(gpu_warp{}, work, job.decode, frame, tile, view,
-                          {block.coders, tables->cosines});
+      fault =
+          decode_tile(gpu_warp{}, work, job.decode, frame, tile, view, {coders, tables->cosines});
     }
     if (fault != errc::ok && gpu_warp::lane() == 0) report(faults, job.decode.frame.owner, fault);
   }

@@ -33,28 +33,45 @@ __global__ void __launch_bounds__(tuning::range_threads)
   }
 }
 
+/// A crew of warps draws a run of tiles together. The encoder is larger than the instruction cache,
+/// and warps that start together on neighbouring tiles share their misses.
+GAPLESS_INLINE u32 draw(encode_scratch const& scratch) {
+  __shared__ u32 first_tiles[tuning::block_warps];
+  u32 const size = lesser(blockDim.x / warp_lanes, tuning::run_tiles);
+  u32 const crew = gpu_warp::index() / size;
+  u32 const seat = gpu_warp::index() % size;
+  while (true) {
+    meet_warps(crew, size);
+    if (seat == 0 && gpu_warp::lane() == 0)
+      first_tiles[crew] = atomicAdd(&scratch.tickets->tiles, size);
+    meet_warps(crew, size);
+    u32 const first = gpu_warp::from_first_lane(first_tiles[crew]);
+    if (first + seat < scratch.tiles || first >= scratch.tiles) return first + seat;
+  }
+}
+
 __global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
     encode_tiles(__grid_constant__ job_list<array_job> const jobs, encode_scratch scratch,
                  fixed_tables const* tables) {
   extern __shared__ encode_workspace encode_workspaces[];
-  __shared__ block_state<encode_table> block;
-  block.start(tables->encode);
+  __shared__ table_set<encode_table> coders;
+  copy_tables(coders, tables->encode);
   encode_workspace& work = encode_workspaces[gpu_warp::index()];
 
-  for (u32 turn = block.draw(); turn < scratch.tiles;) {
+  for (u32 turn = draw(scratch); turn < scratch.tiles;) {
     u32 const index = jobs.index_for(turn, &array_job::first_tile);
     encode_job const& job = jobs[index].encode;
     u32 const first = jobs[index].first_tile;
     frame_scale const scale = scale_for(job.type, absolute_bound(job, scratch.frames[index]));
-    for (; turn - first < job.grid.tiles; turn = block.draw()) {
+    for (; turn - first < job.grid.tiles; turn = draw(scratch)) {
       u32 const tile = turn - first;
       tile_view const view = view_tile(job.grid, job.input, tile);
       u8* const payloads = job.frame + job.layout.payloads_at();
       u64 offset = view.values_before * width_of(job.type) + u64{slot_margin_bytes} * tile;
       offset += (0 - reinterpret_cast<std::uintptr_t>(payloads + offset)) % 8;
       assume_global(payloads);
-      u32 const bytes = encode_tile(gpu_warp{}, work, job, scale, view,
-                                    {block.coders, tables->cosines}, payloads + offset);
+      u32 const bytes = encode_tile(gpu_warp{}, work, job, scale, view, {coders, tables->cosines},
+                                    payloads + offset);
       if (gpu_warp::lane() == 0) scratch.slots[turn] = slot_word::of(offset, bytes);
     }
   }
@@ -62,14 +79,15 @@ __global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
 
 /// Takes the scratch, and enqueues the clearing of the part that needs it.
 void prepare(encode_scratch& scratch, std::size_t jobs, call_memory& memory, stream_ref stream) {
-  u64 const zeroed = 8 + jobs * sizeof(frame_progress) + 8 * (u64{scratch.pages} + scratch.pieces);
+  u64 const zeroed = sizeof(ticket_counters) + jobs * sizeof(frame_progress) +
+                     8 * (u64{scratch.pages} + scratch.pieces);
   void* const words = memory.scratch(zeroed + 8 * (u64{scratch.pages} + scratch.tiles));
   check_cuda(cudaMemsetAsync(words, 0, zeroed, stream.get()), "clearing scratch");
-  scratch.tickets = static_cast<u32*>(words);
-  scratch.frames = reinterpret_cast<frame_progress*>(scratch.tickets + 2);
+  scratch.tickets = static_cast<ticket_counters*>(words);
+  scratch.frames = reinterpret_cast<frame_progress*>(scratch.tickets + 1);
   scratch.page_states = reinterpret_cast<u64*>(scratch.frames + jobs);
-  scratch.piece_states = scratch.page_states + scratch.pages;
-  scratch.page_starts = scratch.piece_states + scratch.pieces;
+  scratch.pieces_read = scratch.page_states + scratch.pages;
+  scratch.page_starts = scratch.pieces_read + scratch.pieces;
   scratch.slots = reinterpret_cast<slot_word*>(scratch.page_starts + scratch.pages);
 }
 

@@ -3,8 +3,8 @@
 //
 // Invariants
 //   - No payload moves backwards past its place, so a piece of the packed payloads overwrites only
-//     slots that it or an earlier piece reads. A block holds its piece in registers until all
-//     earlier pieces have been read.
+//     slots that it or an earlier piece reads. A block holds its piece in registers until those
+//     pieces have been read.
 //   - Pages and pieces are drawn from counters, so whatever a warp waits for is already running.
 //   - The block that packs a frame's last piece, in time, writes its header.
 
@@ -14,12 +14,14 @@
 namespace gapless::detail::bounded {
 namespace {
 
+using device_word = cuda::atomic_ref<u64, cuda::thread_scope_device>;
+
 constexpr u32 index_threads = tuning::index_warps * warp_lanes;
 
 __global__ void __launch_bounds__(index_threads)
     index_pages(__grid_constant__ job_list<array_job> const jobs, encode_scratch scratch) {
   u32 const lane = gpu_warp::lane();
-  u32 const turn = gpu_warp::from_first_lane(lane == 0 ? atomicAdd(&scratch.tickets[0], 1) : 0);
+  u32 const turn = gpu_warp::from_first_lane(lane == 0 ? atomicAdd(&scratch.tickets->pages, 1) : 0);
   if (turn >= scratch.pages) return;
   u32 const index = jobs.index_for(turn, &array_job::first_page);
   array_job const& job = jobs[index];
@@ -84,6 +86,12 @@ struct payload_map {
     return last_in_warp(tiles, [&](u32 tile) { return start_of(tile) <= offset; });
   }
 
+  /// The last tile whose slot starts at or before `offset`, by a whole warp.
+  [[nodiscard]] GAPLESS_INLINE u32 find_slot(u64 offset) const {
+    return last_in_warp(tiles,
+                        [&](u32 tile) { return tile == 0 || slots[tile].offset() <= offset; });
+  }
+
   /// The packed chunks from `offset` on, which come from tiles in [tile, last].
   template <u32 Count>
   GAPLESS_INLINE void gather(u64 offset, u32 tile, u32 last, chunk (&packed)[Count]) const {
@@ -113,6 +121,7 @@ struct payload_map {
     };
 
     enter(offset);
+    if (from != nullptr) gpu_warp::expect(from + lesser(left, Count * chunk_bytes));
     GAPLESS_UNROLL
     for (u32 i = 0; i < Count; ++i) {
       bytes16 value = read();
@@ -134,7 +143,7 @@ GAPLESS_INLINE void finish_frame(encode_job const& job, frame_progress& frame) {
   frame_layout const& layout = job.layout;
   double const bound = absolute_bound(job, frame);
   u64 const scale[] = {same_bits<u64>(bound), same_bits<u64>(scale_for(job.type, bound).step)};
-  u64 const checksum = cuda::atomic_ref<u64, cuda::thread_scope_device>{frame.checksum}.load() +
+  u64 const checksum = device_word{frame.checksum}.load(cuda::memory_order_relaxed) +
                        word_term(scale[0], layout.bound_at() / 8) +
                        word_term(scale[1], layout.step_at() / 8);
   u64 const frame_bytes = layout.frame_bytes(frame.payload_bytes);
@@ -149,13 +158,14 @@ GAPLESS_INLINE void finish_frame(encode_job const& job, frame_progress& frame) {
 __global__ void __launch_bounds__(tuning::pack_threads)
     pack_payloads(__grid_constant__ job_list<array_job> const jobs, encode_scratch scratch) {
   __shared__ u32 drawn;
-  __shared__ u32 tiles_at_ends[2];
+  __shared__ u32 sources[2];  // the first and the last tile that the piece holds
+  __shared__ u32 covered[2];  // and the same for the slots that it lands on
   __shared__ u64 block_terms;
   u32 const warp = gpu_warp::index();
   while (true) {
     __syncthreads();
     if (threadIdx.x == 0) {
-      drawn = atomicAdd(&scratch.tickets[1], 1);
+      drawn = atomicAdd(&scratch.tickets->pieces, 1);
       block_terms = 0;
     }
     __syncthreads();
@@ -173,20 +183,21 @@ __global__ void __launch_bounds__(tuning::pack_threads)
     u32 const piece = turn - job.first_piece;
     u64 const first = u64{piece} * piece_bytes;
     if (first >= packed_bytes) {  // the rest of this job's pieces were for the worst case
-      if (threadIdx.x == 0) atomicMax(&scratch.tickets[1], job.end_piece);
+      if (threadIdx.x == 0) atomicMax(&scratch.tickets->pieces, job.end_piece);
       continue;
     }
 
-    if (warp < 2) {
-      u32 const tile = map.find(first + warp * (piece_bytes - 1));
-      if (gpu_warp::lane() == 0) tiles_at_ends[warp] = tile;
+    if (warp < 4) {
+      u64 const end = first + warp % 2 * (piece_bytes - 1);
+      u32 const tile = warp < 2 ? map.find(end) : map.find_slot(end);
+      if (gpu_warp::lane() == 0) (warp < 2 ? sources : covered)[warp % 2] = tile;
     }
     __syncthreads();
     auto const offset_of = [&](u32 i) {
       return first + (threadIdx.x * tuning::pack_chunks_per_thread + i) * chunk_bytes;
     };
     chunk held[tuning::pack_chunks_per_thread];
-    map.gather(offset_of(0), tiles_at_ends[0], tiles_at_ends[1], held);
+    map.gather(offset_of(0), sources[0], sources[1], held);
     u64 terms = 0;
     GAPLESS_UNROLL
     for (u32 i = 0; i < tuning::pack_chunks_per_thread; ++i) {
@@ -196,12 +207,14 @@ __global__ void __launch_bounds__(tuning::pack_threads)
     if (gpu_warp::lane() == 0) atomic_add(&block_terms, terms);
     __syncthreads();
 
-    if (warp == 0) {
-      placement_scan const read_so_far{scratch.piece_states + job.first_piece};
-      __threadfence();
-      read_so_far.publish_size(piece, 0);
-      read_so_far.bytes_before(piece, 0);
-      __threadfence();
+    u64* const is_read = scratch.pieces_read + job.first_piece;
+    if (threadIdx.x == 0) device_word{is_read[piece]}.store(1, cuda::memory_order_release);
+    if (warp == 1 && piece > 0) {
+      u64 const end = lesser(divide_up(map.start_of(covered[1] + 1), piece_bytes), piece);
+      for (u64 other = map.start_of(covered[0]) / piece_bytes + gpu_warp::lane(); other < end;
+           other += warp_lanes) {
+        while (device_word{is_read[other]}.load(cuda::memory_order_acquire) == 0) __nanosleep(100);
+      }
     }
     __syncthreads();
     GAPLESS_UNROLL
@@ -213,7 +226,7 @@ __global__ void __launch_bounds__(tuning::pack_threads)
     u64 packed = 0;
     if (gpu_warp::lane() == 0) {
       atomic_add(&frame.checksum, block_terms);
-      packed = ++cuda::atomic_ref<u64, cuda::thread_scope_device>{frame.pieces_packed};
+      packed = device_word{frame.pieces_packed}.fetch_add(1, cuda::memory_order_acq_rel) + 1;
     }
     __syncwarp();
     if (gpu_warp::from_first_lane(packed) == divide_up(packed_bytes, piece_bytes)) {

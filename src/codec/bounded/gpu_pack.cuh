@@ -47,12 +47,18 @@ struct slot_word {
   }
 };
 
+struct alignas(8) ticket_counters {
+  u32 tiles;
+  u32 pages;
+  u32 pieces;
+};
+
 struct encode_scratch {
   // These start at zero.
-  u32* tickets;  ///< Of the pages, then of the pieces.
+  ticket_counters* tickets;
   frame_progress* frames;
   u64* page_states;
-  u64* piece_states;
+  u64* pieces_read;
 
   u64* page_starts;
   slot_word* slots;

@@ -78,7 +78,7 @@ GAPLESS_INLINE quick_look take_quickly(Warp warp, workspace& work, tile_input co
   real const inverse = 1 / restore.unit;
   peak_of<float> sizes;
   peak_of<real> errors;
-  read_quads(warp, tile.view, bits{0}, [&](slot at, four<bits> const& values) {
+  read_quads_into<bits>(warp, work, tile.view, [&](slot at, four<bits> const& values) {
     float steps[4];
     GAPLESS_UNROLL
     for (u32 i = 0; i < 4; ++i) {

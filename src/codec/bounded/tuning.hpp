@@ -7,21 +7,21 @@ namespace gapless::detail::bounded::tuning {
 
 // -- Choices that change a frame. They were fitted to simulated and measured fields. -------------
 
-inline constexpr float rounding_offset = 0.42F;
+inline constexpr float rounding_offset = 0.47F;
 
 /// For a group of `ones` coefficients that removes `gain` of squared error, in steps.
 constexpr bool is_worth_dropping(float ones, float gain) {
-  return ones < 8 && gain < 0.5F + 0.3F * ones;
+  return ones < 16 && gain < 2 + 0.3F * ones;
 }
 
 /// `rms` is that of the coefficients, each cut off at the bound, in bounds. A smaller transform
 /// spreads a coefficient's error over fewer values, so it gets less leeway.
 constexpr float coefficient_steps(float rms, u32 rank) {
-  return lesser(0.675F + 0.266F / rms, rank == 3 ? 7.0F : rank == 2 ? 2.0F : 1.1F);
+  return lesser(0.615F + 0.266F / rms, rank == 3 ? 7.0F : rank == 2 ? 2.0F : 1.1F);
 }
 
 /// About what `quantise` finds as the excess of a group of Gaussian values.
-constexpr u32 even_excess(u32 log_sum, u32 count) { return lesser(log_sum / 7, count << 14); }
+constexpr u32 even_excess(u32 log_sum, u32 count) { return lesser(log_sum / 9, count << 14); }
 
 constexpr u32 family_for(u32 excess, u32 even) {
   return 4 * excess < 5 * even ? 0 : 4 * excess < 9 * even ? 1 : 2;
@@ -34,7 +34,7 @@ constexpr bool is_worth_trying(u32 forecast, u32 bytes) {
 
 /// More groups to a stream save bytes and cost time.
 inline constexpr u32 lorenzo_stream_groups = 2;
-inline constexpr u32 cosine_stream_groups = 3;
+inline constexpr u32 cosine_stream_groups = 2;
 
 // -- Launch shapes, for an H100. ---------------------------------------------------------------
 

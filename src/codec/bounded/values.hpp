@@ -5,6 +5,7 @@
 #pragma once
 
 #include "codec/bounded/grid.hpp"
+#include "codec/bounded/workspace.hpp"
 #include "core/unaligned.hpp"
 
 namespace gapless::detail::bounded {
@@ -106,17 +107,43 @@ GAPLESS_INLINE void read_one_by_one(Warp warp, tile_view const& view, Use const&
       });
 }
 
+template <class Bits, class Warp, class Use>
+GAPLESS_INLINE void gather_quads(Warp warp, tile_view const& view, Bits absent, Use const& use) {
+  warp.template pipeline<4>(
+      tile_quads, [&](slot at) { return gather_quad<Bits>(view, at.index(), absent); }, use);
+}
+
 /// use(slot, values) for each quad of a tile that is kept whole. Cells outside the box get
 /// `absent`.
 template <class Bits, class Warp, class Use>
 GAPLESS_INLINE void read_quads(Warp warp, tile_view const& view, Bits absent, Use const& use) {
   if (moves_in_quads<Bits>(view)) [[likely]] {
     quad_addresses<Bits> const address{view};
-    return warp.template pipeline<4>(
+    return warp.template pipeline<sizeof(Bits) == 8 ? 4 : 8>(
         tile_quads, [&](slot at) { return load<four<Bits>>(address(at)); }, use);
   }
-  warp.template pipeline<2>(
-      tile_quads, [&](slot at) { return gather_quad<Bits>(view, at.index(), absent); }, use);
+  gather_quads(warp, view, absent, use);
+}
+
+/// As `read_quads`, for a `use` that fills the quad's place in the workspace. The values can wait
+/// there, so all are in flight at once.
+template <class Bits, class Warp, class Use>
+GAPLESS_INLINE void read_quads_into(Warp warp, workspace& work, tile_view const& view,
+                                    Use const& use) {
+  if constexpr (Warp::prefers_fetches && sizeof(four<Bits>) <= sizeof(quad)) {
+    if (!moves_in_quads<Bits>(view)) [[unlikely]]
+      return gather_quads(warp, view, Bits{0}, use);
+    quad_addresses<Bits> const address{view};
+    warp.template pipeline<4>(tile_quads, address, [&](slot at, u8 const* source) {
+      warp.template fetch_value<four<Bits>>(work.cells + quad_offset(at), source);
+    });
+    warp.await_fetches();
+    warp.template pipeline<2>(
+        tile_quads, [&](slot at) { return load<four<Bits>>(work.cells + quad_offset(at)); }, use);
+  } else {
+    expect_values(warp, view, sizeof(Bits));
+    read_quads(warp, view, Bits{0}, use);
+  }
 }
 
 /// Stores value_of(cell) for each kept cell.
