@@ -1,7 +1,7 @@
 # make demo    set everything up and run the main job, on the GPU if there is one
 # make test    the C++, Python and packaging tests
 # make lint    clang-format, clang-tidy, ruff and mypy; make format applies the formatters
-# make bench   the benchmark against nvCOMP, and the docs' table and plot; needs a GPU
+# make bench   the benchmark against nvCOMP, and the docs' tables and plots; needs a GPU
 
 PYTHON ?= python3
 VENV := $(CURDIR)/.venv
@@ -44,6 +44,7 @@ format: $(VENV)/.tools
 bench: $(VENV)/.gapless
 	pip install --quiet -r bench/requirements.txt
 	python bench/lossless.py -o docs/lossless.json
+	python bench/bounded.py -o docs/bounded.json
 	python bench/report.py
 
 cpp: $(VENV)/.tools

@@ -50,52 +50,6 @@ GAPLESS_INLINE double nearest_integer(double a, double b) {
   return fused(a, b, 0x1.8p52) - 0x1.8p52;
 }
 
-/// Floats that are loaded, stored and worked on together.
-#ifdef __CUDACC__
-template <u32 Count>
-struct alignas(4 * Count) floats {
-  float value[Count];
-  GAPLESS_INLINE float& operator[](u32 i) { return value[i]; }
-  GAPLESS_INLINE float operator[](u32 i) const { return value[i]; }
-
-  template <class Each>
-  static GAPLESS_INLINE floats of(Each const& each) {
-    floats result;
-    GAPLESS_UNROLL
-    for (u32 i = 0; i < Count; ++i) result[i] = each(i);
-    return result;
-  }
-
-  GAPLESS_INLINE floats operator+(floats const& b) const {
-    return of([&](u32 i) { return value[i] + b[i]; });
-  }
-  GAPLESS_INLINE floats operator-(floats const& b) const {
-    return of([&](u32 i) { return value[i] - b[i]; });
-  }
-  GAPLESS_INLINE floats operator*(float b) const {
-    return of([&](u32 i) { return value[i] * b; });
-  }
-};
-
-using quad = floats<4>;
-
-/// The width at which a long run of arithmetic does best. Wider, it outgrows the instruction cache.
-using bundle = floats<2>;
-
-template <u32 Count>
-GAPLESS_INLINE floats<Count> fused(floats<Count> const& a, float b, floats<Count> const& c) {
-  return floats<Count>::of([&](u32 i) { return fused(a[i], b, c[i]); });
-}
-#else
-using quad = float __attribute__((vector_size(16)));
-using bundle = quad;
-
-GAPLESS_INLINE quad fused(quad const& a, float b, quad const& c) {
-  return quad{fused(a[0], b, c[0]), fused(a[1], b, c[1]), fused(a[2], b, c[2]),
-              fused(a[3], b, c[3])};
-}
-#endif
-
 /// A floating-point dtype: its `bits`, the `real` type that is worked in, and the way between them.
 /// `narrow` rounds to nearest, and is never given a NaN.
 template <dtype Type>

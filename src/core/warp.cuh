@@ -110,6 +110,7 @@ class gpu_warp {
       decltype(read(slot{})) items[Depth];
       GAPLESS_UNROLL
       for (u32 i = 0; i < Depth; ++i) items[i] = read(slot{first, i * warp_lanes, own});
+      __syncwarp();  // or the compiler moves each read down to its use
       GAPLESS_UNROLL
       for (u32 i = 0; i < Depth; ++i) use(slot{first, i * warp_lanes, own}, items[i]);
     }

@@ -1,4 +1,5 @@
 import os
+import signal
 from dataclasses import dataclass
 from importlib import import_module
 
@@ -6,6 +7,8 @@ import numpy as np
 import pytest
 
 import gapless
+from gapless._cli import slabs
+from gapless._cli.main import main
 
 
 def need(what, reason, *, on_gpu):
@@ -92,3 +95,19 @@ def torch(request):
 @pytest.fixture
 def cupy():
     return need_module("cupy", on_gpu=True)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command line in an empty folder, with slabs so small that files span many."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(slabs, "SLAB_BYTES", 1 << 15)
+    handler = signal.getsignal(signal.SIGTERM)
+
+    def run(line, status=0):
+        assert main(line.split()) == status
+        printed = capsys.readouterr()
+        return printed.err if status else printed.out
+
+    yield run
+    signal.signal(signal.SIGTERM, handler)

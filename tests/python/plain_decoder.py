@@ -4,6 +4,8 @@ import math
 import struct
 from collections import Counter
 
+import plain_bounded
+
 DTYPE_BYTES = [None, 1, 1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8, 4, 8, 16, *[1] * 8]
 TILE = 8192
 WORD = 2**64
@@ -31,7 +33,7 @@ def terms(data, start, stop):
 
 def read_descriptor(data):
     codec, dtype, rank = data[:3]
-    assert codec == 1
+    assert codec in (1, 2, 3)
     shape = struct.unpack_from(f"<{rank}Q", data, 8)
     return shape, math.prod(shape) * DTYPE_BYTES[dtype]
 
@@ -151,6 +153,8 @@ def decode_frame(frame):
     assert check == (terms(frame, 0, 24) + terms(frame, 32, header)) % WORD
     assert checksum == terms(frame, header, length)
     shape, size = read_descriptor(frame[32:header])
+    if frame[32] != 1:
+        return shape, plain_bounded.decode_body(frame[header:length], frame[33], shape, seen)
     book = read_code_book(frame[header:]) if size >= 512 else None
     index = header + (144 if size >= 512 else 0)
     entries = struct.unpack_from(f"<{-(-size // TILE)}Q", frame, index)

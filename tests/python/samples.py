@@ -51,3 +51,41 @@ def every_mode():
         "huffman4": weights((7, 11, 13)),
         "huffman8": weights(601, np.float64),
     }
+
+
+def field(shape, dtype="float32", seed=0):
+    """Two crossing waves, of about size 1."""
+    axes = np.ix_(*map(np.arange, shape))
+    phase = seed + sum((0.05 + 0.02 * i) * axis for i, axis in enumerate(axes))
+    other = sum((-0.13 if i % 2 else 0.21) * axis for i, axis in enumerate(axes))
+    return np.asarray(0.7 * np.sin(phase) + 0.3 * np.cos(other)).astype(dtype)
+
+
+def every_bounded_feature():
+    """By name, small arrays and options that between them use all of docs/format-bounded.md."""
+    rng = np.random.default_rng(0)
+
+    def orders(*tile):
+        """A tile that suits each order of prediction, then one of zeros."""
+        walks = [rng.normal(size=tile) * (0.3 + 20 * (rng.random(tile) < 0.02))]
+        for axis in range(3):
+            walks.append(np.rint(walks[-1]).cumsum(-1 - axis % len(tile)))
+        walks[3] = walks[3] if len(tile) > 1 else np.rint(4e5 * np.sin(np.arange(4096) / 25))
+        return np.concatenate([*walks, np.zeros(tile)])
+
+    land = field((70, 80)) + 3000
+    land[land > 3000.5] = -999
+    land[5, 5:8] = np.nan, np.inf, 1e30
+    lorenzo = {"codec": "lorenzo", "abs_error": 0.5}
+    return {
+        "lorenzo1": (orders(4096), lorenzo),
+        "lorenzo2": (orders(64, 64).astype("f4"), lorenzo),
+        "lorenzo3": (orders(16, 16, 16).astype("f4"), lorenzo),
+        "cosine1": (field((5000,), "float16"), {"abs_error": 0.03}),
+        "cosine2": (land.astype("f4"), {"abs_error": 0.01, "fill_value": -999}),
+        "cosine3": (field((2, 17, 20, 27), "f8"), {"rel_error": 1e-4}),
+        "bfloat16": (field((16, 16, 16), "bfloat16"), {"abs_error": 0.01}),
+        "tight": (field((9, 9, 9), "f8"), {"abs_error": 1e-11}),
+        "exact": (noise((3, 4, 5, 2), "float32"), {"abs_error": 0}),
+        "scalar": (np.array(2.5, "f8"), {"abs_error": 0.1}),
+    }

@@ -83,7 +83,6 @@ def test_a_wrong_out_is_named_and_left_alone(mutable_arrays):
     for out, words in (
         (make(np.ones((4, 6), np.float32)), r"out is float32 \(4, 6\) but the frame holds"),
         (make(np.ones((6, 4), np.int32)), "out is int32"),
-        (make(np.ones((4, 6), np.float32)).T, "not dense"),
     ):
         with pytest.raises(gapless.Error, match=words):
             gapless.decompress(c, out=out)
@@ -149,12 +148,11 @@ def test_frame_and_descriptor_work_apart(arrays):
     gapless.check()
 
 
-def test_strided_frames_decode_to_their_own_values(mutable_arrays):
-    values = [weights(100, seed=seed) for seed in (1, 2)]
-    frames = [gapless.compress(v) for v in values]
-    columns = mutable_arrays.make(np.stack([c.frame for c in frames], axis=1))
-    decoded = gapless.decompress_many([columns[:, 0], columns[:, 1]], [frames[0].descriptor] * 2)
-    assert list(map(mutable_arrays.bits, decoded)) == [v.tobytes() for v in values]
+def test_a_strided_frame_is_refused(mutable_arrays):
+    c = gapless.compress(weights(100))
+    columns = mutable_arrays.make(np.stack([c.frame, c.frame], axis=1))
+    with pytest.raises(gapless.Error, match="not contiguous"):
+        gapless.decompress(columns[:, 0], c.descriptor)
 
 
 def test_damage_through_the_zero_copy_frame_is_raised_once(mutable_arrays):

@@ -15,28 +15,9 @@ import numpy as np
 import pytest
 
 import gapless
-from gapless._cli import files, slabs
-from gapless._cli.main import main
 from samples import noise, weights
 
 COMMAND = [sys.executable, "-m", "gapless"]
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs a command line in an empty folder, with slabs so small that files span many."""
-    monkeypatch.chdir(tmp_path)
-    for module in (files, slabs):
-        monkeypatch.setattr(module, "SLAB_BYTES", 1 << 15)
-    handler = signal.getsignal(signal.SIGTERM)
-
-    def run(line, status=0):
-        assert main(line.split()) == status
-        printed = capsys.readouterr()
-        return printed.err if status else printed.out
-
-    yield run
-    signal.signal(signal.SIGTERM, handler)
 
 
 def npy(values, **options):

@@ -14,7 +14,7 @@ import pytest
 import gapless
 import plain_decoder
 from gapless._cli.main import main
-from samples import every_mode
+from samples import every_bounded_feature, every_mode
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 EXPECTED = json.loads((GOLDEN / "expected.json").read_text())
@@ -56,6 +56,12 @@ def test_the_plain_decoder_reads_the_golden_frames_which_use_every_feature():
         *(("mode", mode) for mode in range(6)),
         *((feature, width) for feature in ("huffman", "sparse") for width in widths),
         *(("packing", mode, width) for mode in (3, 4, 5) for width in widths),
+        *("zero tile", "raw tile", "shrink", "low bits", "origin", "holes", "corrections"),
+        *("patches", "short run", "escaped integer", "uncoded bits", "many uncoded bits"),
+        *(("dtype", number) for number in range(10, 14)),
+        *(("cosine", rank) for rank in (1, 2, 3)),
+        *(("lorenzo", rank, order) for rank in (1, 2, 3) for order in range(3 if rank == 2 else 4)),
+        *(("family", family) for family in range(3)),
     }
 
 
@@ -65,3 +71,13 @@ def test_the_plain_decoder_reads_what_is_written_today(name, tmp_path):
     gapless.save(tmp_path / "a.gpl", gapless.compress(values))
     decoded = plain_decoder.decode_file((tmp_path / "a.gpl").read_bytes())
     assert decoded == (b"", values.shape, values.tobytes())
+
+
+@pytest.mark.parametrize("name", every_bounded_feature())
+def test_the_plain_decoder_gives_the_same_bits_under_a_bound(name):
+    values, options = every_bounded_feature()[name]
+    c = gapless.compress(values, **options)
+    assert plain_decoder.decode_frame(c.to_bytes()) == (
+        values.shape,
+        gapless.decompress(c).tobytes(),
+    )

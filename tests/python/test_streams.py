@@ -160,14 +160,12 @@ def test_a_held_source_is_let_go_once_its_work_is_done(cupy):
     assert watch() is None
 
 
-def test_a_strided_cupy_input_is_refused_in_a_capture(cupy):
+def test_a_strided_cupy_input_is_read_anew_by_each_replay(cupy):
     x = cupy.ones((50, 60))
     with cupy.cuda.Stream(non_blocking=True) as stream:
-        c = gapless.compress(x)
+        c = gapless.compress(x.T)
         stream.begin_capture()
-        with pytest.raises(gapless.Error, match="must be contiguous"):
-            gapless.compress(x.T)
-        gapless.compress(x, out=c)
+        gapless.compress(x.T, out=c)
         graph = stream.end_capture()
         x += 1
         graph.launch()
@@ -225,8 +223,8 @@ def test_foreign_arrays_decode_to_one_that_any_library_takes(cupy, torch, names)
     assert repr(y) == "<gapless.DeviceArray float32 (70, 90) on cuda:0>"
     for taken in (y.to_numpy(), cupy.asarray(y).get(), torch.from_dlpack(y).cpu(), out.get()):
         np.testing.assert_array_equal(taken, values)
-    with pytest.raises(gapless.Error, match="not dense"):
-        gapless.compress(Foreign(x.T, *names))
+    turned = gapless.decompress(gapless.compress(Foreign(x.T, *names)))
+    np.testing.assert_array_equal(turned.to_numpy(), values.T)
 
 
 def test_arrays_on_different_devices_are_named(torch):

@@ -2,8 +2,7 @@
 
 import io
 import json
-import os
-import stat
+import math
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -14,8 +13,8 @@ from numpy.typing import NDArray
 
 from gapless import Descriptor, Error, _core
 from gapless._cli.display import print_facts, progress, say, size_text
-from gapless._cli.layout import read_layout
-from gapless._cli.slabs import SLAB_BYTES, decode_slabs, encode_slab
+from gapless._cli.slabs import decode_slabs, encode_slab, reshaped
+from gapless._cli.source import Source
 from gapless._dtypes import numpy_dtype
 from gapless._places import CPU, device_number
 
@@ -43,7 +42,10 @@ def compress(
     output: Path | None,
     force: bool,
     device: str,
-    codec: str,
+    codec: str | None,
+    abs_error: float | None,
+    rel_error: float | None,
+    fill_value: float | None,
     dtype: str | None,
     shape: tuple[int, ...] | None,
 ) -> None:
@@ -51,26 +53,26 @@ def compress(
     _check_output(source, output, force)
     where = _ready_device(device)
     with source.open("rb") as file:
-        facts = os.fstat(file.fileno())
-        size = facts.st_size if stat.S_ISREG(facts.st_mode) else None
-        layout = read_layout(file, size, dtype, shape)
-        slab = np.empty(SLAB_BYTES, np.uint8)
-        array_bytes = 0
+        array = Source(file, dtype, shape)
+        layout = array.layout
+        if abs_error is not None or rel_error is not None:
+            array.require_values()
+        like = Descriptor(layout.dtype, (), codec, abs_error, rel_error, fill_value)
+        if rel_error is not None:  # a slab's own range would give another bound
+            bound = array.absolute_bound(rel_error, fill_value)
+            like = Descriptor(layout.dtype, (), codec, bound, None, fill_value)
         with (
             closing(_core.FileWriter(output, layout.preamble)) as writer,
-            progress("compressing", size) as advance,
+            progress("compressing", array.size) as advance,
         ):
-            while count := file.readinto(slab.data):
-                array_bytes += count
-                if count % layout.item_bytes:
-                    break  # it ends within a value, which `whole` reports
-                what = Descriptor(layout.dtype, (count // layout.item_bytes,), codec)
-                writer.append(encode_slab(slab[:count], what, where))
-                advance(count)
-            writer.commit(layout.whole(array_bytes))
+            for slab, what in array.slabs(like):
+                writer.append(encode_slab(slab, what, where))
+                advance(slab.size)
+            writer.commit(reshaped(like, layout.whole(array.array_bytes).shape))
 
-    before, after = len(layout.preamble) + array_bytes, output.stat().st_size
-    say(f"{output}: {size_text(before)} -> {size_text(after)}, ratio {before / after:.3f}")
+    before, after = len(layout.preamble) + array.array_bytes, output.stat().st_size
+    within = "" if like.abs_error is None else f", within {like.abs_error:.6g}"
+    say(f"{output}: {size_text(before)} -> {size_text(after)}, ratio {before / after:.3f}{within}")
 
 
 def _decoded(reader: _core.FileReader, device: int, verb: str) -> Iterator[NDArray[np.uint8]]:
@@ -121,9 +123,11 @@ def info(*, source: Path, as_json: bool) -> None:
     reader = _core.FileReader(source)
     what = reader.descriptor
     original, stored = len(reader.preamble) + what.array_bytes, source.stat().st_size
+    options = {name: getattr(what, name) for name in ("abs_error", "rel_error", "fill_value")}
     facts: dict[str, object] = {
         "kind": "file" if reader.holds_a_file else "array",
         "codec": what.codec,
+        **{name: value for name, value in options.items() if value is not None},
         "dtype": what.dtype,
         "shape": what.shape,
         "frames": reader.frame_count,
@@ -132,6 +136,8 @@ def info(*, source: Path, as_json: bool) -> None:
         "ratio": round(original / stored, 4),
     }
     if as_json:
+        if what.fill_value is not None and not math.isfinite(what.fill_value):
+            facts["fill_value"] = str(what.fill_value)  # JSON has no such number
         print(json.dumps(facts))
     else:
         print_facts({name.replace("_", " "): value for name, value in facts.items()})

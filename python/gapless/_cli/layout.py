@@ -19,6 +19,7 @@ class Layout:
     preamble: bytes = b""
     dtype: str = "uint8"
     shape: tuple[int, ...] | None = None  # None: flat, and as long as the file turns out to be
+    is_typed: bool = False  # whether the file or the user has said what it holds
 
     @property
     def item_bytes(self) -> int:
@@ -55,7 +56,7 @@ def _npy_layout(file: BinaryIO, size: int) -> Layout | None:
     if fortran_order or size != header_bytes + math.prod(shape) * dtype.itemsize:
         return None
     file.seek(0)
-    return Layout(file.read(header_bytes), what.dtype, what.shape)
+    return Layout(file.read(header_bytes), what.dtype, what.shape, is_typed=True)
 
 
 def _dtype_name(text: str) -> str:
@@ -79,7 +80,7 @@ def read_layout(
                 raise Error("--dtype and --shape are for raw files; a .npy file states its own")
             return found
         file.seek(0)
-    layout = Layout() if dtype is None else Layout(b"", _dtype_name(dtype), shape)
+    layout = Layout() if dtype is None else Layout(b"", _dtype_name(dtype), shape, is_typed=True)
     if size is not None:
         layout.whole(size)
     return layout

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gapless import Error, __version__
-from gapless._cli import bench, demo, doctor, files
+from gapless._cli import bench, compare, demo, doctor, files
 
 
 def _shape(text: str) -> tuple[int, ...]:
@@ -38,14 +38,17 @@ def _parser() -> argparse.ArgumentParser:
         return added
 
     compress = command("compress", files.compress, "compress a .npy, raw or any other file")
-    decompress = command("decompress", files.decompress, "give back the original file")
+    decompress = command(
+        "decompress", files.decompress, "give back the file, within its bound if any"
+    )
     info = command("info", files.info, "describe a compressed file")
     verify = command("verify", files.verify, "check every checksum and decode every frame")
+    contrast = command("compare", compare.run, "try each codec and bound on an array of floats")
     command("doctor", doctor.run, "show what gapless finds here, and test each device")
     show = command("demo", demo.run, "keep a layer's weights compressed and decode them")
     measure = command("bench", bench.run, "measure ratio and speed on this machine")
 
-    for reads in (compress, decompress, info, verify):
+    for reads in (compress, decompress, info, verify, contrast):
         reads.add_argument("source", metavar="IN", type=Path, help="the file to read")
     for writes, default in ((compress, "IN.gpl"), (decompress, "IN without .gpl")):
         writes.add_argument(
@@ -53,16 +56,55 @@ def _parser() -> argparse.ArgumentParser:
         )
         writes.add_argument("-f", "--force", action="store_true", help="replace OUT if it exists")
         writes.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
-    compress.add_argument("--codec", choices=["lossless"], default="lossless")
-    compress.add_argument("--dtype", help="of a raw file's values, such as float32 or bfloat16")
-    compress.add_argument("--shape", type=_shape, help="of a raw file, slowest axis first: Z,Y,X")
+    compress.add_argument(
+        "--codec",
+        choices=["lossless", *compare.CODECS],
+        help="lossless, or cosine if there is a bound",
+    )
+    for typed, count in ((compress, None), (contrast, "+")):
+        bounds = typed.add_mutually_exclusive_group()
+        for flag, meaning in (
+            ("--abs-error", "any value"),
+            ("--rel-error", "any value, over the range"),
+        ):
+            bounds.add_argument(
+                flag, type=float, nargs=count, metavar="E", help=f"the largest error in {meaning}"
+            )
+        typed.add_argument(
+            "--fill-value",
+            type=float,
+            metavar="V",
+            help="marks missing data: kept exactly, and out of the range",
+        )
+        typed.add_argument("--dtype", help="of a raw file's values, such as float32 or bfloat16")
+        typed.add_argument("--shape", type=_shape, help="of a raw file, slowest axis first: Z,Y,X")
+    contrast.add_argument(
+        "--plot",
+        type=Path,
+        nargs="?",
+        const=Path("compare.png"),
+        metavar="FILE",
+        help="draw PSNR against ratio and a slice of the error (compare.png)",
+    )
     info.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
-    for runs in (show, measure):
+    for runs in (contrast, show, measure):
         runs.add_argument("--device", help="cpu, cuda or cuda:N (a GPU if there is one)")
     measure.add_argument(
         "--mib", type=_positive, help="the size of each array (256 on a GPU, 64 on the CPU)"
     )
     return parser
+
+
+def _attach_negative_numbers(arguments: Sequence[str]) -> list[str]:
+    """argparse would take the "-1e30" of "--fill-value -1e30" for a flag."""
+    attached: list[str] = []
+    for word in arguments:
+        takes_number = attached and attached[-1] in ("--abs-error", "--rel-error", "--fill-value")
+        if takes_number and re.match(r"-([0-9.]|inf|nan)", word):
+            attached[-1] += f"={word}"
+        else:
+            attached.append(word)
+    return attached
 
 
 def _complain(message: object) -> int:
@@ -71,7 +113,11 @@ def _complain(message: object) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = vars(_parser().parse_args(arguments))
+    options = vars(
+        _parser().parse_args(
+            _attach_negative_numbers(sys.argv[1:] if arguments is None else arguments)
+        )
+    )
 
     # Leave by an exception, so that an unfinished output is removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

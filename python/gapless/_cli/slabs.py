@@ -15,7 +15,44 @@ from gapless._places import CPU, LEGACY_STREAM
 
 SLAB_BYTES = 32 << 20
 
+# A slab grows by up to this factor to hold a whole layer of tiles.
+_GROWTH = 16
+
 Slices = tuple[tuple[int, int, int], ...]
+
+
+def reshaped(what: Descriptor, shape: tuple[int, ...]) -> Descriptor:
+    return Descriptor(
+        what.dtype, shape, what.codec, what.abs_error, what.rel_error, what.fill_value
+    )
+
+
+def _cut(what: Descriptor) -> tuple[int, int, int]:
+    """The axis to cut, how much of it a slab takes, and the least that the last one may have."""
+    shape, item_bytes = what.shape, reshaped(what, ()).array_bytes
+    layer_bytes = [item_bytes * math.prod(shape[i + 1 :]) for i in range(len(shape))]
+    edges = [1] * len(shape) if what.codec == "lossless" else _core.tile_edges(shape)
+    for axis, (edge, layer) in enumerate(zip(edges, layer_bytes, strict=True)):
+        room = SLAB_BYTES * (_GROWTH if edge > 1 else 1)
+        if min(edge, shape[axis]) * layer <= room:
+            return axis, max(SLAB_BYTES // layer // edge, 1) * edge, edge
+        if layer <= room:
+            return axis, room // layer, 1
+    raise AssertionError("one value always fits in a slab")
+
+
+def regions(what: Descriptor) -> Iterator[tuple[Slices, Descriptor]]:
+    """Cuts an array, in C order, into slabs: where its tiles end, if memory allows."""
+    if what.array_bytes <= SLAB_BYTES:
+        yield (), what
+        return
+    shape = what.shape
+    axis, step, least = _cut(what)
+    cuts = [*range(0, max(shape[axis] - least + 1, 1), step), shape[axis]]
+    for outer in itertools.product(*map(range, shape[:axis])):
+        for start, stop in itertools.pairwise(cuts):
+            slices = (*((i, i + 1, 1) for i in outer), (start, stop, 1))
+            yield slices, reshaped(what, (1,) * axis + (stop - start, *shape[axis + 1 :]))
 
 
 def _view_as(what: Descriptor, raw: NDArray[np.uint8] | DeviceArray, device: int) -> View:
@@ -31,26 +68,11 @@ def encode_slab(slab: NDArray[np.uint8], what: Descriptor, device: int) -> _core
     return frame
 
 
-def _regions(what: Descriptor) -> Iterator[tuple[Slices, Descriptor]]:
-    """Cuts an array, in C order, into regions of at most a slab each."""
-    if what.array_bytes <= SLAB_BYTES:
-        yield (), what
-        return
-    shape = what.shape
-    slab_values = SLAB_BYTES // Descriptor(what.dtype, ()).array_bytes
-    axis = next(i for i in range(len(shape)) if math.prod(shape[i + 1 :]) <= slab_values)
-    step = slab_values // math.prod(shape[axis + 1 :])
-    for *outer, start in itertools.product(*map(range, shape[:axis]), range(0, shape[axis], step)):
-        stop = min(start + step, shape[axis])
-        slices = (*((i, i + 1, 1) for i in outer), (start, stop, 1))
-        yield slices, Descriptor(what.dtype, (1,) * axis + (stop - start, *shape[axis + 1 :]))
-
-
 def decode_slabs(frame: _core.Frame, device: int) -> Iterator[NDArray[np.uint8]]:
     if device != CPU:
         frame = copy_frame(frame, "gapless", device, None)._frame
     library = _libraries.on_device("numpy", device)
-    for slices, part in _regions(frame.descriptor):
+    for slices, part in regions(frame.descriptor):
         room = Descriptor("uint8", (part.array_bytes,))
         raw, _ = library.empty(room, device, LEGACY_STREAM, LEGACY_STREAM)
         _core.decompress(frame, _view_as(part, raw, device), slices, device, LEGACY_STREAM, None)

@@ -49,11 +49,14 @@ def describe_device(device: int) -> str:
 @dataclass(frozen=True)
 class Trial:
     frame: gapless.Compressed
+    restored: Any
     compress_seconds: float
     decompress_seconds: float
 
 
-def _seconds_each(call: Callable[[], object], frame: gapless.Compressed, repeats: int) -> float:
+def _seconds_each(call: Callable[[], object], frame: gapless.Compressed) -> float:
+    """By the wall clock, over calls in a row."""
+    repeats = 3 if frame.device == "cpu" else 50
     call()
     frame.wait()
     start = time.perf_counter()
@@ -63,18 +66,31 @@ def _seconds_each(call: Callable[[], object], frame: gapless.Compressed, repeats
     return (time.perf_counter() - start) / repeats
 
 
-def round_trip(values: NDArray[Any], device: int) -> Trial:
-    """Raises unless every bit comes back. Times are by the wall clock, over calls in a row."""
-    source = values if device == CPU else upload(values, device)
-    repeats = 3 if device == CPU else 50
-    roomy = gapless.compress(source)
-    compress_seconds = _seconds_each(lambda: gapless.compress(source, out=roomy), roomy, repeats)
+def compress_as(source: Any, what: gapless.Descriptor) -> gapless.Compressed:
+    return gapless.compress(
+        source,
+        codec=what.codec,
+        abs_error=what.abs_error,
+        rel_error=what.rel_error,
+        fill_value=what.fill_value,
+    )
 
+
+def timed_round_trip(source: Any, what: gapless.Descriptor) -> Trial:
+    roomy = compress_as(source, what)
+    compress_seconds = _seconds_each(lambda: gapless.compress(source, out=roomy), roomy)
     frame = roomy.compact()
     gapless.verify(frame)
     out = gapless.decompress(frame)
-    decompress_seconds = _seconds_each(lambda: gapless.decompress(frame, out=out), frame, repeats)
-    back = out if device == CPU else out.to_numpy()
+    decompress_seconds = _seconds_each(lambda: gapless.decompress(frame, out=out), frame)
+    return Trial(frame, out, compress_seconds, decompress_seconds)
+
+
+def round_trip(values: NDArray[Any], device: int) -> Trial:
+    """A lossless one. Raises unless every bit comes back."""
+    source = values if device == CPU else upload(values, device)
+    trial = timed_round_trip(source, gapless.Descriptor(values.dtype.name, values.shape))
+    back = trial.restored if device == CPU else trial.restored.to_numpy()
     if not np.array_equal(back.view(np.uint8), values.view(np.uint8)):
         raise gapless.Error(f"a round trip on {device_name(device)} changed the data", "corrupt")
-    return Trial(frame, compress_seconds, decompress_seconds)
+    return trial

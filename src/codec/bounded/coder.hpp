@@ -1,8 +1,8 @@
-// The entropy coder that both codecs share: tabled ANS, a stream for every few active groups.
+// The entropy coder that both codecs share: tabled ANS, a stream for each two active groups.
 //
 //   integers := map        the groups' classes (groups.hpp); nothing follows if all are zero
 //               family
-//               lengths    groups to a stream; a width; the bits in each stream but the last
+//               lengths    a width; the bits in each stream but the last
 //               streams    a state; then for each quad: the state's next bits after each symbol,
 //                          each value's uncoded bits, and an Exp-Golomb code for each escape
 //
@@ -17,6 +17,8 @@
 #include "codec/bounded/tables.hpp"
 
 namespace gapless::detail::bounded {
+
+inline constexpr u32 stream_groups = tile_groups / warp_lanes;
 
 /// What both sides know of a tile before its integers.
 struct integer_context {
@@ -57,7 +59,7 @@ class stream_writer {
     sink.put(start, static_cast<u32>(pending_) & low_bits(pending_bits_));
     u32 const at = start + pending_bits_;
     u32 previous = 0;
-    constexpr u32 batch = 8;
+    constexpr u32 batch = 16;
     GAPLESS_NO_UNROLL
     for (u32 first = 0; first <= filled_; first += batch) {
       u32 words[batch];
@@ -177,12 +179,11 @@ GAPLESS_INLINE void encode_stream(workspace const& work, integer_context const& 
   prepend(state - coder_states, state_bits);
 }
 
-/// Writes the workspace's integers, whose classes are set. `stream_groups` is 2 to 5. Returns the
-/// number of active groups.
+/// Writes the workspace's integers, whose classes are set. Returns the number of active groups.
 template <class Warp>
 GAPLESS_INLINE u32 write_integers(Warp warp, workspace& work, integer_context const& tile,
                                   table_set<encode_table> const& coders, u32 family,
-                                  u32 stream_groups, bit_sink<Warp>& sink) {
+                                  bit_sink<Warp>& sink) {
   u32 const active = write_class_map(warp, work, sink);
   if (active == 0) return 0;
   u32 const streams = divide_up(active, stream_groups);
@@ -203,8 +204,7 @@ GAPLESS_INLINE u32 write_integers(Warp warp, workspace& work, integer_context co
   if (warp.ballot([&](u32 lane) { return !out[lane].fits(); }) != 0) sink.abandon();
   u32 const width =
       bit_width(warp.max([&](u32 lane) { return lane + 1 < streams ? length[lane] : 0; }));
-  sink.append(family | (active > 2 ? stream_groups - 2 : 0) << field::family,
-              field::family + (active > 2 ? field::stream_groups : 0));
+  sink.append(family, field::family);
   if (streams > 1) sink.append(width, field::length_width);
   u32 const lengths_at = sink.reserve((streams - 1) * width);
   auto start = length;
@@ -289,7 +289,6 @@ GAPLESS_INLINE bool read_integers(Warp warp, workspace& work, integer_context co
 
   tile.groups().prepare_walk(warp, work);
   u32 const family = source.take(field::family);
-  u32 const stream_groups = 2 + source.take(active > 2 ? field::stream_groups : 0);
   u32 const streams = divide_up(active, stream_groups);
   u32 const width = source.take(streams > 1 ? field::length_width : 0);
   u32 const lengths_at = source.skip((streams - 1) * width);

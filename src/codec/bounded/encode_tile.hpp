@@ -26,8 +26,9 @@ struct encode_tables {
 
 /// Starts a payload and fills the workspace.
 template <class Warp>
-GAPLESS_INLINE quick_look take_tile(Warp warp, encode_workspace& work, dtype type,
-                                    tile_input const& tile, bool is_cosine, bit_sink<Warp>& sink) {
+GAPLESS_INLINE quick_look take_tile(Warp warp, encode_workspace& work, dtype type, bool is_cosine,
+                                    bit_sink<Warp>& sink) {
+  tile_input const tile = work.input;
   sink.append(is_cosine ? 1 : 0, 1);
   tile.scaling.write(sink, width_of(type));
   warp.each([&](u32 lane) {
@@ -54,7 +55,8 @@ enum class first_look : u8 { all_zero, taken, take_again, take_for_lorenzo };
 
 /// Settles the tile's scaling, given the `peak` of a quick pass with none.
 template <class Format, class Warp>
-GAPLESS_INLINE first_look settle_scaling(Warp warp, tile_input& tile, float peak) {
+GAPLESS_INLINE first_look settle_scaling(Warp warp, encode_workspace& work, float peak) {
+  tile_input tile = work.input;
   using real = typename Format::real;
   real const extent =
       (static_cast<real>(peak) * real{1.01F} + 2) * static_cast<real>(tile.scale.step);
@@ -63,18 +65,20 @@ GAPLESS_INLINE first_look settle_scaling(Warp warp, tile_input& tile, float peak
     if (peak < 0.5F) return first_look::all_zero;
     if constexpr (sizeof(typename Format::bits) == 2) {
       tile.scaling.shrink = shrink_for<Format>(tile.scale, extent, peak);
+      work.set_input(warp, tile);
     }
     return tile.scaling.shrink == 0 ? first_look::taken : first_look::take_again;
   }
   survey const found = survey_tile<Format>(warp, tile.view, tile.scale, tile.fill);
   tile.scaling = found.scaling;
   tile.is_careful = true;
+  work.set_input(warp, tile);
   return found.suits_cosine ? first_look::take_again : first_look::take_for_lorenzo;
 }
 
 template <class Warp>
 GAPLESS_INLINE void write_patches(Warp warp, encode_workspace const& work, u32 width,
-                                  tile_view const& view, bit_sink<Warp>& sink) {
+                                  bit_sink<Warp>& sink) {
   auto const patched = [&](u32 lane) {
     chunk flags = work.signs.of_lane(lane);
     chunk const corrected = work.marks.of_lane(lane);
@@ -83,16 +87,17 @@ GAPLESS_INLINE void write_patches(Warp warp, encode_workspace const& work, u32 w
     return flags;
   };
   write_list(warp, sink, patched, 8 * width, [&](u32 cell, u32 at) {
-    with_bits(width, [&]<class Bits>(Bits) { sink.put_value(at, load<Bits>(view.address(cell))); });
+    with_bits(width, [&]<class Bits>(Bits) {
+      sink.put_value(at, load<Bits>(work.input.view.address(cell)));
+    });
   });
 }
 
 /// Ends the payload that `take_tile` began.
 template <class Warp>
-GAPLESS_INLINE void code_tile(Warp warp, encode_workspace& work, dtype type, tile_input const& tile,
-                              bool is_cosine, u32 order, encode_tables const& tables,
-                              bit_sink<Warp>& sink) {
-  tile_box const& box = tile.view.box;
+GAPLESS_INLINE void code_tile(Warp warp, encode_workspace& work, dtype type, bool is_cosine,
+                              u32 order, encode_tables const& tables, bit_sink<Warp>& sink) {
+  tile_box const box = work.input.view.box;
   integer_context const integers{box, is_cosine};
   u32 rung = 0;
   float scale = 1;
@@ -105,21 +110,20 @@ GAPLESS_INLINE void code_tile(Warp warp, encode_workspace& work, dtype type, til
   }
   sink.append(is_cosine ? rung : order, is_cosine ? field::cosine_rung : field::lorenzo_order);
 
-  float const corner = round_coefficient(work.cell(0) * scale);
+  float const corner = round_coefficients(four_of(work.cell(0) * scale))[0];
   sink.append_golomb(zigzag(static_cast<i32>(corner)), field::corner_order);
   warp.barrier();
   warp.for_each(1, [&](u32) { work.set_cell(0, 0); });
   u32 const family = is_cosine ? quantise<true>(warp, work, integers, scale)
                                : quantise<false>(warp, work, integers, scale);
-  u32 const active = write_integers(
-      warp, work, integers, tables.coders, family,
-      is_cosine ? tuning::cosine_stream_groups : tuning::lorenzo_stream_groups, sink);
+  u32 const active = write_integers(warp, work, integers, tables.coders, family, sink);
 
   if (is_cosine) {
-    expect_values(warp, tile.view, width_of(type));  // by now they have left the cache
+    expect_values(warp, work.input.view, width_of(type));  // by now they have left the cache
     warp.barrier();
     warp.for_each(1, [&](u32) { work.set_cell(0, corner); });
     transform<false>(warp, work, box, tables.cosines, planes_in_use(warp, work, box, active));
+    tile_input const tile = work.input;
     with_float_format(type, [&]<class Format>(Format) {
       tile.is_careful ? mark_corrections<Format, true>(warp, work, tile, rung)
                       : mark_corrections<Format, false>(warp, work, tile, rung);
@@ -128,12 +132,12 @@ GAPLESS_INLINE void code_tile(Warp warp, encode_workspace& work, dtype type, til
         warp, sink, [&](u32 lane) { return work.marks.of_lane(lane); }, 1,
         [&](u32 cell, u32 at) { sink.put(at, work.signs.test(cell) ? 1 : 0); });
   }
-  write_patches(warp, work, width_of(type), tile.view, sink);
+  write_patches(warp, work, width_of(type), sink);
   warp.barrier();
 }
 
 template <class Warp>
-GAPLESS_INLINE void copy_raw(Warp warp, u32 width, tile_view const& view, u8* room) {
+GAPLESS_INLINE void copy_raw(Warp warp, u32 width, tile_view const view, u8* room) {
   with_bits(width, [&]<class Bits>(Bits) {
     read_one_by_one<Bits>(warp, view, [&](u32 cell, Bits value) {
       store(room + view.box.ordinal(cell) * sizeof value, value);
@@ -152,31 +156,31 @@ GAPLESS_INLINE u32 encode_tile(Warp warp, encode_workspace& work, encode_job con
                                encode_tables const& tables, u8* room) {
   dtype const type = job.type;
   u32 const raw_bytes = view.box.count() * width_of(type);
-  tile_input tile{view, scale, job.fill};
+  work.set_input(warp, {view, scale, job.fill, {}, false});
   bool is_cosine = job.tries_cosine;
   bool is_settled = false;
   u32 best = raw_bytes;
   u32 start = 0;
   while (true) {
     bit_sink<Warp> sink{room + start, lesser(best - 1, raw_bytes - lesser(start, raw_bytes))};
-    quick_look const look = take_tile(warp, work, type, tile, is_cosine, sink);
+    quick_look const look = take_tile(warp, work, type, is_cosine, sink);
     if (!is_settled) {
       is_settled = true;
       first_look const found = with_float_format(type, [&]<class Format>(Format) {
-        return settle_scaling<Format>(warp, tile, look.peak);
+        return settle_scaling<Format>(warp, work, look.peak);
       });
       if (found == first_look::all_zero) return 0;
       is_cosine = is_cosine && found != first_look::take_for_lorenzo;
       if (found != first_look::taken) continue;
     }
     if (!look.holds) {
-      tile.is_careful = true;
+      warp.for_each(1, [&](u32) { work.input.is_careful = true; });
       continue;
     }
 
-    lorenzo_forecast const forecast = forecast_lorenzo(warp, work, view.box);
+    lorenzo_forecast const forecast = forecast_lorenzo(warp, work, work.input.view.box);
     warp.barrier();
-    code_tile(warp, work, type, tile, is_cosine, forecast.order, tables, sink);
+    code_tile(warp, work, type, is_cosine, forecast.order, tables, sink);
     if (is_cosine) {
       best = lesser(best, sink.bytes());
       if (!tuning::is_worth_trying(forecast.bytes, best)) break;
@@ -193,7 +197,7 @@ GAPLESS_INLINE u32 encode_tile(Warp warp, encode_workspace& work, encode_job con
       start = 0;
     }
   }
-  if (best == raw_bytes) copy_raw(warp, width_of(type), view, room);
+  if (best == raw_bytes) copy_raw(warp, width_of(type), work.input.view, room);
   return best;
 }
 

@@ -67,7 +67,6 @@ inline constexpr u32 groups_order = 1;
 inline constexpr u32 family = 2;
 inline constexpr u32 top_class = 6;
 inline constexpr u32 class_width = 3;
-inline constexpr u32 stream_groups = 2;
 inline constexpr u32 length_width = 4;
 }  // namespace field
 

@@ -121,7 +121,12 @@ struct payload_map {
     };
 
     enter(offset);
-    if (from != nullptr) gpu_warp::expect(from + lesser(left, Count * chunk_bytes));
+    if (from != nullptr) {  // so that the thread waits for memory once
+      gpu_warp::expect(from + lesser(left, Count * chunk_bytes / 2));
+      gpu_warp::expect(from + lesser(left, Count * chunk_bytes));
+      if (left < Count * chunk_bytes && tile < tiles)
+        gpu_warp::expect(payloads + slots[tile].offset());
+    }
     GAPLESS_UNROLL
     for (u32 i = 0; i < Count; ++i) {
       bytes16 value = read();

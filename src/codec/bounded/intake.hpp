@@ -15,8 +15,23 @@ struct tile_input {
   tile_view view;
   frame_scale scale;
   u64 fill;
-  tile_scaling scaling{};
-  bool is_careful = false;
+  tile_scaling scaling;
+  bool is_careful;
+};
+
+struct encode_workspace : workspace {
+  /// A cell with a mark is corrected: downwards if it also has a sign. A sign alone means a patch.
+  cell_flags signs;
+
+  /// Each stage takes its own copy. Held in registers throughout, this would crowd out the loads
+  /// that a GPU needs in flight.
+  tile_input input;
+
+  template <class Warp>
+  GAPLESS_INLINE void set_input(Warp warp, tile_input const& tile) {
+    warp.barrier();
+    warp.for_each(1, [&](u32) { input = tile; });
+  }
 };
 
 /// Decides whether a value may stand for another.
@@ -193,8 +208,13 @@ GAPLESS_INLINE void mark_corrections(Warp warp, encode_workspace& work, tile_inp
   read_quads(warp, tile.view, bits{0}, [&](slot at, four<bits> const& values) {
     quad const decoded = work.at_offset(quad_offset(at));
     bool all_hold = true;
-    GAPLESS_UNROLL
-    for (u32 i = 0; i < 4; ++i) all_hold &= check.accepts(values.of[i], restore(decoded[i]));
+    if constexpr (sizeof(bits) == 4 && !Careful) {  // the same test, in one of a CPU's vectors
+      quad const restored = fused(decoded, restore.unit, four_of(restore.origin));
+      all_hold = all_below(sizes_of(same_bits<quad>(values) - restored), check.bound);
+    } else {
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < 4; ++i) all_hold &= check.accepts(values.of[i], restore(decoded[i]));
+    }
     failed[at.lane] |= all_hold ? 0 : 1U << (at.batch + at.row) / warp_lanes;
   });
 

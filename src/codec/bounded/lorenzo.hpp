@@ -120,11 +120,11 @@ struct lorenzo_forecast {
   u32 bytes;  ///< A guess at the payload.
 };
 
-/// Tries each order on 128 cells. The workspace's values need not be rounded yet.
+/// Tries each order on 64 cells. The workspace's values need not be rounded yet.
 template <class Warp>
 GAPLESS_INLINE lorenzo_forecast forecast_lorenzo(Warp warp, workspace const& work,
-                                                 tile_box const& box) {
-  constexpr u32 lane_samples = 4;
+                                                 tile_box const box) {
+  constexpr u32 lane_samples = 2;
   u32 reach[3];  // from a cell to its neighbour in each difference; 0 if it has none
   GAPLESS_UNROLL
   for (u32 i = 0; i < 3; ++i) {

@@ -21,8 +21,8 @@ GAPLESS_INLINE u32 class_for(u32 log_sum, u32 count) {
 }
 
 /// Rounds towards zero a little more often than away, as zeros are cheap.
-GAPLESS_INLINE float round_coefficient(float scaled) {
-  return std::trunc(scaled + std::copysign(tuning::rounding_offset, scaled));
+GAPLESS_INLINE quad round_coefficients(quad const& scaled) {
+  return rounded_with(scaled, tuning::rounding_offset);
 }
 
 struct group_sums {
@@ -37,7 +37,7 @@ template <bool Rounds, class Count>
 GAPLESS_INLINE group_sums sum_group(workspace& work, u32 base, float scale, Count const& count_at) {
   quad sizes{};
   quad products{};
-  u32 logs[4] = {};
+  bit_sums logs;
   u32 count = 0;
   GAPLESS_UNROLL_BY(2)
   for (u32 i = 0; i < group_quads; ++i) {
@@ -47,20 +47,19 @@ GAPLESS_INLINE group_sums sum_group(workspace& work, u32 base, float scale, Coun
     count += held;
     GAPLESS_UNROLL
     for (u32 j = 0; j < 4; ++j) {
-      values[j] = j < held ? values[j] : 0;
-      if constexpr (Rounds) {
-        float const scaled = values[j] * scale;
-        values[j] = round_coefficient(scaled);
-        products[j] = fused(scaled, values[j], products[j]);
-      }
-      sizes[j] += std::fabs(values[j]);
-      logs[j] += same_bits<u32>(std::fabs(values[j]) + 1) >> 8;
+      if (j >= held) values[j] = 0;
     }
-    if constexpr (Rounds) work.set_at_offset(offset, values);
+    if constexpr (Rounds) {
+      quad const scaled = values * scale;
+      values = round_coefficients(scaled);
+      products = fused(scaled, values, products);
+      work.set_at_offset(offset, values);
+    }
+    sizes = sizes + sizes_of(values);
+    logs.add(sizes_of(values) + four_of(1), 8);
   }
-  return {count, logs[0] + logs[1] + logs[2] + logs[3] - 4 * group_quads * (bits_of_one >> 8),
-          (sizes[0] + sizes[1]) + (sizes[2] + sizes[3]),
-          (products[0] + products[1]) + (products[2] + products[3])};
+  return {count, logs.total() - 4 * group_quads * (bits_of_one >> 8), total_of(sizes),
+          total_of(products)};
 }
 
 /// Sets each group's class and returns the tile's family. With `Rounds`, the cells are first scaled
@@ -99,13 +98,10 @@ GAPLESS_INLINE u32 choose_rung(Warp warp, workspace const& work, tile_box const&
     GAPLESS_UNROLL_BY(4)
     for (u32 row = 0; row < tile_quads / warp_lanes; ++row) {
       quad const values = work.at_offset(quad_offset(row * warp_lanes) ^ quad_offset(lane));
-      GAPLESS_UNROLL
-      for (u32 i = 0; i < 4; ++i) {
-        float const size = lesser(std::fabs(values[i]), 0.5F);
-        sum[i] = fused(size, size, sum[i]);
-      }
+      quad const sizes = capped(sizes_of(values), 0.5F);
+      sum = fused(sizes, sizes, sum);
     }
-    return static_cast<u32>(((sum[0] + sum[1]) + (sum[2] + sum[3])) * 1024);
+    return static_cast<u32>(total_of(sum) * 1024);
   });
   float const mean = static_cast<float>(energy + 1) / static_cast<float>(256 * box.count());
   float const steps = tuning::coefficient_steps(std::sqrt(mean), box.rank);

@@ -49,11 +49,11 @@ GAPLESS_INLINE frame_scale scale_for(dtype type, double bound) {
 }
 
 struct tile_scaling {
-  u32 shrink = 0;
-  u32 low_bits = 0;
-  bool has_holes = false;
-  u64 origin = 0;  ///< As the dtype's bits, like the next.
-  u64 hole = 0;
+  u32 shrink;
+  u32 low_bits;
+  bool has_holes;
+  u64 origin;  ///< As the dtype's bits, like the next.
+  u64 hole;
 
   template <class Warp>
   GAPLESS_INLINE void write(bit_sink<Warp>& sink, u32 width) const {
@@ -68,7 +68,7 @@ struct tile_scaling {
   }
 
   static GAPLESS_INLINE tile_scaling read(bit_source& source, u32 width) {
-    tile_scaling found;
+    tile_scaling found{};
     if (source.take(1) == 0) return found;
     found.shrink = source.take(field::shrink);
     found.low_bits = source.take(field::low_bits);

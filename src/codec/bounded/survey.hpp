@@ -116,7 +116,7 @@ GAPLESS_INLINE survey survey_tile(Warp warp, tile_view const& view, frame_scale 
       specials = greater(specials, value == static_cast<bits>(fill) ? 2 : 1);
     }
   });
-  tile_scaling how;
+  tile_scaling how{};
   specials = warp.max([&](u32) { return specials; });
   how.has_holes = specials != 0;
   how.hole = specials == 2 ? static_cast<bits>(fill) : warp.max([&](u32) { return special; });

@@ -21,7 +21,7 @@ constexpr float coefficient_steps(float rms, u32 rank) {
 }
 
 /// About what `quantise` finds as the excess of a group of Gaussian values.
-constexpr u32 even_excess(u32 log_sum, u32 count) { return lesser(log_sum / 9, count << 14); }
+constexpr u32 even_excess(u32 log_sum, u32 count) { return lesser(log_sum / 8, count << 14); }
 
 constexpr u32 family_for(u32 excess, u32 even) {
   return 4 * excess < 5 * even ? 0 : 4 * excess < 9 * even ? 1 : 2;
@@ -31,10 +31,6 @@ constexpr u32 family_for(u32 excess, u32 even) {
 constexpr bool is_worth_trying(u32 forecast, u32 bytes) {
   return forecast + forecast / 8 + 12 < bytes;
 }
-
-/// More groups to a stream save bytes and cost time.
-inline constexpr u32 lorenzo_stream_groups = 2;
-inline constexpr u32 cosine_stream_groups = 2;
 
 // -- Launch shapes, for an H100. ---------------------------------------------------------------
 

@@ -80,7 +80,7 @@ class quad_addresses {
            view_.box.coordinate(cell, 2) * view_.stride[2];
   }
 
-  tile_view const& view_;
+  tile_view view_;
   i64 odd_row_;
   i64 row_pair_;
 };

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "codec/bounded/format.hpp"
-#include "core/reals.hpp"
+#include "core/quads.hpp"
 
 namespace gapless::detail::bounded {
 
@@ -95,11 +95,6 @@ struct alignas(16) workspace {
       }
     });
   }
-};
-
-/// A cell with a mark is corrected: downwards if it also has a sign. A sign alone means a patch.
-struct encode_workspace : workspace {
-  cell_flags signs;
 };
 
 inline constexpr u32 tile_runs = tile_cells / 16;

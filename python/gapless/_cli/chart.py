@@ -1,0 +1,75 @@
+"""The picture of `gapless compare --plot`: PSNR against ratio, and a slice of the error."""
+
+import io
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+import gapless
+from gapless import Error, _core
+from gapless._cli.source import ordinary
+from gapless._cli.trial import compress_as
+
+if TYPE_CHECKING:
+    from gapless._cli.compare import Row
+
+_FORMATS = (".png", ".pdf", ".svg")
+_MOST_POINTS = 1024
+
+
+def check_output(source: Path, output: Path) -> None:
+    if output.suffix not in _FORMATS:
+        raise Error(f"--plot writes {', '.join(_FORMATS)} files, not '{output}'")
+    if output.exists() and output.samefile(source):
+        raise Error(f"'{output}' is the input itself; name another output")
+
+
+def _middle_slice(shape: tuple[int, ...]) -> tuple[int | slice, ...]:
+    """Along the last two axes that a tile spans, thinned to what a picture can show."""
+    shown = [axis for axis, edge in enumerate(_core.tile_edges(shape)) if edge > 1][-2:]
+    return tuple(
+        slice(None, None, -(-extent // _MOST_POINTS)) if axis in shown else extent // 2
+        for axis, extent in enumerate(shape)
+    )
+
+
+def _show(panel: Axes, title: str, values: NDArray[np.float64], **colours: Any) -> None:
+    panel.set_title(title, parse_math=False)
+    if values.ndim == 1:
+        panel.plot(values, linewidth=0.7)
+    else:
+        panel.figure.colorbar(panel.imshow(values, aspect="auto", **colours), ax=panel)
+
+
+def save(output: Path, name: str, values: NDArray[Any], rows: Sequence["Row"]) -> None:
+    figure = Figure(figsize=(15, 4.5), layout="constrained")
+    curves, field, error = figure.subplots(1, 3)
+    for codec in dict.fromkeys(row.what.codec for row in rows):
+        points = sorted((row.ratio, row.psnr) for row in rows if row.what.codec == codec)
+        curves.semilogx(*zip(*points, strict=True), "o-", label=codec)
+    curves.set(title="Rate and distortion", xlabel="ratio", ylabel="PSNR, dB")
+    curves.grid(which="both", alpha=0.3)
+    curves.legend()
+
+    own = sorted((row for row in rows if row.what.codec == "cosine"), key=lambda row: row.bound)
+    shown, part = own[len(own) // 2], _middle_slice(values.shape)
+    restored = gapless.decompress(compress_as(values, shown.what), region=part)
+    original = np.ascontiguousarray(values[part])
+    with np.errstate(all="ignore"):
+        plain = np.where(ordinary(original, shown.what.fill_value), original.astype("f8"), np.nan)
+        difference = restored.astype("f8") - plain
+    _show(field, f"{name.encode(errors='replace').decode()}, middle slice", plain)
+    title = f"Error of cosine within {shown.bound:.3g}, at ratio {shown.ratio:.1f}"
+    _show(error, title, difference, cmap="RdBu_r", vmin=-shown.bound, vmax=shown.bound)
+
+    picture = io.BytesIO()
+    figure.savefig(picture, format=output.suffix[1:], dpi=100)
+    with closing(_core.OutputFile(output)) as file:
+        file.write(np.frombuffer(picture.getvalue(), np.uint8))
+        file.commit()

@@ -1,0 +1,136 @@
+"""`gapless compare`: what each codec and bound would do to a file."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import gapless
+from gapless import Descriptor, Error, _core
+from gapless._cli.display import print_table, progress, say, size_text
+from gapless._cli.source import Source
+from gapless._cli.trial import choose_device, describe_device, timed_round_trip
+from gapless._device_array import upload
+from gapless._dtypes import numpy_dtype
+from gapless._places import CPU
+
+MOST_BYTES = 512 << 20
+CODECS = ("lorenzo", "cosine")
+FRACTIONS = (1e-2, 1e-3, 1e-4)
+
+
+@dataclass(frozen=True)
+class Row:
+    what: Descriptor
+    bound: float
+    ratio: float
+    max_error: float
+    psnr: float
+    compress_speed: float
+    decompress_speed: float
+
+    def cells(self) -> list[str]:
+        fraction = self.what.rel_error
+        return [
+            self.what.codec,
+            "" if fraction is None else f"{fraction:g}",
+            *(
+                f"{self.bound:.3g}",
+                f"{self.ratio:.2f}",
+                f"{self.max_error:.3g}",
+                f"{self.psnr:.1f}",
+            ),
+            *(f"{speed:.2f}" for speed in (self.compress_speed, self.decompress_speed)),
+        ]
+
+
+def _middle_part(values: NDArray[Any]) -> NDArray[Any]:
+    """The array, or as large a block from its middle as is worth trying."""
+    shape, edges = list(values.shape), _core.tile_edges(values.shape)
+    while math.prod(shape) * values.itemsize > MOST_BYTES:
+        axis = max(range(len(shape)), key=lambda i: (shape[i] > 1, shape[i] / edges[i]))
+        shape[axis] //= 2
+    starts = [(whole - own) // 2 for whole, own in zip(values.shape, shape, strict=True)]
+    return values[tuple(slice(at, at + own) for at, own in zip(starts, shape, strict=True))]
+
+
+def _load(path: Path, dtype: str | None, shape: tuple[int, ...] | None) -> NDArray[Any]:
+    with path.open("rb") as file:
+        source = Source(file, dtype, shape)
+    source.require_values()
+    if source.size is None:
+        raise Error("compare needs a regular file, not a pipe")
+    start = len(source.layout.preamble)
+    what = source.layout.whole(source.size - start)
+    if what.array_bytes == 0:
+        raise Error("the array has no values to compare")
+    mapped = np.memmap(path, numpy_dtype(what.dtype), "r", start, what.shape or (1,))
+    part = _middle_part(mapped)
+    if part.shape != mapped.shape:
+        say(f"Trying the middle {part.shape} of {what.shape}; a relative bound is of its range")
+    return np.array(part, order="C")
+
+
+def _try(source: Any, fill_value: float | None, what: Descriptor) -> Row:
+    trial = timed_round_trip(source, what)
+    errors = gapless.measure(source, trial.restored, fill_value=fill_value)
+    size = what.array_bytes
+    speeds = (
+        size / seconds / 1e9 for seconds in (trial.compress_seconds, trial.decompress_seconds)
+    )
+    return Row(
+        what, trial.frame.bound, size / trial.frame.nbytes, errors.max_error, errors.psnr, *speeds
+    )
+
+
+def run(
+    *,
+    source: Path,
+    device: str | None,
+    dtype: str | None,
+    shape: tuple[int, ...] | None,
+    abs_error: list[float] | None,
+    rel_error: list[float] | None,
+    fill_value: float | None,
+    plot: Path | None,
+) -> None:
+    where = choose_device(device)
+    if plot is not None:
+        from gapless._cli import chart  # matplotlib is slow to import
+
+        chart.check_output(source, plot)
+    values = _load(source, dtype, shape)
+    array = values.dtype.name, values.shape
+    settings = [Descriptor(*array)]
+    for codec in CODECS:
+        if abs_error:
+            settings += [Descriptor(*array, codec, e, None, fill_value) for e in abs_error]
+        else:
+            settings += [
+                Descriptor(*array, codec, None, e, fill_value) for e in rel_error or FRACTIONS
+            ]
+
+    on_device = values if where == CPU else upload(values, where)
+    rows = []
+    with progress("comparing", values.nbytes * len(settings)) as advance:
+        for what in settings:
+            rows.append(_try(on_device, fill_value, what))
+            advance(values.nbytes)
+    say(f"{source}: {array[0]} {array[1]}, {size_text(values.nbytes)}, on {describe_device(where)}")
+    heads = [
+        "codec",
+        "of range",
+        "bound",
+        "ratio",
+        "max error",
+        "PSNR dB",
+        "comp GB/s",
+        "decomp GB/s",
+    ]
+    print_table(heads, [row.cells() for row in rows])
+    if plot is not None:
+        chart.save(plot, source.name, values, rows[1:])
+        say(f"{plot}: written")

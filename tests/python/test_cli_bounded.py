@@ -1,0 +1,124 @@
+"""Bounds on the command line, and `gapless compare`."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import gapless
+from gapless._cli import compare
+from samples import field
+
+SHAPES = [
+    (50_000,),
+    (200, 300),
+    (70, 30, 40),
+    (3, 150, 130),
+    (2, 35, 20, 30),
+    (30_000, 3),
+    (),
+    (0, 5),
+]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_slabs_load_as_the_very_frame_of_the_whole_array(run, shape, device):
+    values = field(shape)
+    np.save("a.npy", values)
+    assert "within 0.001" in run(f"compress a.npy --abs-error 1e-3 --device {device}")
+    run(f"decompress a.npy.gpl -o b.npy --device {device}")
+    whole = gapless.compress(values, abs_error=1e-3)
+    assert gapless.load("a.npy.gpl").to_bytes() == whole.to_bytes()
+    np.testing.assert_array_equal(np.load("b.npy"), gapless.decompress(whole))
+
+
+def test_planes_too_large_for_a_layer_of_tiles_load_with_no_further_loss(run):
+    values = field((16, 150, 150))
+    np.save("a.npy", values)
+    run("compress a.npy --abs-error 1e-3 --codec lorenzo")
+    run("decompress a.npy.gpl -o b.npy")
+    loaded = gapless.load("a.npy.gpl")
+    assert loaded.codec == "lossless"
+    np.testing.assert_array_equal(gapless.decompress(loaded), np.load("b.npy"))
+    assert 0 < gapless.measure(values, np.load("b.npy")).max_error <= 1e-3
+
+
+def test_a_relative_bound_is_of_the_whole_file_without_its_fill_values(run):
+    values = np.linspace(0, 50, 60_000, dtype="f4")
+    values[::7], values[5] = -1e30, np.nan
+    values.tofile("raw")
+    run("compress raw --dtype float32 --rel-error 1e-3 --fill-value -1e30")
+    facts = json.loads(run("info raw.gpl --json"))
+    assert (facts["codec"], facts["fill_value"]) == ("cosine", -1e30)
+    assert facts["abs_error"] == pytest.approx(0.05, rel=1e-4)
+    back = gapless.decompress(gapless.load("raw.gpl"))
+    assert gapless.measure(values, back, fill_value=-1e30).max_error <= facts["abs_error"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--abs-error 0.1 --shape 10,10", "takes 400 bytes but the file has 800"),
+        ("--abs-error 0.1 --shape 30,10", "takes 1,200 bytes but the file has 800"),
+        ("--rel-error 0.1", "a pipe cannot"),
+    ],
+)
+def test_a_pipe_that_does_not_fit_leaves_nothing(tmp_path, flags, words):
+    line = f"-m gapless compress /dev/stdin -o x --dtype float32 {flags}"
+    done = subprocess.run(
+        [sys.executable, *line.split()], input=bytes(800), cwd=tmp_path, capture_output=True
+    )
+    assert words in done.stderr.decode()
+    assert (done.returncode, list(tmp_path.iterdir())) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("compress a.npy --abs-error -1e-3", "abs_error is negative"),
+        ("compress a.npy --rel-error nan", "rel_error is NaN"),
+        ("compress ints.npy --rel-error 0.1", "not int64"),
+        ("compress raw --abs-error 0.1", "give --dtype and --shape"),
+        (
+            "compress raw --abs-error 0.1 --dtype float32 --shape 9,9",
+            "takes 324 bytes but the file has 400",
+        ),
+        ("compress a.npy --codec cosine", "needs either"),
+        ("compress a.npy --codec lossless --abs-error 1", "takes no error bound"),
+        ("compare ints.npy", "not int64"),
+        ("compare raw", "give --dtype and --shape"),
+        ("compare a.npy --abs-error -1", "abs_error is negative"),
+        ("compare a.npy --plot a.npy", "--plot writes"),
+    ],
+)
+def test_a_wrong_bound_names_its_cause_and_writes_nothing(run, tmp_path, line, words):
+    np.save("a.npy", field((10, 10)))
+    np.save("ints.npy", np.arange(100))
+    field((10, 10)).tofile("raw")
+    assert words in run(line, status=1)
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+@pytest.mark.parametrize("shape", [(40, 50, 60), (9000,)])
+def test_compare_tabulates_what_compress_gives_and_plots_it(run, tmp_path, shape, device):
+    values = field(shape)
+    values[3] = 1e20
+    np.save("a.npy", values)
+    printed = run(f"compare a.npy --fill-value 1e20 --plot --device {device}")
+    rows = [line.split() for line in printed.splitlines()[2:-1]]
+    assert [row[0] for row in rows] == ["lossless", *["lorenzo"] * 3, *["cosine"] * 3]
+    for codec, fraction, bound, ratio, error, *_ in rows[1:]:
+        c = gapless.compress(values, codec=codec, rel_error=float(fraction), fill_value=1e20)
+        assert ratio == f"{values.nbytes / c.nbytes:.2f}"
+        assert 0 < float(error) <= float(bound) < 0.021
+    assert (tmp_path / "compare.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_compare_tries_the_middle_of_a_large_file(run, monkeypatch):
+    monkeypatch.setattr(compare, "MOST_BYTES", 1 << 17)
+    field((64, 32, 32)).tofile("raw")
+    printed = run("compare raw --dtype float32 --shape 64,32,32 --abs-error 0.1 0.01 --device cpu")
+    assert "the middle (32, 32, 32) of (64, 32, 32)" in printed
+    assert printed.count("cosine") == 2
