@@ -4,7 +4,7 @@ project(gapless VERSION 0.1.0 LANGUAGES CXX
 
 set(GAPLESS_CUDA AUTO CACHE STRING "Build the GPU back end: ON, OFF, or AUTO if nvcc is found")
 set_property(CACHE GAPLESS_CUDA PROPERTY STRINGS AUTO ON OFF)
-option(GAPLESS_BUILD_TESTS "Build the C++ tests and examples (needs GoogleTest)" OFF)
+option(GAPLESS_BUILD_TESTS "Build the C++ tests, examples and benchmarks (needs GoogleTest)" OFF)
 option(GAPLESS_BUILD_PYTHON "Build the Python module (needs nanobind)" OFF)
 option(GAPLESS_INSTALL "Install the library and its CMake package" ${PROJECT_IS_TOP_LEVEL})
 option(GAPLESS_WERROR "Treat warnings as errors" OFF)
@@ -34,14 +34,23 @@ add_library(gapless STATIC
   src/codec/bounded/join.cpp
   src/codec/bounded/tables.cpp
   src/codec/lossless/cpu.cpp
+  src/copy/copy.cpp
+  src/copy/gdrcopy.cpp
+  src/copy/immediate.cpp
+  src/copy/mailbox.cpp
+  src/copy/routes.cpp
+  src/copy/staging.cpp
   src/copy/strided_cpu.cpp
+  src/copy/transfer.cpp
   src/core/array.cpp
   src/core/driver.cpp
   src/core/error.cpp
+  src/core/recording.cpp
   src/core/selection.cpp
   src/core/strides.cpp
   src/core/system.cpp
   src/core/thread_pool.cpp
+  src/core/tracing.cpp
   src/file/load.cpp
   src/file/reader.cpp
   src/file/writer.cpp
@@ -50,7 +59,11 @@ add_library(gapless STATIC
   src/frame/options.cpp
   src/frame/verify_cpu.cpp
   src/measure/cpu.cpp
-  src/memory/buffer.cpp)
+  src/memory/buffer.cpp
+  src/memory/pinned_arena.cpp
+  src/memory/pinned_pool.cpp
+  src/memory/range_heap.cpp
+  src/memory/timeline.cpp)
 add_library(gapless::gapless ALIAS gapless)
 
 target_compile_features(gapless PUBLIC cxx_std_20)
@@ -59,7 +72,7 @@ target_include_directories(gapless
          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE src)
 target_compile_definitions(gapless PRIVATE GAPLESS_WITH_CUDA=$<BOOL:${GAPLESS_WITH_CUDA}>)
-target_link_libraries(gapless PRIVATE Threads::Threads)
+target_link_libraries(gapless PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(gapless PROPERTIES POSITION_INDEPENDENT_CODE ON)
 gapless_warn(gapless)
 
@@ -78,6 +91,8 @@ if(GAPLESS_WITH_CUDA)
     src/codec/bounded/gpu_tables.cpp
     src/codec/lossless/gpu_decode.cu
     src/codec/lossless/gpu_encode.cu
+    src/copy/gather.cu
+    src/copy/gpu_copier.cpp
     src/copy/strided_gpu.cu
     src/core/cuda.cpp
     src/frame/verify_gpu.cu
@@ -94,6 +109,7 @@ if(GAPLESS_BUILD_PYTHON)
 endif()
 if(GAPLESS_BUILD_TESTS)
   enable_testing()
+  add_subdirectory(bench)
   add_subdirectory(examples)
   add_subdirectory(tests/cpp)
 endif()

@@ -10,7 +10,7 @@ export PATH := $(VENV)/bin:$(PATH)
 
 find_sources = $(shell find $(1) -type f -not -name '*.pyc')
 PACKAGE_SOURCES := CMakeLists.txt pyproject.toml $(call find_sources,cmake include python src)
-CXX_SOURCES := $(filter %.hpp %.cpp %.cuh %.cu,$(call find_sources,examples include python src tests))
+CXX_SOURCES := $(filter %.hpp %.cpp %.cuh %.cu,$(call find_sources,bench examples include python src tests))
 
 .PHONY: demo test test-cpp test-python test-packaging lint format bench cpp clean
 
@@ -21,6 +21,8 @@ test: test-cpp test-python test-packaging
 
 test-cpp: cpp
 	$(BUILD)/tests/cpp/gapless_tests
+	GAPLESS_GDRCOPY=$(BUILD)/tests/cpp/libgdr_stand_in.so $(BUILD)/tests/cpp/gapless_tests \
+	  --gtest_filter='Immediate.*'
 	$(BUILD)/examples/round_trip
 
 test-python: $(VENV)/.gapless $(VENV)/.tools
@@ -41,7 +43,8 @@ format: $(VENV)/.tools
 	ruff check --fix-only
 	ruff format
 
-bench: $(VENV)/.gapless
+bench: cpp $(VENV)/.gapless
+	$(BUILD)/bench/copy_bench
 	pip install --quiet -r bench/requirements.txt
 	python bench/lossless.py -o docs/lossless.json
 	python bench/bounded.py -o docs/bounded.json

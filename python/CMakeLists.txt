@@ -4,11 +4,13 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
+  bindings/copies.cpp
   bindings/descriptors.cpp
   bindings/files.cpp
   bindings/frames.cpp
   bindings/memory.cpp
-  bindings/module.cpp)
+  bindings/module.cpp
+  bindings/tracing.cpp)
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(_core PRIVATE GAPLESS_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE gapless)

@@ -23,6 +23,8 @@ enum class errc : std::uint8_t {
   cuda = 10,                ///< A CUDA call failed.
   out_of_memory = 11,       ///< Host or device memory ran out.
   io = 12,                  ///< A file could not be read or written.
+  over_budget = 13,         ///< A stated budget is spent.
+  fallback = 14,            ///< Under `strict`, a call would have taken a slower route.
 };
 
 /// The enumerator's own spelling, such as "checksum_mismatch".

@@ -1,12 +1,18 @@
-// Everything that gapless offers to C++. No public header needs the CUDA toolkit.
+// Everything that gapless offers to C++. None of it needs the CUDA toolkit; memcpy_async.hpp, which
+// does, stands apart.
 #pragma once
 
 #include "gapless/array.hpp"
 #include "gapless/compressed_array.hpp"
 #include "gapless/context.hpp"
+#include "gapless/copy.hpp"
 #include "gapless/descriptor.hpp"
 #include "gapless/device.hpp"
 #include "gapless/error.hpp"
 #include "gapless/file.hpp"
+#include "gapless/immediate.hpp"
 #include "gapless/measurement.hpp"
 #include "gapless/memory.hpp"
+#include "gapless/memory_span.hpp"
+#include "gapless/pinned_pool.hpp"
+#include "gapless/trace.hpp"

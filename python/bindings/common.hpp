@@ -52,6 +52,8 @@ void hold(int ordinal, address stream, std::shared_ptr<void> thing);
 void bind_descriptors(nb::module_& module);
 void bind_frames(nb::module_& module);
 void bind_memory(nb::module_& module);
+void bind_copies(nb::module_& module);
+void bind_tracing(nb::module_& module);
 void bind_files(nb::module_& module);
 
 }  // namespace gapless::python

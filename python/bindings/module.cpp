@@ -109,5 +109,7 @@ NB_MODULE(_core, module) {
   bind_machine(module);
   bind_frames(module);
   bind_memory(module);
+  bind_copies(module);
+  bind_tracing(module);
   bind_files(module);
 }

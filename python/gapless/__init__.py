@@ -9,28 +9,45 @@ True
 
 from gapless._codec import check, compress, compress_many, decompress, decompress_many, verify
 from gapless._compressed import Compressed, from_bytes, load, save
-from gapless._core import Descriptor, gpu_count
+from gapless._copy import copy, copy_many, copy_thresholds, prepare, read_now, write_now
+from gapless._core import Descriptor, Ticket, gpu_count
 from gapless._core import version as __version__
 from gapless._device_array import DeviceArray
 from gapless._error import Error
+from gapless._mailbox import Mailbox
 from gapless._measure import Measurement, measure
+from gapless._pinned import PinnedPool
+from gapless._trace import Trace, TraceEvent, strict, trace
 
 __all__ = [
     "Compressed",
     "Descriptor",
     "DeviceArray",
     "Error",
+    "Mailbox",
     "Measurement",
+    "PinnedPool",
+    "Ticket",
+    "Trace",
+    "TraceEvent",
     "__version__",
     "check",
     "compress",
     "compress_many",
+    "copy",
+    "copy_many",
+    "copy_thresholds",
     "decompress",
     "decompress_many",
     "from_bytes",
     "gpu_count",
     "load",
     "measure",
+    "prepare",
+    "read_now",
     "save",
+    "strict",
+    "trace",
     "verify",
+    "write_now",
 ]

@@ -75,6 +75,7 @@ void encode_batch::add(array_view const& input, options const& how, frame_slot c
   if (slot.bytes.data() == nullptr) fail(errc::invalid_argument, "the frame is a null pointer");
   require_apart(array, slot.bytes, "the input");
   auto* const frame = reinterpret_cast<u8*>(slot.bytes.data());
+  summary.add(how.codec, array_bytes(what));
 
   if (!is_bounded(how.codec)) {
     if (!array.is_dense) detours.push_back(detour_for(lossless.size(), array, input));
@@ -113,6 +114,7 @@ void decode_batch::add(frame_view const& frame, u32 owner, mutable_array_view co
   checked_array const array = check_output(out, "out");
   require_apart(array, frame.bytes, "out");
   expected_frame const expected = expect_frame(frame, owner);
+  summary.add(what.options.codec, array_bytes(describe(out)));
 
   if (!is_bounded(what.options.codec)) {
     if (!part.empty()) kept_bytes = select(part, what.shape, what.dtype);

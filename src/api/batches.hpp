@@ -20,7 +20,20 @@ struct detour {
   u32 width;
 };
 
+/// What a trace says of a batch.
+struct batch_summary {
+  u64 bytes = 0;
+  u64 count = 0;
+  std::optional<codec> method;  ///< Unless they differ.
+
+  void add(codec own, u64 own_bytes) {
+    method = count++ == 0 || method == own ? std::optional{own} : std::nullopt;
+    bytes += own_bytes;
+  }
+};
+
 struct encode_batch {
+  batch_summary summary;
   std::vector<encode_job> lossless;
   std::vector<bounded::encode_job> bounded;
   std::vector<detour> detours;
@@ -32,6 +45,7 @@ struct encode_batch {
 };
 
 struct decode_batch {
+  batch_summary summary;
   std::vector<decode_job> lossless;
   std::vector<bounded::decode_job> bounded;
   std::vector<detour> detours;

@@ -7,6 +7,7 @@
 #include "api/host_frame.hpp"
 #include "core/fail.hpp"
 #include "core/system.hpp"
+#include "core/tracing.hpp"
 
 namespace gapless {
 
@@ -70,6 +71,38 @@ void add_decode(decode_batch& batch, backend& where, frame_view const& frame, u3
   if (owner == 0) where.require_reachable(frame.bytes.data(), "the frame", stream);
 }
 
+char const* route_of(backend const& where, std::optional<codec> method = {}) {
+  constexpr char const* names[][2] = {{"cpu", "gpu"},
+                                      {"cpu lossless", "gpu lossless"},
+                                      {"cpu lorenzo", "gpu lorenzo"},
+                                      {"cpu cosine", "gpu cosine"}};
+  return names[method ? static_cast<int>(*method) : 0][where.where().is_cuda() ? 1 : 0];
+}
+
+template <class Batch>
+void run(backend& where, Batch& batch, context_options const& setup, stream_ref stream) {
+  constexpr bool encodes = std::is_same_v<Batch, encode_batch>;
+  char const* const operation = encodes ? "compress" : "decompress";
+  char const* const fallback =
+      batch.detours.empty() ? nullptr
+                            : "the lossless codec takes a strided array through a dense copy";
+  allow_fallback(operation, fallback);
+  batch_summary const& all = batch.summary;
+  traced const event{operation, route_of(where, all.method), all.bytes, all.count, stream,
+                     fallback};
+  if constexpr (encodes) {
+    where.encode(batch, setup, stream);
+  } else {
+    where.decode(batch, setup, stream);
+  }
+}
+
+void run(backend& where, expected_frame const& frame, context_options const& setup,
+         stream_ref stream) {
+  traced const event{"verify", route_of(where), frame.capacity, 1, stream};
+  where.verify(frame, setup, stream);
+}
+
 frame_view view_of(compressed_array const& frame) { return {frame.frame(), frame.descriptor()}; }
 
 }  // namespace
@@ -124,7 +157,7 @@ void context::compress_many_into(std::span<array_view const> inputs,
     require_reachable(*backend_, inputs[i], "the input", stream);
   });
   if (inputs.empty()) return;
-  frame_state::use(into, access::write, stream, [&] { backend_->encode(batch, setup_, stream); });
+  frame_state::use(into, access::write, stream, [&] { run(*backend_, batch, setup_, stream); });
 }
 
 void context::decompress(compressed_array const& frame, mutable_array_view const& out,
@@ -134,7 +167,7 @@ void context::decompress(compressed_array const& frame, mutable_array_view const
   add_decode(batch, *backend_, view_of(frame), state_on(*backend_, frame).owner(), out, part,
              stream);
   frame_state::use({&frame, 1}, access::read, stream,
-                   [&] { backend_->decode(batch, setup_, stream); });
+                   [&] { run(*backend_, batch, setup_, stream); });
 }
 
 void context::decompress_many(std::span<compressed_array const> frames,
@@ -146,14 +179,14 @@ void context::decompress_many(std::span<compressed_array const> frames,
     add_decode(batch, *backend_, view_of(frames[i]), owner, outs[i], {}, stream);
   });
   if (frames.empty()) return;
-  frame_state::use(frames, access::read, stream, [&] { backend_->decode(batch, setup_, stream); });
+  frame_state::use(frames, access::read, stream, [&] { run(*backend_, batch, setup_, stream); });
 }
 
 void context::verify(compressed_array const& frame, stream_ref stream) const {
   tidy(*backend_);
   expected_frame const expected = expect_frame(view_of(frame), state_on(*backend_, frame).owner());
   frame_state::use({&frame, 1}, access::read, stream,
-                   [&] { backend_->verify(expected, setup_, stream); });
+                   [&] { run(*backend_, expected, setup_, stream); });
 }
 
 // -- Frames that the caller owns -------------------------------------------------------------
@@ -174,7 +207,7 @@ void context::compress_many(std::span<array_view const> inputs, options const& h
       backend_->require_reachable(slots[i].length, "the length", stream);
     require_reachable(*backend_, inputs[i], "the input", stream);
   });
-  if (!inputs.empty()) backend_->encode(batch, setup_, stream);
+  if (!inputs.empty()) run(*backend_, batch, setup_, stream);
 }
 
 void context::decompress(frame_view const& frame, mutable_array_view const& out, stream_ref stream,
@@ -182,7 +215,7 @@ void context::decompress(frame_view const& frame, mutable_array_view const& out,
   tidy(*backend_);
   decode_batch batch;
   add_decode(batch, *backend_, frame, 0, out, part, stream);
-  backend_->decode(batch, setup_, stream);
+  run(*backend_, batch, setup_, stream);
 }
 
 void context::decompress_many(std::span<frame_view const> frames,
@@ -192,14 +225,14 @@ void context::decompress_many(std::span<frame_view const> frames,
   for_each_item(frames.size(), outs.size(), [&](std::size_t i) {
     add_decode(batch, *backend_, frames[i], 0, outs[i], {}, stream);
   });
-  if (!frames.empty()) backend_->decode(batch, setup_, stream);
+  if (!frames.empty()) run(*backend_, batch, setup_, stream);
 }
 
 void context::verify(frame_view const& frame, stream_ref stream) const {
   tidy(*backend_);
   expected_frame const expected = expect_frame(frame, 0);
   backend_->require_reachable(expected.bytes, "the frame", stream);
-  backend_->verify(expected, setup_, stream);
+  run(*backend_, expected, setup_, stream);
 }
 
 // -- Errors of a bounded codec ---------------------------------------------------------------
@@ -223,6 +256,7 @@ void context::measure(array_view const& original, array_view const& restored, er
   require_reachable(*backend_, original, "the original", stream);
   require_reachable(*backend_, restored, "the restored array", stream);
   backend_->require_reachable(result, "the result", stream);
+  traced const event{"measure", route_of(*backend_), array_bytes(describe(original)), 1, stream};
   backend_->measure(job, setup_, stream);
 }
 

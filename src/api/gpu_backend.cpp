@@ -1,15 +1,17 @@
 #include <atomic>
 #include <cstring>
-#include <mutex>
 #include <thread>
 #include <vector>
 
 #include "api/backend.hpp"
 #include "codec/bounded/gpu.hpp"
 #include "codec/lossless/gpu.hpp"
+#include "copy/gpu_copier.hpp"
 #include "copy/strided.hpp"
 #include "core/cuda.hpp"
 #include "core/fail.hpp"
+#include "core/per_gpu.hpp"
+#include "core/tracing.hpp"
 #include "frame/fault_log.hpp"
 #include "frame/verify.hpp"
 #include "memory/buffer_access.hpp"
@@ -36,13 +38,14 @@ class gpu final : public backend {
   /// The device must be current.
   explicit gpu(int ordinal)
       : ordinal_{ordinal},
-        timeline_{ordinal},
+        timeline_{per_gpu<cuda_timeline>::of(ordinal)},
         pool_{std::make_shared<device_pool>(ordinal)},
         fault_memory_{pinned_.take(sizeof(fault_set))},
         faults_{*static_cast<fault_set*>(fault_memory_.get())} {
     load_verify_kernels();
     load_strided_copy_kernel();
     load_measure_kernels();
+    prepare_copies(ordinal);
     check_cuda(cudaStreamCreateWithFlags(&copy_stream_, cudaStreamNonBlocking), "making a stream");
     check_cuda(cudaDeviceGetAttribute(&reads_pageable_, cudaDevAttrPageableMemoryAccess, ordinal),
                "describing a GPU");
@@ -52,6 +55,7 @@ class gpu final : public backend {
     check_cuda(cudaMemsetAsync(first, 0, sizeof(u64), copy_stream_), "warming up");
     pool_->deallocate(first, sizeof(u64), copy_stream_);
     check_cuda(cudaStreamSynchronize(copy_stream_), "warming up");
+    any_gpu_in_use = true;
   }
 
   [[nodiscard]] device where() const noexcept override { return device::cuda(ordinal_); }
@@ -87,6 +91,7 @@ class gpu final : public backend {
 
   void copy_in(void* to, void const* from, std::size_t bytes, stream_ref stream) override {
     device_scope const on_device{ordinal_};
+    traced const event{"move frame", "engine", bytes, 1, stream};
     check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream.get()),
                "copying to the GPU");
   }
@@ -94,6 +99,8 @@ class gpu final : public backend {
   void copy_out(void* to, void const* from, std::size_t bytes) override {
     device_scope const on_device{ordinal_};
     relaxed_capture_scope const relaxed;
+    traced const event{"move frame", "engine", bytes};
+    traced_wait const wait{"the copy itself"};
     check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, copy_stream_),
                "copying to the host");
     check_cuda(cudaStreamSynchronize(copy_stream_), "copying to the host");
@@ -139,6 +146,7 @@ class gpu final : public backend {
     {
       device_scope const on_device{ordinal_};
       relaxed_capture_scope const relaxed;
+      traced_wait const wait{"the stream"};
       check_cuda(cudaStreamSynchronize(stream.get()), "waiting for a stream");
     }
     timeline_.release_finished();
@@ -214,8 +222,8 @@ class gpu final : public backend {
   int ordinal_;
   int reads_pageable_ = 0;
   cudaStream_t copy_stream_ = nullptr;
-  cuda_timeline timeline_;
-  pinned_blocks pinned_;
+  cuda_timeline& timeline_;
+  pinned_blocks& pinned_ = pinned_blocks::shared();
   std::shared_ptr<device_pool> pool_;
   std::shared_ptr<void> fault_memory_;
   fault_log faults_;
@@ -228,26 +236,7 @@ class gpu final : public backend {
 
 }  // namespace
 
-backend& gpu_backend(int ordinal) {
-  struct slot {
-    std::mutex mutex;
-    std::atomic<gpu*> made{nullptr};
-  };
-
-  // Nothing here is destroyed: at exit the driver may already be gone.
-  static auto* const slots = new slot[static_cast<std::size_t>(gpu_count())];
-  slot& own = slots[ordinal];
-  if (gpu* const made = own.made) return *made;
-
-  std::scoped_lock const lock{own.mutex};
-  if (own.made == nullptr) {
-    relaxed_capture_scope const relaxed;
-    device_scope const on_device{ordinal};
-    own.made = new gpu{ordinal};
-    any_gpu_in_use = true;
-  }
-  return *own.made;
-}
+backend& gpu_backend(int ordinal) { return per_gpu<gpu>::of(ordinal); }
 
 bool any_gpu_is_in_use() noexcept { return any_gpu_in_use; }
 

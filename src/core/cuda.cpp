@@ -23,6 +23,20 @@ cudaPointerAttributes attributes_of(void const* address) noexcept {
   return attributes;
 }
 
+int gpu_of([[maybe_unused]] stream_ref stream, int likely) {
+  if (gpu_count() == 1) return 0;
+#if CUDART_VERSION >= 12080
+  if (canonical(stream) != stream_ref{} && stream.get() != cudaStreamPerThread &&
+      !is_capturing(stream)) {
+    int found = 0;
+    if (cudaStreamGetDevice(stream.get(), &found) == cudaSuccess) return found;
+    cudaGetLastError();
+  }
+#endif
+  if (likely < 0) check_cuda(cudaGetDevice(&likely), "finding the current GPU");
+  return likely;
+}
+
 bool same_stream(stream_ref a, stream_ref b) noexcept {
   return canonical(a) == canonical(b) && a.get() != cudaStreamPerThread;
 }

@@ -50,6 +50,10 @@ class relaxed_capture_scope {
 
 [[nodiscard]] bool is_capturing(stream_ref stream) noexcept;
 
+/// The GPU that a stream belongs to. A default stream is that of `likely`, or else of the current
+/// one.
+[[nodiscard]] int gpu_of(stream_ref stream, int likely = -1);
+
 /// Whether work on `a` is certainly in order with work on `b`. The per-thread stream is a
 /// different one in each thread, so it never is.
 [[nodiscard]] bool same_stream(stream_ref a, stream_ref b) noexcept;

@@ -1,8 +1,12 @@
 #include "core/driver.hpp"
 
 #if GAPLESS_WITH_CUDA
+#include <cuda.h>
+
 #include "core/cuda.hpp"
 #endif
+#include "core/fail.hpp"
+#include "core/system.hpp"
 #include "gapless/device.hpp"
 
 namespace gapless {
@@ -45,6 +49,31 @@ int gpu_holding([[maybe_unused]] void const* address) noexcept {
   if (found.type == cudaMemoryTypeDevice) return found.device;
 #endif
   return -1;
+}
+
+std::uint64_t allocation_holding([[maybe_unused]] void const* address) noexcept {
+  unsigned long long id = 0;
+#if GAPLESS_WITH_CUDA
+  static auto* const get_attribute = [] {
+    std::string why_not;
+    void* const library = load_library("libcuda.so.1", why_not);
+    return reinterpret_cast<decltype(&cuPointerGetAttribute)>(
+        library == nullptr ? nullptr : find_symbol(library, "cuPointerGetAttribute"));
+  }();
+  if (get_attribute == nullptr ||
+      get_attribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, reinterpret_cast<CUdeviceptr>(address)) !=
+          CUDA_SUCCESS) {
+    return 0;
+  }
+#endif
+  return id;
+}
+
+void require_gpu(int ordinal) {
+  if (ordinal >= 0 && ordinal < gpu_count()) return;
+  std::string const name = to_string(device::cuda(ordinal));
+  if (gpu_count() == 0) fail(errc::no_gpu, "cannot use ", name, ": ", driver().why_no_gpu);
+  fail(errc::no_gpu, "cannot use ", name, ": the GPUs here are numbered 0 to ", gpu_count() - 1);
 }
 
 }  // namespace detail

@@ -26,4 +26,11 @@ struct driver_facts {
 /// The ordinal of the GPU whose own memory `address` is in, or -1.
 [[nodiscard]] int gpu_holding(void const* address) noexcept;
 
+/// A number for the device allocation that holds `address`, which no later one will have. 0 if none
+/// does.
+[[nodiscard]] std::uint64_t allocation_holding(void const* address) noexcept;
+
+/// Throws unless this is one of the GPUs here.
+void require_gpu(int ordinal);
+
 }  // namespace gapless::detail

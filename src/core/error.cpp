@@ -17,6 +17,8 @@ std::string_view name_of(errc code) noexcept {
     case errc::cuda: return "cuda";
     case errc::out_of_memory: return "out_of_memory";
     case errc::io: return "io";
+    case errc::over_budget: return "over_budget";
+    case errc::fallback: return "fallback";
   }
   return "unknown";
 }

@@ -73,7 +73,7 @@ constexpr u64 join_words(u32 low, u32 high) { return u64{high} << 32 | low; }
 
 template <class T>
 GAPLESS_INLINE bool is_aligned(void const* address) {
-  return reinterpret_cast<std::uintptr_t>(address) % sizeof(T) == 0;
+  return reinterpret_cast<std::uintptr_t>(address) % alignof(T) == 0;
 }
 
 /// Tells a GPU function that is not inlined that `address` is in shared memory.

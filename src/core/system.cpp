@@ -1,7 +1,9 @@
 #include "core/system.hpp"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -42,6 +44,38 @@ unsigned usable_cores() noexcept {
   }
   return std::max(std::thread::hardware_concurrency(), 1U);
 }
+
+std::span<std::byte> map_touched_pages(std::size_t bytes) {
+  constexpr std::size_t page_bytes = 4096;
+  std::size_t const kept = (bytes + huge_page_bytes - 1) / huge_page_bytes * huge_page_bytes;
+  void* const mapped = ::mmap(nullptr, kept + huge_page_bytes, PROT_READ | PROT_WRITE,
+                              MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED)
+    fail(errc::out_of_memory, "the host has no room for another ", bytes, " bytes");
+
+  std::size_t const before = (0 - reinterpret_cast<std::uintptr_t>(mapped)) % huge_page_bytes;
+  std::byte* const start = static_cast<std::byte*>(mapped) + before;
+  if (before != 0) ::munmap(mapped, before);
+  ::munmap(start + kept, huge_page_bytes - before);
+  ::madvise(start, bytes, MADV_HUGEPAGE);
+  for (std::size_t at = 0; at < bytes; at += page_bytes)
+    *static_cast<std::byte volatile*>(start + at) = std::byte{0};
+  return {start, bytes};
+}
+
+void unmap_pages(std::span<std::byte> pages) noexcept {
+  if (!pages.empty())
+    ::munmap(pages.data(),
+             (pages.size() + huge_page_bytes - 1) / huge_page_bytes * huge_page_bytes);
+}
+
+void* load_library(char const* name, std::string& why_not) {
+  void* const library = ::dlopen(name, RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) why_not = ::dlerror();
+  return library;
+}
+
+void* find_symbol(void* library, char const* name) noexcept { return ::dlsym(library, name); }
 
 input_file::input_file(std::filesystem::path path)
     : path_{std::move(path)}, handle_{::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)} {

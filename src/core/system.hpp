@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <span>
+#include <string>
 
 namespace gapless::detail {
 
@@ -12,6 +13,16 @@ namespace gapless::detail {
 
 /// The cores that this process may run on.
 [[nodiscard]] unsigned usable_cores() noexcept;
+
+inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
+
+/// Zeroed memory that is already resident, in huge pages where the system allows.
+[[nodiscard]] std::span<std::byte> map_touched_pages(std::size_t bytes);
+void unmap_pages(std::span<std::byte> pages) noexcept;
+
+/// A shared library that stays loaded. Null if it cannot be, and `why_not` then says why.
+[[nodiscard]] void* load_library(char const* name, std::string& why_not);
+[[nodiscard]] void* find_symbol(void* library, char const* name) noexcept;
 
 /// A regular file, read at any offset from any thread.
 class input_file {

@@ -79,7 +79,7 @@ void check_options(options const& how, dtype type) {
          how.abs_error ? ", not both" : "");
   }
   double const bound = how.abs_error.value_or(how.rel_error.value_or(0));
-  if (!(bound >= 0 && is_finite(bound))) {
+  if (bound < 0 || !is_finite(bound)) {
     fail(errc::invalid_argument, how.abs_error ? "abs_error" : "rel_error", " is ",
          std::isnan(bound) ? "NaN"
          : bound < 0       ? "negative"

@@ -22,8 +22,8 @@ struct measure_job {
 struct error_sums {
   double largest = 0;
   double squares = 0;
-  double low = INFINITY;
-  double high = -INFINITY;
+  double low = HUGE_VAL;
+  double high = -HUGE_VAL;
   u64 count = 0;
 
   GAPLESS_INLINE void merge(error_sums const& other) {

@@ -3,6 +3,7 @@
 #include <tuple>
 #include <utility>
 
+#include "core/tracing.hpp"
 #include "memory/buffer_access.hpp"
 
 namespace gapless::detail {
@@ -44,7 +45,8 @@ class cuda_timeline::event_mark final : public mark {
   void wait() override {
     if (seen_passed_) return;
     relaxed_capture_scope const relaxed;
-    check_cuda(cudaEventSynchronize(event_), "waiting for a frame");
+    traced_wait const wait{"work on the GPU"};
+    check_cuda(cudaEventSynchronize(event_), "waiting for the GPU");
     seen_passed_ = !in_graph_;
   }
 

@@ -7,6 +7,11 @@
 
 namespace gapless::detail {
 
+pinned_blocks& pinned_blocks::shared() {
+  static auto* const only = new pinned_blocks;
+  return *only;
+}
+
 std::shared_ptr<void> pinned_blocks::take(std::size_t bytes) {
   constexpr std::size_t slab_bytes = std::size_t{2} << 20;
   std::size_t const size = std::bit_ceil(std::max<std::size_t>(bytes, 16));

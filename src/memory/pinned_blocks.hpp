@@ -14,6 +14,8 @@ namespace gapless::detail {
 /// Never destroyed.
 class pinned_blocks {
  public:
+  [[nodiscard]] static pinned_blocks& shared();
+
   /// Uninitialised memory that the host and every GPU reach at the same address.
   [[nodiscard]] std::shared_ptr<void> take(std::size_t bytes);
 

@@ -55,4 +55,13 @@ class timeline {
   virtual void release_finished() noexcept = 0;
 };
 
+/// That of the stream's GPU, or null if there is none.
+[[nodiscard]] timeline* timeline_of(stream_ref stream);
+
+/// `release_finished` on every GPU that is in use.
+void release_finished_everywhere() noexcept;
+
+/// Stands for captured work that nobody may wait for, and adds no node to its graph.
+[[nodiscard]] mark_ptr captured_mark();
+
 }  // namespace gapless::detail

@@ -5,10 +5,14 @@ add_executable(gapless_tests
   bounded_test.cpp
   damage_test.cpp
   file_test.cpp
+  gdrcopy_test.cpp
   layout_test.cpp
+  pinned_pool_test.cpp
   ratio_test.cpp
   region_test.cpp
   round_trip_test.cpp
+  routes_test.cpp
+  staging_test.cpp
   thread_pool_test.cpp
   support/fields.cpp
   support/rig.cpp
@@ -18,14 +22,28 @@ target_compile_definitions(gapless_tests PRIVATE GAPLESS_WITH_CUDA=$<BOOL:${GAPL
 target_link_libraries(gapless_tests PRIVATE gapless GTest::gmock GTest::gtest_main)
 gapless_warn(gapless_tests)
 
+add_library(gdr_stand_in MODULE support/gdr_stand_in.cpp)
+target_compile_features(gdr_stand_in PRIVATE cxx_std_20)
+add_dependencies(gapless_tests gdr_stand_in)
+
 if(GAPLESS_WITH_CUDA)
   target_sources(gapless_tests PRIVATE
+    copy_test.cpp
+    immediate_test.cu
     lifetime_test.cpp
     no_stall_test.cpp
     support/stall_watch.cpp
     support/stream_gate.cu)
   target_link_libraries(gapless_tests PRIVATE CUDA::cudart_static CUDA::cupti)
   gapless_compile_cuda(gapless_tests)
+
+  # The standalone header needs no more than C++17.
+  file(GENERATE OUTPUT standalone.cpp CONTENT "#include <gapless/memcpy_async.hpp>")
+  add_library(standalone_header OBJECT ${CMAKE_CURRENT_BINARY_DIR}/standalone.cpp)
+  target_include_directories(standalone_header PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(standalone_header PRIVATE CUDA::toolkit)
+  set_target_properties(standalone_header PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF)
+  gapless_warn(standalone_header)
 endif()
 
 add_test(NAME gapless_tests COMMAND gapless_tests)

@@ -6,6 +6,7 @@ from importlib import metadata
 import gapless
 from gapless import _core
 from gapless._cli.display import print_facts, size_text
+from gapless._cli.routes import measure_routes
 from gapless._cli.trial import SAMPLES, round_trip
 from gapless._places import CPU, device_name
 
@@ -55,6 +56,8 @@ def run() -> None:
             failed.append(device_name(device))
     if not gpus:
         facts["GPU"] = f"none, so work runs on the CPU: {why_no_gpu}"
+    if not failed:
+        facts |= {f"route {name}": found for name, found in measure_routes(why_no_gpu).items()}
     print_facts(facts)
     if failed:
         raise gapless.Error(f"the round trip failed on {', '.join(failed)}")

@@ -44,7 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     info = command("info", files.info, "describe a compressed file")
     verify = command("verify", files.verify, "check every checksum and decode every frame")
     contrast = command("compare", compare.run, "try each codec and bound on an array of floats")
-    command("doctor", doctor.run, "show what gapless finds here, and test each device")
+    command("doctor", doctor.run, "show what gapless finds here, and test each device and route")
     show = command("demo", demo.run, "keep a layer's weights compressed and decode them")
     measure = command("bench", bench.run, "measure ratio and speed on this machine")
 

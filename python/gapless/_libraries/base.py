@@ -70,4 +70,4 @@ def in_values(byte_strides: Iterable[int], item_bytes: int) -> tuple[int, ...]:
 
 
 def read_only() -> Error:
-    return Error("out is read-only")
+    return Error("the output array is read-only")

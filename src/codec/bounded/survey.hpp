@@ -53,8 +53,9 @@ GAPLESS_INLINE u32 shrink_for(frame_scale const& scale, Real largest, Real steps
   Real spacing = lesser(greater(power_of_two_under(largest + bound) * precision, least),
                         2 * power_of_two_under(bound));
   Real reach = bound;
-  for (; 256 * spacing > bound && spacing >= least; spacing /= 2) {
+  while (256 * spacing > bound && spacing >= least) {
     reach = lesser(reach, (std::ceil(bound / spacing) - Real{0.5}) * spacing);
+    spacing /= 2;
   }
   Real const allowed =
       2 * reach / step - steps * (sizeof(Real) == 8 ? Real{0x1p-50} : Real{0x1p-21});

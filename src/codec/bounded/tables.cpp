@@ -35,8 +35,9 @@ std::vector<occurrence> spread(u8 const (&counts)[coder_symbols]) {
   for (u32 symbol = 0; symbol < coder_symbols; ++symbol) {
     for (u32 turn = 0; turn < counts[symbol]; ++turn) states.push_back({symbol, turn});
   }
-  std::ranges::stable_sort(states, [&](occurrence a, occurrence b) {
-    return (2 * a.turn + 1) * counts[b.symbol] < (2 * b.turn + 1) * counts[a.symbol];
+  std::ranges::sort(states, [&](occurrence a, occurrence b) {
+    return std::pair{(2 * a.turn + 1) * counts[b.symbol], a.symbol} <
+           std::pair{(2 * b.turn + 1) * counts[a.symbol], b.symbol};
   });
   return states;
 }

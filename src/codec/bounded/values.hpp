@@ -34,14 +34,10 @@ GAPLESS_INLINE four<Bits> gather_quad(tile_view const& view, u32 index, Bits abs
 }
 
 template <class Bits>
-GAPLESS_INLINE bool moves_in_quads([[maybe_unused]] tile_view const& view) {
-  if (!view.is_solid(sizeof(Bits))) return false;
-#ifdef __CUDA_ARCH__
-  auto const pitches = static_cast<std::uintptr_t>(view.stride[1] | view.stride[2]);
-  return (reinterpret_cast<std::uintptr_t>(view.origin) | pitches) % alignof(four<Bits>) == 0;
-#else
-  return true;
-#endif
+GAPLESS_INLINE bool moves_in_quads(tile_view const& view) {
+  u8 const* const any_row = view.origin + (view.stride[1] | view.stride[2]) % i64{chunk_bytes};
+  return view.is_solid(sizeof(Bits)) && moves_whole<four<Bits>>(view.origin) &&
+         moves_whole<four<Bits>>(any_row);
 }
 
 /// The addresses of a solid tile's quads.

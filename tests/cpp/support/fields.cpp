@@ -175,8 +175,8 @@ testing::AssertionResult keeps_its_bound(field const& original, bytes const& res
 
   double bound = what.options.abs_error.value_or(0);
   if (what.options.rel_error) {
-    long double low = infinity;
-    long double high = -infinity;
+    long double low = HUGE_VALL;
+    long double high = -HUGE_VALL;
     for (std::size_t i = 0; i < what.shape.count(); ++i) {
       if (!is_ordinary(original.values, i)) continue;
       low = std::min<long double>(low, original.at(i));

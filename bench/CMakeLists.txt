@@ -1,0 +1,6 @@
+if(GAPLESS_WITH_CUDA)
+  add_executable(copy_bench copy.cu)
+  target_link_libraries(copy_bench PRIVATE gapless::gapless CUDA::cudart_static)
+  target_include_directories(copy_bench PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  gapless_compile_cuda(copy_bench)
+endif()

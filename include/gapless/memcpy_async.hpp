@@ -1,0 +1,123 @@
+// Stream-ordered copies through cudaMemcpyBatchAsync, wherever CUDA allows it.
+//
+// This header stands alone, for header-only libraries: it needs C++17 and the CUDA runtime, and
+// nothing else of gapless. It allocates nothing and throws nothing.
+//
+// Ordering  A copy runs after the work already on `stream`. Those of a batch run in any order, so
+// no
+//           destination may overlap another's source or destination.
+// Lifetime  Sources and destinations stay valid and untouched until `stream` passes the call, in
+//           pageable memory too. The arrays that list them are read before it returns.
+// Waiting   With pageable memory the driver may hold the host. `gapless::copy` avoids that.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+
+namespace gapless {
+
+/// The batch call takes fewer of the driver's locks, but is slower from many threads to pageable
+/// memory.
+enum class batch_call : bool { never, where_allowed };
+
+/// Null if the batch call can be used on `stream`, and otherwise why not.
+[[nodiscard]] inline char const* why_no_batch_call([[maybe_unused]] cudaStream_t stream) noexcept {
+#if CUDART_VERSION >= 12080
+  static bool const has_driver = [] {
+    int version = 0;
+    return cudaDriverGetVersion(&version) == cudaSuccess &&
+           version >= CUDART_VERSION / 1000 * 1000 && version >= 12080;
+  }();
+  if (!has_driver) return "the driver is too old for cudaMemcpyBatchAsync";
+  if (stream == nullptr || stream == cudaStreamLegacy) {
+    return "cudaMemcpyBatchAsync refuses the default stream";
+  }
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  if (cudaStreamIsCapturing(stream, &status) != cudaSuccess ||
+      status != cudaStreamCaptureStatusNone) {
+    return "a graph cannot capture cudaMemcpyBatchAsync";
+  }
+  return nullptr;
+#else
+  return "cudaMemcpyBatchAsync needs a build with CUDA 12.8";
+#endif
+}
+
+namespace detail {
+
+/// The stream allows it, and neither `count` nor any size is 0.
+inline cudaError_t call_batch([[maybe_unused]] void* const* to,
+                              [[maybe_unused]] void const* const* from,
+                              [[maybe_unused]] std::size_t const* bytes,
+                              [[maybe_unused]] std::size_t count,
+                              [[maybe_unused]] cudaStream_t stream) noexcept {
+#if CUDART_VERSION >= 12080
+  cudaMemcpyAttributes attributes{};
+  attributes.srcAccessOrder = cudaMemcpySrcAccessOrderStream;
+  std::size_t first = 0;
+#if CUDART_VERSION >= 13000
+  return cudaMemcpyBatchAsync(to, from, bytes, count, &attributes, &first, 1, stream);
+#else
+  std::size_t failed = 0;
+  return cudaMemcpyBatchAsync(const_cast<void**>(to), const_cast<void**>(from),
+                              const_cast<std::size_t*>(bytes), count, &attributes, &first, 1,
+                              &failed, stream);
+#endif
+#else
+  return cudaErrorNotSupported;
+#endif
+}
+
+/// The batch call refuses an empty copy, so the others are collected a few hundred at a time.
+inline cudaError_t call_batch_without_empties(void* const* to, void const* const* from,
+                                              std::size_t const* bytes, std::size_t count,
+                                              cudaStream_t stream) noexcept {
+  constexpr std::size_t room = 256;
+  void* kept_to[room];
+  void const* kept_from[room];
+  std::size_t kept_bytes[room];
+  for (std::size_t next = 0; next < count;) {
+    std::size_t kept = 0;
+    for (; next < count && kept < room; ++next) {
+      kept_to[kept] = to[next];
+      kept_from[kept] = from[next];
+      kept_bytes[kept] = bytes[next];
+      kept += bytes[next] != 0 ? 1 : 0;
+    }
+    cudaError_t const status =
+        kept == 0 ? cudaSuccess : call_batch(kept_to, kept_from, kept_bytes, kept, stream);
+    if (status != cudaSuccess) return status;
+  }
+  return cudaSuccess;
+}
+
+}  // namespace detail
+
+/// Copies bytes[i] bytes from from[i] to to[i], for each i below `count`. Either may be 0. After an
+/// error some of the copies may have been enqueued.
+[[nodiscard]] inline cudaError_t memcpy_batch_async(
+    void* const* to, void const* const* from, std::size_t const* bytes, std::size_t count,
+    cudaStream_t stream, batch_call use = batch_call::where_allowed) noexcept {
+  std::size_t empty = 0;
+  for (std::size_t i = 0; i < count; ++i) empty += bytes[i] == 0 ? 1 : 0;
+  if (empty == count) return cudaSuccess;
+  if (use == batch_call::where_allowed && why_no_batch_call(stream) == nullptr) {
+    return empty == 0 ? detail::call_batch(to, from, bytes, count, stream)
+                      : detail::call_batch_without_empties(to, from, bytes, count, stream);
+  }
+  for (std::size_t i = 0; i < count; ++i) {
+    if (bytes[i] == 0) continue;
+    cudaError_t const status = cudaMemcpyAsync(to[i], from[i], bytes[i], cudaMemcpyDefault, stream);
+    if (status != cudaSuccess) return status;
+  }
+  return cudaSuccess;
+}
+
+[[nodiscard]] inline cudaError_t memcpy_async(void* to, void const* from, std::size_t bytes,
+                                              cudaStream_t stream,
+                                              batch_call use = batch_call::where_allowed) noexcept {
+  return memcpy_batch_async(&to, &from, &bytes, 1, stream, use);
+}
+
+}  // namespace gapless

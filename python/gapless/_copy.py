@@ -1,0 +1,134 @@
+"""Copies between arrays of any libraries, in any kinds of memory."""
+
+import math
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+from gapless import _core, _libraries
+from gapless._arguments import anchors
+from gapless._compressed import choose_stream
+from gapless._error import Error
+from gapless._libraries.base import View
+from gapless._places import CPU, LEGACY_STREAM
+from gapless._sizes import byte_count
+
+Extent = tuple[int, int]
+
+
+@cache
+def _item_bytes(dtype: str) -> int:
+    return _core.Descriptor(dtype, ()).array_bytes
+
+
+def _extent(view: View, role: str) -> Extent:
+    address, _, shape, dtype, _, strides = view
+    count = math.prod(shape)
+    if strides is not None and count:
+        dense = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        if any(n > 1 and a != b for n, a, b in zip(shape, strides, dense, strict=True)):
+            raise Error(f"the {role} is not contiguous and in C order; copies move plain bytes")
+    return address, count * _item_bytes(dtype)
+
+
+def _extents(target: View, source: View) -> tuple[Extent, Extent]:
+    if target[3] != source[3] and "uint8" not in (target[3], source[3]):
+        raise Error(
+            f"the source is {source[3]} but the destination is {target[3]}; copies do not convert"
+        )
+    return _extent(target, "destination"), _extent(source, "source")
+
+
+def copy(dst: Any, src: Any, *, stream: object = None, route: str | None = None) -> _core.Ticket:
+    """Enqueue a copy between contiguous arrays of one size and dtype, and return at once.
+
+    Either may be uint8, for plain bytes. A pageable `src` may be reused on return. `dst` is valid
+    once the stream has passed the call, or once the ticket has been waited for. `stream` defaults
+    to the current one of the GPU array's library; between host arrays with none, the copy is done
+    at once.
+    """
+    return copy_many([dst], [src], stream=stream, route=route)
+
+
+def copy_many(
+    dsts: Iterable[Any],
+    srcs: Iterable[Any],
+    *,
+    stream: object = None,
+    route: str | None = None,
+    check_overlap: bool = False,
+) -> _core.Ticket:
+    """`copy` for pairs, which run in any order. Small ones take one launch between them."""
+    dsts, srcs = list(dsts), list(srcs)
+    if len(dsts) != len(srcs):
+        raise Error(f"the batch has {len(srcs)} sources but {len(dsts)} destinations")
+    arrays = dsts + srcs
+    libraries = [_libraries.of(array) for array in arrays]
+    devices = [library.device_of(array) for library, array in zip(libraries, arrays, strict=True)]
+
+    # An array whose library has streams of its own leads, and of those a destination.
+    on_gpus = [i for i, own in enumerate(devices) if own != CPU]
+    lead = next(
+        (i for i in on_gpus if libraries[i].reuses_in_stream_order), on_gpus[0] if on_gpus else None
+    )
+    if lead is None:
+        device = 0 if stream is not None and _core.gpu_count() else CPU
+        handle, owner = choose_stream(_libraries.named("numpy"), device, stream)
+    else:
+        device = devices[lead]
+        handle, owner = choose_stream(libraries[lead], device, stream)
+
+    views: list[View] = []
+    held: list[object] = []
+    for index, (array, library, own) in enumerate(zip(arrays, libraries, devices, strict=True)):
+        is_target = index < len(dsts)
+        view = (
+            library.write(array, own, handle, owner)
+            if is_target
+            else library.read(array, own, handle)
+        )
+        views.append(view)
+        held += anchors(library, view, device, handle) if own == device else [library.anchor(view)]
+    pairs = [_extents(*pair) for pair in zip(views, views[len(dsts) :], strict=False)]
+    targets, sources = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    return _core.copy_many(targets, sources, route, check_overlap, device, handle, held or None)
+
+
+def copy_thresholds(**changes: int | str) -> dict[str, int]:
+    """Set any thresholds that choose a copy's route, for every thread, and return them all."""
+    known = _core.update_thresholds({})
+    if unknown := changes.keys() - known.keys():
+        raise Error(f"there is no threshold {min(unknown)!r}; they are: {', '.join(known)}")
+    return _core.update_thresholds(
+        {name: byte_count(value, name) for name, value in changes.items()}
+    )
+
+
+def _view_now(array: Any, *, writes: bool = False) -> View:
+    library = _libraries.of(array)
+    device = library.device_of(array)
+    stream = getattr(array, "_stream", LEGACY_STREAM)  # a DeviceArray's own, which joins no other
+    handle, owner = choose_stream(library, device, stream)
+    return (
+        library.write(array, device, handle, owner)
+        if writes
+        else library.read(array, device, handle)
+    )
+
+
+def write_now(dst: Any, src: Any) -> None:
+    """Copy a few bytes from the host to a GPU array, at once and in no order with any stream."""
+    views = _view_now(dst, writes=True), _view_now(src)
+    _core.write_now(*_extents(*views))
+
+
+def read_now(dst: Any, src: Any) -> None:
+    """Copy a few bytes from a GPU array to the host, at once and in no order with any stream."""
+    views = _view_now(dst, writes=True), _view_now(src)
+    _core.read_now(*_extents(*views))
+
+
+def prepare(array: Any) -> None:
+    """Do now what the first `write_now` or `read_now` on this array would set up."""
+    view = _view_now(array)
+    _core.prepare(_extent(view, "array"))

@@ -1,0 +1,24 @@
+"""Sizes in bytes, as users write them."""
+
+import operator
+import re
+from decimal import Decimal
+
+from gapless._error import Error
+
+_PREFIXES = "kmgt"
+
+
+def byte_count(size: int | str, role: str) -> int:
+    """From a whole number, or from text such as "512MiB" or "1.5 GB"."""
+    count = -1
+    if not isinstance(size, str):
+        count = operator.index(size) if hasattr(size, "__index__") else -1
+    elif found := re.fullmatch(
+        rf"(\d+(?:\.\d+)?) ?(?:([{_PREFIXES}])(i?)b|b?)", size.strip().lower()
+    ):
+        power = _PREFIXES.index(found[2]) + 1 if found[2] else 0
+        count = int(Decimal(found[1]) * (1024 if found[3] else 1000) ** power)
+    if not 0 <= count < 1 << 62:
+        raise Error(f"{role} is a number of bytes or a size such as '8GiB', not {size!r}")
+    return count

@@ -1,0 +1,63 @@
+"""Seeing which route each call took, and refusing the slow ones."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from os import PathLike
+from typing import NamedTuple
+
+from gapless import _core
+
+
+class TraceEvent(NamedTuple):
+    """One call's use of one route. Times are the host's, in seconds."""
+
+    operation: str
+    route: str
+    bytes: int
+    items: int
+    start: float
+    duration: float
+    waited: float
+    waited_for: str
+    fallback: str  # why a better route was not taken; empty if none is better
+    thread: int
+    stream: int
+
+
+class Trace:
+    """What `trace` has recorded. Printing it gives a table. The constructor is not public."""
+
+    __module__ = "gapless"
+    __slots__ = ("_trace",)
+
+    def __init__(self, recording: _core.Trace) -> None:
+        self._trace = recording
+
+    @property
+    def events(self) -> list[TraceEvent]:
+        """The first million, in the order in which they ended."""
+        return [TraceEvent(*fields) for fields in self._trace.events()]
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write JSON that Perfetto opens, whole or not at all."""
+        self._trace.save(path)
+
+    def __repr__(self) -> str:
+        return self._trace.summary()
+
+
+@contextmanager
+def trace() -> Iterator[Trace]:
+    """Record the calls of every thread until the block ends."""
+    recording = _core.Trace()
+    try:
+        yield Trace(recording)
+    finally:
+        recording.stop()
+
+
+@contextmanager
+def strict() -> Iterator[None]:
+    """Within the block, a call on this thread that would fall back raises `Error` instead."""
+    with closing(_core.Strict()):
+        yield

@@ -1,0 +1,148 @@
+#include "gapless/copy.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "copy/routes.hpp"
+#include "copy/transfer.hpp"
+#include "core/driver.hpp"
+#include "core/fail.hpp"
+#include "core/tracing.hpp"
+#include "memory/timeline.hpp"
+
+#if GAPLESS_WITH_CUDA
+#include "copy/gpu_copier.hpp"
+#endif
+
+namespace gapless {
+namespace detail {
+namespace {
+
+std::uintptr_t start_of(const_memory_span span) {
+  return reinterpret_cast<std::uintptr_t>(span.data);
+}
+
+void require_apart(std::span<memory_span const> to, std::span<const_memory_span const> from) {
+  struct use {
+    std::uintptr_t start;
+    std::uintptr_t end;
+    std::size_t item;
+    bool writes;
+  };
+  std::vector<use> uses;
+  for (std::size_t i = 0; i < to.size(); ++i) {
+    if (to[i].size == 0) continue;
+    uses.push_back({start_of(to[i]), start_of(to[i]) + to[i].size, i, true});
+    uses.push_back({start_of(from[i]), start_of(from[i]) + from[i].size, i, false});
+  }
+  std::ranges::sort(uses, {}, &use::start);
+  use furthest{};
+  use last_write{};
+  for (use const& next : uses) {
+    if (use const& other = next.writes ? furthest : last_write; next.start < other.end) {
+      fail(errc::invalid_argument, "items ", std::min(other.item, next.item), " and ",
+           std::max(other.item, next.item), " of the batch overlap, and one of them writes there");
+    }
+    if (next.end > furthest.end) furthest = next;
+    if (next.writes) last_write = next;
+  }
+}
+
+void check_spans(std::span<memory_span const> to, std::span<const_memory_span const> from,
+                 copy_options const& how) {
+  if (to.size() != from.size()) {
+    fail(errc::invalid_argument, "the batch has ", from.size(), " sources but ", to.size(),
+         " destinations");
+  }
+  for (std::size_t i = 0; i < to.size(); ++i) {
+    auto const refuse = [&](auto const&... parts) {
+      fail(errc::invalid_argument,
+           to.size() == 1 ? "" : "item " + std::to_string(i) + " of the batch: ", parts...);
+    };
+    std::size_t const bytes = to[i].size;
+    if (from[i].size != bytes)
+      refuse("the source has ", from[i].size, " bytes but the destination has ", bytes);
+    if (bytes == 0) continue;
+    if (to[i].data == nullptr || from[i].data == nullptr)
+      refuse("a span of ", bytes, " bytes is a null pointer");
+    if (start_of(to[i]) - start_of(from[i]) < bytes ||
+        start_of(from[i]) - start_of(to[i]) < bytes) {
+      refuse("the source overlaps its destination; copy through another buffer");
+    }
+  }
+  if (how.check_overlap) require_apart(to, from);
+}
+
+}  // namespace
+
+void copy_many_on_host(std::span<memory_span const> to, std::span<const_memory_span const> from,
+                       copy_options const& how) {
+  check_spans(to, from, how);
+  if (how.route.value_or(route::host) != route::host) {
+    fail(errc::invalid_argument, "route ", name_of(*how.route),
+         " cannot serve: no GPU is involved");
+  }
+  std::vector<transfer> copies;
+  u64 bytes = 0;
+  for (std::size_t i = 0; i < to.size(); ++i) {
+    if (to[i].size == 0) continue;
+    if (to[i].kind == memory_kind::device || from[i].kind == memory_kind::device) {
+      fail(errc::no_gpu, "a span is said to be in device memory, but there is no GPU");
+    }
+    copies.push_back({static_cast<std::byte*>(to[i].data),
+                      static_cast<std::byte const*>(from[i].data), to[i].size, to[i].kind,
+                      from[i].kind});
+    bytes += to[i].size;
+  }
+  traced const event{"copy", route_name(route::host), bytes, copies.size()};
+  copy_in_host(copies, current_thresholds().staging_threads);
+}
+
+ticket copy_many_holding(std::span<memory_span const> to, std::span<const_memory_span const> from,
+                         int ordinal, [[maybe_unused]] stream_ref stream, copy_options const& how,
+                         [[maybe_unused]] std::shared_ptr<void> kept) {
+  require_gpu(ordinal);
+  check_spans(to, from, how);
+#if GAPLESS_WITH_CUDA
+  return copy_many_on_gpu(to, from, ordinal, stream, how, std::move(kept));
+#else
+  return {};
+#endif
+}
+
+}  // namespace detail
+
+bool ticket::ready() const { return end_ == nullptr || (!end_->in_graph() && end_->passed()); }
+
+void ticket::wait() const {
+  if (end_ == nullptr) return;
+  if (end_->in_graph()) {
+    detail::fail(errc::invalid_argument,
+                 "a graph captured this copy; wait for the stream that replays it");
+  }
+  end_->wait();
+  detail::release_finished_everywhere();
+}
+
+ticket copy(memory_span to, const_memory_span from, stream_ref stream, copy_options const& how,
+            call_site caller) {
+  return copy_many({&to, 1}, {&from, 1}, stream, how, caller);
+}
+
+ticket copy_many(std::span<memory_span const> to, std::span<const_memory_span const> from,
+                 [[maybe_unused]] stream_ref stream, copy_options const& how,
+                 call_site caller) try {
+#if GAPLESS_WITH_CUDA
+  if (gpu_count() > 0) {
+    return detail::copy_many_holding(to, from, detail::gpu_for_copies(to, from, stream), stream,
+                                     how, nullptr);
+  }
+#endif
+  detail::copy_many_on_host(to, from, how);
+  return {};
+} catch (error const& problem) {
+  if (caller.file == nullptr) throw;
+  detail::fail(problem.code(), caller.file, ":", caller.line, ": ", problem.what());
+}
+
+}  // namespace gapless

@@ -1,0 +1,152 @@
+// The host cuts the copies into pieces, and a warp moves a piece in 16-byte stores.
+//
+// A short list of pieces rides in the kernel's parameters, so nothing has to be kept alive for it.
+// A long one stays in mapped host memory, and a block reads its share in one trip over the link.
+//
+// No byte outside a piece is touched. Where source and destination are skewed, the inside is read
+// in aligned chunks and shifted, and a little more of each end moves byte by byte.
+
+#include "copy/gather.hpp"
+#include "core/launch.cuh"
+#include "core/warp.cuh"
+#include "memory/pinned_blocks.hpp"
+
+namespace gapless::detail {
+namespace {
+
+constexpr u32 block_warps = 8;
+constexpr u32 block_threads = block_warps * warp_lanes;
+constexpr u32 lane_chunks = 4;
+
+/// Pieces are as small as keeps their number under `enough_pieces`, within these sizes.
+constexpr std::size_t least_piece_bytes = lane_chunks * warp_lanes * chunk_bytes;
+constexpr std::size_t most_piece_bytes = std::size_t{64} << 10;
+constexpr std::size_t enough_pieces = 4096;
+
+struct piece {
+  u8* to;
+  u8 const* from;
+  u64 bytes;
+};
+
+template <u32 Count>
+struct piece_list {
+  piece pieces[Count];
+};
+
+constexpr u32 few = 8;
+constexpr u32 several = 160;
+
+GAPLESS_INLINE chunk shifted(chunk const& low, chunk const& high, u32 skew) {
+  u64 const words[] = {skew < 8 ? element<8>(low, 0) : element<8>(low, 1),
+                       skew < 8 ? element<8>(low, 1) : element<8>(high, 0),
+                       skew < 8 ? element<8>(high, 0) : element<8>(high, 1)};
+  u32 const bits = skew % 8 * 8;
+  chunk value{};
+  GAPLESS_UNROLL
+  for (u32 i = 0; i < 2; ++i)
+    put_element<8>(value, i, words[i] >> bits | words[i + 1] << 1 << (63 - bits));
+  return value;
+}
+
+GAPLESS_INLINE void copy_piece(piece const own) {
+  auto const bytes = static_cast<u32>(own.bytes);
+  auto const skew = static_cast<u32>(reinterpret_cast<std::uintptr_t>(own.from) -
+                                     reinterpret_cast<std::uintptr_t>(own.to)) %
+                    chunk_bytes;
+  u32 const margin = skew == 0 ? 0 : chunk_bytes;
+  u32 const head =
+      lesser(bytes, (0 - static_cast<u32>(reinterpret_cast<std::uintptr_t>(own.to))) % chunk_bytes +
+                        margin);
+  u32 const chunks = (greater(bytes - head, margin) - margin) / chunk_bytes;
+  u32 const lane = gpu_warp::lane();
+  assume_global(own.to);
+  assume_global(own.from);
+
+  // Each end has under 32 bytes. They are read first, so that a small piece waits for memory once.
+  u32 const tail_at = head + chunks * chunk_bytes + lane;
+  u8 const first = lane < head ? own.from[lane] : 0;
+  u8 const last = tail_at < bytes ? own.from[tail_at] : 0;
+  auto const* const from = reinterpret_cast<chunk const*>(own.from + head - skew);
+  auto* const to = reinterpret_cast<chunk*>(own.to + head);
+  for (u32 start = lane; start < chunks; start += lane_chunks * warp_lanes) {
+    chunk low[lane_chunks];
+    chunk high[lane_chunks];
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < lane_chunks; ++i) {
+      u32 const at = start + i * warp_lanes;
+      if (at < chunks) low[i] = from[at];
+      if (at < chunks && skew != 0) high[i] = from[at + 1];
+    }
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < lane_chunks; ++i) {
+      u32 const at = start + i * warp_lanes;
+      if (at < chunks) to[at] = skew == 0 ? low[i] : shifted(low[i], high[i], skew);
+    }
+  }
+  if (lane < head) own.to[lane] = first;
+  if (tail_at < bytes) own.to[tail_at] = last;
+}
+
+template <u32 Count>
+__global__ void __launch_bounds__(block_threads)
+    gather_listed(__grid_constant__ piece_list<Count> const list, u32 count) {
+  u32 const index = blockIdx.x * block_warps + gpu_warp::index();
+  if (index < count) copy_piece(list.pieces[index]);
+}
+
+__global__ void __launch_bounds__(block_threads) gather_from_table(piece const* table, u64 count) {
+  __shared__ piece own[block_warps];
+  u64 const first = u64{blockIdx.x} * block_warps;
+  auto const mine = static_cast<u32>(lesser<u64>(count - first, block_warps));
+  gpu_block::for_each(mine * sizeof(piece) / 8, [&](u32 i) {
+    reinterpret_cast<u64*>(own)[i] = reinterpret_cast<u64 const*>(table + first)[i];
+  });
+  if (gpu_warp::index() < mine) copy_piece(own[gpu_warp::index()]);
+}
+
+void cut(std::span<transfer const> copies, std::size_t piece_bytes, piece* pieces) {
+  for (transfer const& one : copies) {
+    for (std::size_t at = 0; at < one.bytes; at += piece_bytes) {
+      *pieces++ = {reinterpret_cast<u8*>(one.to + at), reinterpret_cast<u8 const*>(one.from + at),
+                   lesser(piece_bytes, one.bytes - at)};
+    }
+  }
+}
+
+}  // namespace
+
+void load_gather_kernels() {
+  load_kernel(gather_listed<few>);
+  load_kernel(gather_listed<several>);
+  load_kernel(gather_from_table);
+}
+
+void gather(std::span<transfer const> copies, timeline& progress, stream_ref stream) {
+  std::size_t total = 0;
+  for (transfer const& one : copies) total += one.bytes;
+  std::size_t const aim = copies.size() <= several / 2 && total <= several * 4 * least_piece_bytes
+                              ? several / 2
+                              : enough_pieces;
+  std::size_t const piece_bytes =
+      lesser(std::bit_ceil(greater(divide_up(total, aim), least_piece_bytes)), most_piece_bytes);
+  int const shift = std::countr_zero(piece_bytes);
+  u64 count = 0;
+  for (transfer const& one : copies) count += (one.bytes + piece_bytes - 1) >> shift;
+  launch_shape const shape{grid_size(divide_up(count, block_warps)), block_threads};
+
+  auto const launch_listed = [&]<u32 Count>(piece_list<Count> list) {
+    cut(copies, piece_bytes, list.pieces);
+    launch(gather_listed<Count>, shape, stream, list, static_cast<u32>(count));
+  };
+  if (count <= few) return launch_listed(piece_list<few>{});
+  if (count <= several) return launch_listed(piece_list<several>{});
+
+  auto const table =
+      std::static_pointer_cast<piece>(pinned_blocks::shared().take(count * sizeof(piece)));
+  cut(copies, piece_bytes, table.get());
+  launch(gather_from_table, shape, stream, table.get(), count);
+  progress.hold(stream, table);
+}
+
+}  // namespace gapless::detail

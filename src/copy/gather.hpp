@@ -1,0 +1,17 @@
+// Many small copies in one launch, among device and pinned memory.
+#pragma once
+
+#include <span>
+
+#include "copy/transfer.hpp"
+#include "memory/timeline.hpp"
+
+namespace gapless::detail {
+
+/// Loads the kernels onto the current GPU.
+void load_gather_kernels();
+
+/// `copies` is not empty, and nor is any of them. A long list is held on `progress`.
+void gather(std::span<transfer const> copies, timeline& progress, stream_ref stream);
+
+}  // namespace gapless::detail

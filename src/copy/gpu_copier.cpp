@@ -1,0 +1,273 @@
+#include "copy/gpu_copier.hpp"
+
+#include <array>
+#include <vector>
+
+#include "copy/gather.hpp"
+#include "copy/routes.hpp"
+#include "copy/staging.hpp"
+#include "core/fail.hpp"
+#include "core/per_gpu.hpp"
+#include "core/tracing.hpp"
+#include "gapless/memcpy_async.hpp"
+#include "memory/cuda_timeline.hpp"
+
+namespace gapless::detail {
+namespace {
+
+struct gpu_setup {
+  explicit gpu_setup(int ordinal)
+      : progress{per_gpu<cuda_timeline>::of(ordinal)}, peers(gpu_count()) {
+    load_gather_kernels();
+    check_cuda(cudaDeviceGetAttribute(&reaches_pinned, cudaDevAttrCanUseHostPointerForRegisteredMem,
+                                      ordinal),
+               "describing a GPU");
+  }
+
+  cuda_timeline& progress;
+  int reaches_pinned = 0;
+  std::vector<std::atomic<signed char>>
+      peers;  // 1 if the way to that GPU is open, -1 if there is none
+};
+
+stager& shared_stager() {
+  static auto* const only = new stager{true};
+  return *only;
+}
+
+/// The GPU whose memory this is, or -1. Fills in the kind.
+int locate(void const* address, memory_kind& kind) {
+  if (kind != memory_kind::unknown && (kind != memory_kind::device || gpu_count() == 1)) {
+    return kind == memory_kind::device ? 0 : -1;
+  }
+  cudaPointerAttributes const found = attributes_of(address);
+  switch (found.type) {
+    case cudaMemoryTypeDevice: kind = memory_kind::device; return found.device;
+    case cudaMemoryTypeHost: kind = memory_kind::pinned; return -1;
+    case cudaMemoryTypeManaged: kind = memory_kind::managed; return -1;
+    default: kind = kind == memory_kind::device ? kind : memory_kind::pageable; return -1;
+  }
+}
+
+/// Without this the driver takes a copy between two GPUs through the host.
+bool open_peer(int own, int other) {
+  if (own == other) return true;
+  std::atomic<signed char>& known = per_gpu<gpu_setup>::of(own).peers[other];
+  if (known == 0) {
+    device_scope const on_device{own};
+    relaxed_capture_scope const relaxed;
+    cudaError_t const status = cudaDeviceEnablePeerAccess(other, 0);
+    cudaGetLastError();
+    known = status == cudaSuccess || status == cudaErrorPeerAccessAlreadyEnabled ? 1 : -1;
+  }
+  return known > 0;
+}
+
+/// The copies of one call that take one route.
+struct leg {
+  std::vector<transfer> copies;
+  u64 bytes = 0;
+  char const* fallback = nullptr;
+};
+
+class copy_call final : public staging_link {
+ public:
+  copy_call(int ordinal, stream_ref stream)
+      : ordinal_{ordinal},
+        gpu_{per_gpu<gpu_setup>::of(ordinal)},
+        on_device_{ordinal},
+        stream_{stream},
+        is_captured_{is_capturing(stream)} {}
+
+  ticket run(std::span<memory_span const> to, std::span<const_memory_span const> from,
+             copy_options const& how, std::shared_ptr<void> kept) {
+    gpu_.progress.release_finished();
+    sort_into_legs(to, from, how.route);
+    if (!how.route) improve_legs(to.size());
+    if (!leg_of(route::batch).copies.empty()) {
+      if (char const* const reason = why_no_batch_call(stream_.get()))
+        leg_of(route::batch).fallback = reason;
+    }
+    for (leg const& one : legs_) {
+      if (one.fallback != nullptr) allow_fallback("copy", one.fallback);
+    }
+    for (route const way :
+         {route::gather, route::batch, route::engine, route::peer, route::staging}) {
+      if (!leg_of(way).copies.empty()) enqueue(way, leg_of(way));
+    }
+    if (is_captured_) return ticket{captured_mark()};
+    if (!how.ticket && kept == nullptr) return {};
+    mark_ptr end = gpu_.progress.record(stream_);
+    if (kept != nullptr) gpu_.progress.hold_until(end, std::move(kept));
+    return ticket{std::move(end)};
+  }
+
+  void move(std::span<transfer const> copies) override {
+    std::vector<transfer> small;
+    std::vector<transfer> large;
+    for (transfer const& one : copies) {
+      bool const is_remote = !is_local(one);
+      (route_for({one.to_kind, one.from_kind, one.bytes, copies.size(), is_remote}) == route::gather
+           ? small
+           : large)
+          .push_back(one);
+    }
+    if (!small.empty()) gather(small, gpu_.progress, stream_);
+    submit(large,
+           large.size() >= limits_.batch_count ? batch_call::where_allowed : batch_call::never);
+  }
+
+  void call(std::function<void()> function) override {
+    auto owned = std::make_unique<std::function<void()>>(std::move(function));
+    auto const run_once = [](void* address) {
+      std::unique_ptr<std::function<void()>> const own{
+          static_cast<std::function<void()>*>(address)};
+      (*own)();
+    };
+    check_cuda(cudaLaunchHostFunc(stream_.get(), run_once, owned.get()),
+               "enqueueing a staged copy");
+    std::ignore = owned.release();
+  }
+
+  void hold(std::shared_ptr<void> thing) override { gpu_.progress.hold(stream_, std::move(thing)); }
+
+  void poll() override {
+    release_finished_everywhere();
+    std::ignore = is_idle();
+  }
+
+ private:
+  leg& leg_of(route way) { return legs_[static_cast<std::size_t>(way) - 1]; }
+
+  [[nodiscard]] bool is_idle() const {
+    relaxed_capture_scope const relaxed;
+    cudaError_t const status = cudaStreamQuery(stream_.get());
+    if (status != cudaErrorNotReady) check_cuda(status, "copying");
+    return status == cudaSuccess;
+  }
+
+  [[nodiscard]] bool is_local(transfer one) const {
+    auto const is_here = [&](int ordinal) { return ordinal < 0 || ordinal == ordinal_; };
+    return is_here(locate(one.to, one.to_kind)) && is_here(locate(one.from, one.from_kind));
+  }
+
+  [[nodiscard]] route route_for(copy_facts const& facts) const {
+    route const best = best_route(facts, limits_);
+    bool const is_out_of_reach = gpu_.reaches_pinned == 0 && touches(facts, memory_kind::pinned);
+    return best == route::gather && is_out_of_reach ? route::engine : best;
+  }
+
+  void sort_into_legs(std::span<memory_span const> to, std::span<const_memory_span const> from,
+                      std::optional<route> forced) {
+    bool const has_peers = gpu_count() > 1;
+    for (std::size_t i = 0; i < to.size(); ++i) {
+      transfer one{static_cast<std::byte*>(to[i].data), static_cast<std::byte const*>(from[i].data),
+                   to[i].size, to[i].kind, from[i].kind};
+      if (one.bytes == 0) continue;
+      if (one.to_kind == memory_kind::unknown) locate(one.to, one.to_kind);
+      if (one.from_kind == memory_kind::unknown) locate(one.from, one.from_kind);
+      copy_facts const facts{
+          one.to_kind, one.from_kind, one.bytes, to.size(), has_peers && !is_local(one),
+          is_captured_};
+      if (forced) require_route(*forced, facts);
+      route const way = forced.value_or(route_for(facts));
+      leg& own = leg_of(way);
+      if (own.copies.empty()) own.copies.reserve(to.size() - i);
+      own.copies.push_back(one);
+      own.bytes += one.bytes;
+      if (way == route::engine && touches(facts, memory_kind::pageable) && !forced) {
+        own.fallback = "a graph cannot capture staging, so the driver copies pageable memory";
+      } else if (way == route::peer &&
+                 !open_peer(locate(one.to, one.to_kind), locate(one.from, one.from_kind))) {
+        own.fallback = "these GPUs cannot reach each other, so the copy passes through the host";
+      }
+    }
+  }
+
+  static void require_route(route way, copy_facts const& facts) {
+    char const* reason = why_not(way, facts);
+    if (way == route::engine && touches(facts, memory_kind::pageable) &&
+        shared_stager().has_deliveries()) {
+      reason = "a staged copy into pageable memory is still under way";
+    }
+    if (reason != nullptr)
+      fail(errc::invalid_argument, "route ", route_name(way), " cannot serve: ", reason);
+  }
+
+  /// What depends on the whole call rather than on one copy.
+  void improve_legs(std::size_t count) {
+    leg& engine = leg_of(route::engine);
+    leg& staged = leg_of(route::staging);
+    if (engine.copies.size() >= limits_.batch_count && engine.fallback == nullptr)
+      std::swap(engine, leg_of(route::batch));
+    if (count == 1 && !staged.copies.empty() && staged.copies[0].from_kind == memory_kind::device &&
+        staged.bytes <= limits_.immediate_bytes && is_idle()) {
+      std::swap(staged, engine);
+    }
+  }
+
+  void submit(std::span<transfer const> copies, batch_call use) const {
+    if (use == batch_call::never) {
+      for (transfer const& one : copies)
+        check_cuda(memcpy_async(one.to, one.from, one.bytes, stream_.get(), use), "copying");
+      return;
+    }
+    std::vector<void*> to;
+    std::vector<void const*> from;
+    std::vector<std::size_t> bytes;
+    for (transfer const& one : copies) {
+      to.push_back(one.to);
+      from.push_back(one.from);
+      bytes.push_back(one.bytes);
+    }
+    check_cuda(memcpy_batch_async(to.data(), from.data(), bytes.data(), to.size(), stream_.get()),
+               "copying");
+  }
+
+  void enqueue(route way, leg const& own) {
+    bool const is_looped = way == route::batch && own.fallback != nullptr;
+    traced const event{"copy",    route_name(is_looped ? route::engine : way),
+                       own.bytes, own.copies.size(),
+                       stream_,   own.fallback};
+    if (way == route::gather) return gather(own.copies, gpu_.progress, stream_);
+    if (way == route::staging) return shared_stager().enqueue(own.copies, *this, limits_);
+
+    // With one address space, a peer copy is an ordinary one whose way is open.
+    std::optional<traced_wait> wait;
+    if (!is_captured_ && own.copies.front().to_kind == memory_kind::pageable)
+      wait.emplace("the copy itself");
+    submit(own.copies, way == route::batch ? batch_call::where_allowed : batch_call::never);
+  }
+
+  int ordinal_;
+  gpu_setup& gpu_;
+  device_scope on_device_;
+  stream_ref stream_;
+  bool is_captured_;
+  copy_thresholds const& limits_ = current_thresholds();
+  std::array<leg, route_count> legs_;
+};
+
+}  // namespace
+
+int gpu_for_copies(std::span<memory_span const> to, std::span<const_memory_span const> from,
+                   stream_ref stream) {
+  if (gpu_count() == 1) return 0;
+  for (std::size_t i = 0; i < lesser(to.size(), from.size()); ++i) {
+    for (const_memory_span side : {const_memory_span{to[i]}, from[i]}) {
+      if (int const found = side.size == 0 ? -1 : locate(side.data, side.kind); found >= 0)
+        return gpu_of(stream, found);
+    }
+  }
+  return gpu_of(stream);
+}
+
+ticket copy_many_on_gpu(std::span<memory_span const> to, std::span<const_memory_span const> from,
+                        int ordinal, stream_ref stream, copy_options const& how,
+                        std::shared_ptr<void> kept) {
+  return copy_call{ordinal, stream}.run(to, from, how, std::move(kept));
+}
+
+void prepare_copies(int ordinal) { std::ignore = per_gpu<gpu_setup>::of(ordinal); }
+
+}  // namespace gapless::detail

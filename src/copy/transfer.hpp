@@ -1,0 +1,34 @@
+// One copy, checked and down to plain values; and such copies within the host's memory.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "gapless/copy.hpp"
+
+namespace gapless::detail {
+
+struct transfer {
+  std::byte* to;
+  std::byte const* from;
+  std::size_t bytes;
+  memory_kind to_kind;
+  memory_kind from_kind;
+};
+
+/// Copies on up to `threads` threads. Large copies bypass the cache, since a device or another core
+/// reads them next. Makes no CUDA call.
+void copy_in_host(std::span<transfer const> copies, std::size_t threads);
+
+/// `copy_many` where no GPU is involved: finished on return.
+void copy_many_on_host(std::span<memory_span const> to, std::span<const_memory_span const> from,
+                       copy_options const& how);
+
+/// `copy_many` on the given GPU, which holds `kept` for as long as the copies run, unless they are
+/// captured.
+[[nodiscard]] ticket copy_many_holding(std::span<memory_span const> to,
+                                       std::span<const_memory_span const> from, int ordinal,
+                                       stream_ref stream, copy_options const& how,
+                                       std::shared_ptr<void> kept);
+
+}  // namespace gapless::detail

@@ -1,0 +1,98 @@
+#include "gapless/pinned_pool.hpp"
+
+#include <thread>
+
+#include "core/fail.hpp"
+#include "core/tracing.hpp"
+#include "memory/pinned_arena.hpp"
+#include "memory/timeline.hpp"
+
+namespace gapless {
+
+using namespace detail;
+
+namespace {
+
+/// Blocks on their way back.
+class returning_blocks {
+ public:
+  returning_blocks(std::shared_ptr<pinned_arena> arena,
+                   std::span<std::span<std::byte> const> blocks, bool is_pending)
+      : arena_{std::move(arena)}, blocks_{blocks.begin(), blocks.end()} {
+    for (auto const block : blocks_)
+      pending_ += is_pending ? pinned_arena::block_bytes(block.size()) : 0;
+    arena_->pending += pending_;
+  }
+  returning_blocks(returning_blocks const&) = delete;
+  returning_blocks& operator=(returning_blocks const&) = delete;
+
+  ~returning_blocks() {
+    for (auto const block : blocks_) arena_->give_back(block);
+    arena_->pending -= pending_;
+  }
+
+ private:
+  std::shared_ptr<pinned_arena> arena_;
+  std::vector<std::span<std::byte>> blocks_;
+  std::size_t pending_ = 0;
+};
+
+}  // namespace
+
+pinned_pool::pinned_pool(std::size_t budget)
+    : arena_{std::make_shared<pinned_arena>(budget, 0, gpu_count() > 0)} {}
+
+pinned_pool::~pinned_pool() = default;
+
+void* pinned_pool::allocate(std::size_t bytes) {
+  if (std::byte* const block = arena_->take(bytes)) return block;
+  while (true) {
+    release_finished_everywhere();
+    pinned_usage const now = arena_->usage();
+    if (std::byte* const block = arena_->take_or_grow(bytes)) return block;
+    bool const could_fit =
+        pinned_arena::block_bytes(bytes) + now.in_use <= now.budget + now.pending;
+    if (could_fit && now.pending != 0) {
+      traced_wait const wait{"a stream to give pinned memory back"};
+      std::this_thread::sleep_for(std::chrono::microseconds{50});
+    } else if (!could_fit || !arena_->shrink()) {
+      fail(errc::over_budget, "the pinned pool has no room for another ", bytes,
+           " bytes: ", now.in_use - lesser(now.pending, now.in_use), " of its budget of ",
+           now.budget, " are in use", could_fit ? ", and the rest is in smaller pieces" : "");
+    }
+  }
+}
+
+void pinned_pool::deallocate(void* data, std::size_t bytes) noexcept {
+  if (data != nullptr) arena_->give_back({static_cast<std::byte*>(data), bytes});
+}
+
+void pinned_pool::deallocate(void* data, std::size_t bytes, stream_ref stream) noexcept {
+  std::span const block{static_cast<std::byte*>(data), bytes};
+  if (data != nullptr) deallocate_many({&block, 1}, stream);
+}
+
+void pinned_pool::deallocate_many(std::span<std::span<std::byte> const> blocks,
+                                  stream_ref stream) noexcept try {
+  timeline* const progress = timeline_of(stream);
+  bool const is_pending = progress != nullptr && !progress->is_capturing(stream);
+  auto const returning = std::make_shared<returning_blocks>(arena_, blocks, is_pending);
+  if (progress != nullptr) progress->hold(stream, returning);
+} catch (std::exception const&) {
+  return;  // CUDA has failed, so no work is left to protect.
+}
+
+void pinned_pool::reserve(std::size_t bytes) {
+  if (std::size_t const budget = usage().budget; bytes > budget) {
+    fail(errc::over_budget, "cannot reserve ", bytes, " bytes in a pinned pool whose budget is ",
+         budget);
+  }
+  arena_->reserve(bytes);
+}
+
+pinned_usage pinned_pool::usage() const {
+  release_finished_everywhere();
+  return arena_->usage();
+}
+
+}  // namespace gapless
