@@ -12,7 +12,7 @@ find_sources = $(shell find $(1) -type f -not -name '*.pyc')
 PACKAGE_SOURCES := CMakeLists.txt pyproject.toml $(call find_sources,cmake include python src)
 CXX_SOURCES := $(filter %.hpp %.cpp %.cuh %.cu,$(call find_sources,bench examples include python src tests))
 
-.PHONY: demo test test-cpp test-python test-packaging lint format bench cpp clean
+.PHONY: demo test test-cpp test-python test-packaging test-threads lint format bench cpp clean
 
 demo: $(VENV)/.gapless
 	gapless demo
@@ -30,6 +30,12 @@ test-python: $(VENV)/.gapless $(VENV)/.tools
 
 test-packaging: cpp
 	tests/packaging/run $(BUILD)
+
+test-threads: $(VENV)/.tools
+	cmake -S . -B build/threads -G Ninja -DGAPLESS_CUDA=OFF -DGAPLESS_BUILD_TESTS=ON \
+	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=thread"
+	cmake --build build/threads
+	setarch -R build/threads/tests/cpp/gapless_tests --gtest_filter='*Threads*:Staging.*:Host*:Trace.*'
 
 lint: cpp $(VENV)/.gapless
 	clang-format --dry-run --Werror $(CXX_SOURCES)

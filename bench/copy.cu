@@ -183,18 +183,23 @@ void many_threads(direction const& way) {
               threads * calls * 64 / time);
 }
 
+/// With `Fenced` the flags could publish a message, as a mailbox's memory order describes.
+template <bool Fenced = false>
 __global__ void echo(unsigned* words, unsigned rounds) {
   using flag = cuda::atomic_ref<unsigned, cuda::thread_scope_system>;
   for (unsigned round = 1; round <= rounds; ++round) {
-    while (flag{words[0]}.load(cuda::memory_order_acquire) != round) continue;
-    flag{words[32]}.store(round, cuda::memory_order_release);
+    while (flag{words[0]}.load(Fenced ? cuda::memory_order_acquire : cuda::memory_order_relaxed) !=
+           round)
+      continue;
+    flag{words[32]}.store(round, Fenced ? cuda::memory_order_release : cuda::memory_order_relaxed);
   }
 }
 
+template <bool Fenced>
 void round_trips(cudaStream_t stream) {
   constexpr unsigned rounds = 20'000;
   mailbox const box{256};
-  echo<<<1, 1, 0, stream>>>(static_cast<unsigned*>(box.data()), rounds + 1);
+  echo<Fenced><<<1, 1, 0, stream>>>(static_cast<unsigned*>(box.data()), rounds + 1);
   check(cudaGetLastError());
   auto const trip = [&](unsigned round) {
     box.store(0, round);
@@ -205,7 +210,8 @@ void round_trips(cudaStream_t stream) {
     for (unsigned round = 2; round <= rounds + 1; ++round) trip(round);
   });
   check(cudaStreamSynchronize(stream));
-  std::printf("Mailbox round trip (%s): %.2f us\n", box.route().data(), time / rounds);
+  std::printf("Mailbox round trip (%s, %s): %.2f us\n", box.route().data(),
+              Fenced ? "acquire and release" : "one word", time / rounds);
 }
 
 void pool_calls(cudaStream_t stream) {
@@ -340,7 +346,8 @@ int main(int count, char** arguments) try {
   batches(ways[0], 256, stream);
   for (direction const& way : std::span{ways}.first(3)) batches(way, 4096, stream);
   many_threads(ways[0]);
-  round_trips(stream);
+  round_trips<false>(stream);
+  round_trips<true>(stream);
   trace_off();
   pool_calls(stream);
   growth();

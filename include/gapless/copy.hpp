@@ -37,16 +37,12 @@ struct copy_thresholds {
   std::size_t gather_host_bytes = std::size_t{128} << 10;
   std::size_t gather_device_bytes = std::size_t{4} << 20;
 
-  /// In a shorter batch, or alone, a copy between the host and the GPU takes a kernel up to this
-  /// size.
-  std::size_t lone_gather_bytes = 0;
-
   /// At least so many larger copies take the batch call.
-  std::size_t batch_count = 8;
+  std::size_t batch_count = 4;
 
   /// On an idle stream a lone copy into pageable memory is finished within the call, up to this
   /// size.
-  std::size_t immediate_bytes = std::size_t{1} << 20;
+  std::size_t immediate_bytes = std::size_t{4} << 20;
 
   /// The most pinned memory that staging takes, in the whole process. At least 32 MiB.
   std::size_t staging_bytes = std::size_t{512} << 20;

@@ -60,7 +60,6 @@ constexpr std::pair<char const*, std::size_t copy_thresholds::*> threshold_field
     {"gather_count", &copy_thresholds::gather_count},
     {"gather_host_bytes", &copy_thresholds::gather_host_bytes},
     {"gather_device_bytes", &copy_thresholds::gather_device_bytes},
-    {"lone_gather_bytes", &copy_thresholds::lone_gather_bytes},
     {"batch_count", &copy_thresholds::batch_count},
     {"immediate_bytes", &copy_thresholds::immediate_bytes},
     {"staging_bytes", &copy_thresholds::staging_bytes},

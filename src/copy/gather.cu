@@ -1,10 +1,13 @@
-// The host cuts the copies into pieces, and a warp moves a piece in 16-byte stores.
+// The host cuts the copies into pieces, and a warp moves a piece in 16-byte stores. If there are
+// few pieces, the rows of the grid share each.
 //
 // A short list of pieces rides in the kernel's parameters, so nothing has to be kept alive for it.
 // A long one stays in mapped host memory, and a block reads its share in one trip over the link.
 //
 // No byte outside a piece is touched. Where source and destination are skewed, the inside is read
 // in aligned chunks and shifted, and a little more of each end moves byte by byte.
+
+#include <algorithm>
 
 #include "copy/gather.hpp"
 #include "core/launch.cuh"
@@ -18,10 +21,10 @@ constexpr u32 block_warps = 8;
 constexpr u32 block_threads = block_warps * warp_lanes;
 constexpr u32 lane_chunks = 4;
 
-/// Pieces are as small as keeps their number under `enough_pieces`, within these sizes.
-constexpr std::size_t least_piece_bytes = lane_chunks * warp_lanes * chunk_bytes;
-constexpr std::size_t most_piece_bytes = std::size_t{64} << 10;
-constexpr std::size_t enough_pieces = 4096;
+constexpr std::size_t step_bytes = lane_chunks * warp_lanes * chunk_bytes;
+
+/// So many keep every multiprocessor's loads in flight.
+constexpr u64 enough_warps = 4096;
 
 struct piece {
   u8* to;
@@ -65,11 +68,14 @@ GAPLESS_INLINE void copy_piece(piece const own) {
 
   // Each end has under 32 bytes. They are read first, so that a small piece waits for memory once.
   u32 const tail_at = head + chunks * chunk_bytes + lane;
-  u8 const first = lane < head ? own.from[lane] : 0;
-  u8 const last = tail_at < bytes ? own.from[tail_at] : 0;
+  bool const has_first = blockIdx.y == 0 && lane < head;
+  bool const has_last = blockIdx.y == 0 && tail_at < bytes;
+  u8 const first = has_first ? own.from[lane] : 0;
+  u8 const last = has_last ? own.from[tail_at] : 0;
   auto const* const from = reinterpret_cast<chunk const*>(own.from + head - skew);
   auto* const to = reinterpret_cast<chunk*>(own.to + head);
-  for (u32 start = lane; start < chunks; start += lane_chunks * warp_lanes) {
+  constexpr u32 step = lane_chunks * warp_lanes;
+  for (u32 start = blockIdx.y * step + lane; start < chunks; start += gridDim.y * step) {
     chunk low[lane_chunks];
     chunk high[lane_chunks];
     GAPLESS_UNROLL
@@ -84,8 +90,8 @@ GAPLESS_INLINE void copy_piece(piece const own) {
       if (at < chunks) to[at] = skew == 0 ? low[i] : shifted(low[i], high[i], skew);
     }
   }
-  if (lane < head) own.to[lane] = first;
-  if (tail_at < bytes) own.to[tail_at] = last;
+  if (has_first) own.to[lane] = first;
+  if (has_last) own.to[tail_at] = last;
 }
 
 template <u32 Count>
@@ -105,13 +111,16 @@ __global__ void __launch_bounds__(block_threads) gather_from_table(piece const* 
   if (gpu_warp::index() < mine) copy_piece(own[gpu_warp::index()]);
 }
 
-void cut(std::span<transfer const> copies, std::size_t piece_bytes, piece* pieces) {
+/// Returns the number of pieces.
+u64 cut(std::span<transfer const> copies, std::size_t piece_bytes, piece* first) {
+  piece* pieces = first;
   for (transfer const& one : copies) {
     for (std::size_t at = 0; at < one.bytes; at += piece_bytes) {
       *pieces++ = {reinterpret_cast<u8*>(one.to + at), reinterpret_cast<u8 const*>(one.from + at),
                    lesser(piece_bytes, one.bytes - at)};
     }
   }
+  return pieces - first;
 }
 
 }  // namespace
@@ -122,30 +131,30 @@ void load_gather_kernels() {
   load_kernel(gather_from_table);
 }
 
-void gather(std::span<transfer const> copies, timeline& progress, stream_ref stream) {
-  std::size_t total = 0;
-  for (transfer const& one : copies) total += one.bytes;
-  std::size_t const aim = copies.size() <= several / 2 && total <= several * 4 * least_piece_bytes
-                              ? several / 2
-                              : enough_pieces;
+void gather(std::span<transfer const> copies, std::size_t bytes, timeline& progress,
+            stream_ref stream) {
+  // Pieces are about as large as the mean copy, so that warps have like shares and the list is
+  // short.
   std::size_t const piece_bytes =
-      lesser(std::bit_ceil(greater(divide_up(total, aim), least_piece_bytes)), most_piece_bytes);
-  int const shift = std::countr_zero(piece_bytes);
-  u64 count = 0;
-  for (transfer const& one : copies) count += (one.bytes + piece_bytes - 1) >> shift;
-  launch_shape const shape{grid_size(divide_up(count, block_warps)), block_threads};
-
-  auto const launch_listed = [&]<u32 Count>(piece_list<Count> list) {
-    cut(copies, piece_bytes, list.pieces);
-    launch(gather_listed<Count>, shape, stream, list, static_cast<u32>(count));
+      std::bit_ceil(std::clamp(divide_up(bytes, copies.size()), step_bytes, std::size_t{1} << 30));
+  auto const shape_for = [&](u64 count) {
+    return launch_shape{
+        .blocks = grid_size(divide_up(count, block_warps)),
+        .threads = block_threads,
+        .rows = static_cast<u32>(lesser(divide_up(enough_warps, count), piece_bytes / step_bytes))};
   };
-  if (count <= few) return launch_listed(piece_list<few>{});
-  if (count <= several) return launch_listed(piece_list<several>{});
+  auto const launch_listed = [&]<u32 Count>(piece_list<Count> list) {
+    u64 const count = cut(copies, piece_bytes, list.pieces);
+    launch(gather_listed<Count>, shape_for(count), stream, list, static_cast<u32>(count));
+  };
+  u64 const most_pieces = copies.size() + (bytes - copies.size()) / piece_bytes;
+  if (most_pieces <= few) return launch_listed(piece_list<few>{});
+  if (most_pieces <= several) return launch_listed(piece_list<several>{});
 
   auto const table =
-      std::static_pointer_cast<piece>(pinned_blocks::shared().take(count * sizeof(piece)));
-  cut(copies, piece_bytes, table.get());
-  launch(gather_from_table, shape, stream, table.get(), count);
+      std::static_pointer_cast<piece>(pinned_blocks::shared().take(most_pieces * sizeof(piece)));
+  u64 const count = cut(copies, piece_bytes, table.get());
+  launch(gather_from_table, shape_for(count), stream, table.get(), count);
   progress.hold(stream, table);
 }
 

@@ -49,6 +49,13 @@ int locate(void const* address, memory_kind& kind) {
   }
 }
 
+memory_kind kind_of(const_memory_span span) {
+  if (span.kind != memory_kind::unknown) return span.kind;
+  memory_kind found = span.kind;
+  locate(span.data, found);
+  return found;
+}
+
 /// Without this the driver takes a copy between two GPUs through the host.
 bool open_peer(int own, int other) {
   if (own == other) return true;
@@ -70,6 +77,10 @@ struct leg {
   char const* fallback = nullptr;
 };
 
+/// A thread's longest list so far, kept for its next batch: fresh pages cost more than filling
+/// them.
+thread_local std::vector<transfer> spare_list;
+
 class copy_call final : public staging_link {
  public:
   copy_call(int ordinal, stream_ref stream)
@@ -78,6 +89,18 @@ class copy_call final : public staging_link {
         on_device_{ordinal},
         stream_{stream},
         is_captured_{is_capturing(stream)} {}
+
+  copy_call(copy_call const&) = delete;
+  copy_call& operator=(copy_call const&) = delete;
+
+  ~copy_call() override {
+    constexpr std::size_t most_kept = 1 << 17;
+    for (leg& one : legs_) {
+      std::size_t const room = one.copies.capacity();
+      if (room > spare_list.capacity() && room <= most_kept) spare_list.swap(one.copies);
+    }
+    spare_list.clear();
+  }
 
   ticket run(std::span<memory_span const> to, std::span<const_memory_span const> from,
              copy_options const& how, std::shared_ptr<void> kept) {
@@ -112,7 +135,9 @@ class copy_call final : public staging_link {
            : large)
           .push_back(one);
     }
-    if (!small.empty()) gather(small, gpu_.progress, stream_);
+    std::size_t bytes = 0;
+    for (transfer const& one : small) bytes += one.bytes;
+    if (!small.empty()) gather(small, bytes, gpu_.progress, stream_);
     submit(large,
            large.size() >= limits_.batch_count ? batch_call::where_allowed : batch_call::never);
   }
@@ -160,28 +185,38 @@ class copy_call final : public staging_link {
   void sort_into_legs(std::span<memory_span const> to, std::span<const_memory_span const> from,
                       std::optional<route> forced) {
     bool const has_peers = gpu_count() > 1;
+    copy_facts last{.count = 0};
+    leg* own = nullptr;
     for (std::size_t i = 0; i < to.size(); ++i) {
-      transfer one{static_cast<std::byte*>(to[i].data), static_cast<std::byte const*>(from[i].data),
-                   to[i].size, to[i].kind, from[i].kind};
-      if (one.bytes == 0) continue;
-      if (one.to_kind == memory_kind::unknown) locate(one.to, one.to_kind);
-      if (one.from_kind == memory_kind::unknown) locate(one.from, one.from_kind);
-      copy_facts const facts{
-          one.to_kind, one.from_kind, one.bytes, to.size(), has_peers && !is_local(one),
-          is_captured_};
-      if (forced) require_route(*forced, facts);
-      route const way = forced.value_or(route_for(facts));
-      leg& own = leg_of(way);
-      if (own.copies.empty()) own.copies.reserve(to.size() - i);
-      own.copies.push_back(one);
-      own.bytes += one.bytes;
-      if (way == route::engine && touches(facts, memory_kind::pageable) && !forced) {
-        own.fallback = "a graph cannot capture staging, so the driver copies pageable memory";
-      } else if (way == route::peer &&
-                 !open_peer(locate(one.to, one.to_kind), locate(one.from, one.from_kind))) {
-        own.fallback = "these GPUs cannot reach each other, so the copy passes through the host";
+      std::size_t const bytes = to[i].size;
+      if (bytes == 0) continue;
+      memory_kind const to_kind = kind_of(to[i]);
+      memory_kind const from_kind = kind_of(from[i]);
+      auto* const target = static_cast<std::byte*>(to[i].data);
+      auto const* const source = static_cast<std::byte const*>(from[i].data);
+      if (own == nullptr || has_peers || bytes != last.bytes || to_kind != last.to ||
+          from_kind != last.from) {
+        transfer const one{target, source, bytes, to_kind, from_kind};
+        last = {to_kind, from_kind, bytes, to.size(), has_peers && !is_local(one), is_captured_};
+        own = &leg_for(one, last, forced);
       }
+      own->copies.emplace_back() = {target, source, bytes, to_kind, from_kind};
+      own->bytes += bytes;
     }
+  }
+
+  leg& leg_for(transfer one, copy_facts const& facts, std::optional<route> forced) {
+    if (forced) require_route(*forced, facts);
+    route const way = forced.value_or(route_for(facts));
+    leg& own = leg_of(way);
+    if (own.copies.capacity() == 0) own.copies.swap(spare_list);
+    if (way == route::engine && touches(facts, memory_kind::pageable) && !forced) {
+      own.fallback = "a graph cannot capture staging, so the driver copies pageable memory";
+    } else if (way == route::peer &&
+               !open_peer(locate(one.to, one.to_kind), locate(one.from, one.from_kind))) {
+      own.fallback = "these GPUs cannot reach each other, so the copy passes through the host";
+    }
+    return own;
   }
 
   static void require_route(route way, copy_facts const& facts) {
@@ -229,7 +264,7 @@ class copy_call final : public staging_link {
     traced const event{"copy",    route_name(is_looped ? route::engine : way),
                        own.bytes, own.copies.size(),
                        stream_,   own.fallback};
-    if (way == route::gather) return gather(own.copies, gpu_.progress, stream_);
+    if (way == route::gather) return gather(own.copies, own.bytes, gpu_.progress, stream_);
     if (way == route::staging) return shared_stager().enqueue(own.copies, *this, limits_);
 
     // With one address space, a peer copy is an ordinary one whose way is open.

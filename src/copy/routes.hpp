@@ -31,12 +31,9 @@ constexpr route best_route(copy_facts const& facts, copy_thresholds const& limit
 
   // Within the host's memory, cudaMemcpyAsync waits for the stream.
   if (facts.to == memory_kind::pinned && facts.from == memory_kind::pinned) return route::gather;
-  bool const crosses = touches(facts, memory_kind::pinned);
-  std::size_t const small = facts.count < limits.gather_count
-                                ? (crosses ? limits.lone_gather_bytes : 0)
-                            : crosses ? limits.gather_host_bytes
-                                      : limits.gather_device_bytes;
-  return facts.bytes <= small ? route::gather : route::engine;
+  std::size_t const small =
+      touches(facts, memory_kind::pinned) ? limits.gather_host_bytes : limits.gather_device_bytes;
+  return facts.count >= limits.gather_count && facts.bytes <= small ? route::gather : route::engine;
 }
 
 /// Null if `way` can serve, and otherwise why not.

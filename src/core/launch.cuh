@@ -14,6 +14,7 @@ struct launch_shape {
   u32 threads;
   u32 shared_bytes = 0;
   bool starts_early = false;  ///< See `can_start_early`.
+  u32 rows = 1;               ///< Of `blocks` each.
 };
 
 /// A count of blocks, checked against what one launch can take.
@@ -28,8 +29,9 @@ void launch(void (*kernel)(Parameters...), launch_shape shape, stream_ref stream
   cudaLaunchAttribute early{};
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;
-  cudaLaunchConfig_t const config{shape.blocks, shape.threads, shape.shared_bytes,
-                                  stream.get(), &early,        shape.starts_early ? 1U : 0U};
+  cudaLaunchConfig_t const config{
+      {shape.blocks, shape.rows},  shape.threads, shape.shared_bytes, stream.get(), &early,
+      shape.starts_early ? 1U : 0U};
   void* addresses[] = {static_cast<void*>(&arguments)...};
   check_cuda(cudaLaunchKernelExC(&config, reinterpret_cast<void const*>(kernel), addresses),
              "launching a kernel");

@@ -28,7 +28,7 @@ class GdrWindows : public testing::Test {
 
   /// Frees both allocations of a page, and makes new ones in their place.
   void reallocate(std::size_t page, u64 id) {
-    stand_in<void(void const*)>("stand_in_free")(device + page * gpu_page_bytes);
+    stand_in<void(void const*, std::size_t)>("stand_in_free")(device + page * gpu_page_bytes, 1);
     ids[2 * page] = ids[2 * page + 1] = id;
   }
 

@@ -33,6 +33,14 @@ void* move_by_engine(void* to, void const* from, std::size_t size) {
   return to;
 }
 
+/// The stand-in learns when it is freed, as the kernel module would.
+struct device_buffer : memory_of_kind {
+  explicit device_buffer(std::size_t size) : memory_of_kind{memory_kind::device, bytes(size)} {}
+  ~device_buffer() {
+    stand_in<void(void const*, std::size_t)>("stand_in_free")(span().data, span().size);
+  }
+};
+
 class Immediate : public OnGpu {
  protected:
   void SetUp() override {
@@ -49,7 +57,7 @@ class Immediate : public OnGpu {
 
 TEST_F(Immediate, WaitsForNoStreamAndNamesItsRoute) {
   for (std::size_t const size : {1, 2000, 300'000}) {
-    memory_of_kind const buffer{memory_kind::device, bytes(70'000 + size)};
+    device_buffer const buffer(4 << 20);
     bytes const data = sample("noise", size);
     bytes back(size);
     prepare(buffer.span());
@@ -68,17 +76,16 @@ TEST_F(Immediate, WaitsForNoStreamAndNamesItsRoute) {
 
 TEST_F(Immediate, ABufferThatIsFreedAndMadeAgainIsMappedAnew) {
   for (u32 round = 1; round <= 3; ++round) {
-    memory_of_kind const buffer{memory_kind::device, bytes(8 << 20)};
+    device_buffer const buffer(8 << 20);
     pin_counts const before;
     write_now(buffer.span(0, 4), {&round, 4});
     EXPECT_EQ(buffer.read()[0], std::byte(round));
     if (has_gdrcopy() && before.made > 0) EXPECT_EQ(pin_counts{}.made, before.made + 1);
-    stand_in<void(void const*)>("stand_in_free")(buffer.span().data);
   }
 }
 
 TEST_F(Immediate, AWrongCallNamesItsCause) {
-  memory_of_kind const buffer{memory_kind::device, bytes(16)};
+  device_buffer const buffer(16);
   bytes host(8);
   EXPECT_THAT([&] { write_now(buffer.span(), host); },
               Fails(errc::invalid_argument, "has 8 bytes"));

@@ -68,9 +68,10 @@ void stand_in_count(std::size_t* held, std::size_t* made) {
 
 void stand_in_refuse(void const* page) { refused_page = reinterpret_cast<std::uintptr_t>(page); }
 
-void stand_in_free(void const* page) {
+void stand_in_free(void const* memory, std::size_t bytes) {
   std::scoped_lock const lock{mutex};
-  for (auto& [_, own] : pins) own.is_freed |= own.start == reinterpret_cast<std::uintptr_t>(page);
+  for (auto& [_, own] : pins)
+    own.is_freed |= own.start - reinterpret_cast<std::uintptr_t>(memory) < bytes;
 }
 
 void* gdr_open() { return &pins; }
@@ -80,7 +81,7 @@ int gdr_pin_buffer(void* session, unsigned long start, std::size_t bytes, std::u
   std::scoped_lock const lock{mutex};
   require(session == &pins && bytes != 0, "a pin has a session and a size");
   for (auto const& [_, other] : pins) {
-    require(start >= other.start + other.bytes || other.start >= start + bytes,
+    require(other.is_freed || start >= other.start + other.bytes || other.start >= start + bytes,
             "a page is pinned once");
   }
   if (start == refused_page) return 22;
