@@ -34,6 +34,13 @@ __global__ void record_kernel(record_args args) {
   if (point < args.count) record_point(args, point);
 }
 
+template <class... Args>
+void launch(void (*kernel)(Args...), dim3 blocks, dim3 block, cudaStream_t stream, Args... args) {
+  void* addresses[] = {&args...};
+  cuda_check(
+      cudaLaunchKernel(reinterpret_cast<void const*>(kernel), blocks, block, addresses, 0, stream));
+}
+
 template <int Rank>
 void launch_step(step_args const& args, cudaStream_t stream) {
   // A long run spreads the cost of filling the queue; a short one gives a small grid enough blocks.
@@ -41,11 +48,9 @@ void launch_step(step_args const& args, cudaStream_t stream) {
   dim3 const block = Rank == 3 ? dim3(warp_threads, block_threads / warp_threads) : block_threads;
   dim3 const blocks(blocks_for(args.size.nx / lanes, block.x), blocks_for(args.size.ny, block.y),
                     blocks_for(args.size.nz - 2 * radius, depth));
-  if (args.image.snapshot != nullptr) {
-    step_kernel<Rank, true><<<blocks, block, 0, stream>>>(args, depth);
-  } else {
-    step_kernel<Rank, false><<<blocks, block, 0, stream>>>(args, depth);
-  }
+  bool const images = args.image.snapshot != nullptr;
+  launch(images ? step_kernel<Rank, true> : step_kernel<Rank, false>, blocks, block, stream, args,
+         depth);
 }
 
 class cuda_backend final : public backend {
@@ -55,17 +60,16 @@ class cuda_backend final : public backend {
 
   void step(step_args const& args) override {
     args.size.is_3d() ? launch_step<3>(args, stream_.get()) : launch_step<2>(args, stream_.get());
-    cuda_check(cudaGetLastError());
   }
 
   void inject(inject_args const& args) override {
-    inject_kernel<<<blocks_for(args.count, block_threads), block_threads, 0, stream_.get()>>>(args);
-    cuda_check(cudaGetLastError());
+    launch(inject_kernel, blocks_for(args.count, block_threads), block_threads, stream_.get(),
+           args);
   }
 
   void record(record_args const& args) override {
-    record_kernel<<<blocks_for(args.count, block_threads), block_threads, 0, stream_.get()>>>(args);
-    cuda_check(cudaGetLastError());
+    launch(record_kernel, blocks_for(args.count, block_threads), block_threads, stream_.get(),
+           args);
   }
 
   void zero(void* to, std::size_t bytes) override {

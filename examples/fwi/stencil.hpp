@@ -170,9 +170,9 @@ FWI_INLINE void step_column(step_args const& a, int top, int depth, int y, int x
     quad after;
     for (int i = 0; i < lanes; ++i) {
       float const d = damping_x.lane[i] + damping_yz;
-      float const value = (2 * column[radius].lane[i] - (1 - d) * before.lane[i] +
-                           courant2.lane[i] * curvature.lane[i]) /
-                          (1 + d);
+      float const loss = 1 / (1 + d);  // a GPU divides slowly when the dividend is zero or tiny
+      float const value = loss * (2 * column[radius].lane[i] - (1 - d) * before.lane[i] +
+                                  courant2.lane[i] * curvature.lane[i]);
       after.lane[i] = fabsf(value) < negligible ? 0 : value;
     }
     store_quad(a.other + cell, after);
