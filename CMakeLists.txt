@@ -28,6 +28,7 @@ add_library(gapless STATIC
   src/api/frame_state.cpp
   src/api/host_frame.cpp
   src/api/measurement.cpp
+  src/c/store.cpp
   src/codec/bounded/cpu_decode.cpp
   src/codec/bounded/cpu_encode.cpp
   src/codec/bounded/grid.cpp
@@ -63,7 +64,14 @@ add_library(gapless STATIC
   src/memory/pinned_arena.cpp
   src/memory/pinned_pool.cpp
   src/memory/range_heap.cpp
-  src/memory/timeline.cpp)
+  src/memory/timeline.cpp
+  src/store/archive.cpp
+  src/store/placement.cpp
+  src/store/schedule.cpp
+  src/store/slab_codec.cpp
+  src/store/slabs.cpp
+  src/store/store.cpp
+  src/store/tiers.cpp)
 add_library(gapless::gapless ALIAS gapless)
 
 target_compile_features(gapless PUBLIC cxx_std_20)
@@ -109,6 +117,11 @@ if(GAPLESS_BUILD_PYTHON)
 endif()
 if(GAPLESS_BUILD_TESTS)
   enable_testing()
+  enable_language(C)
+  add_executable(checkpoint examples/checkpoint.c)
+  target_link_libraries(checkpoint PRIVATE gapless::gapless m)
+  target_compile_options(checkpoint PRIVATE -std=c99 -Wall -Wextra -Wpedantic)
+  add_test(NAME example_checkpoint COMMAND checkpoint)
   add_subdirectory(bench)
   add_subdirectory(examples)
   add_subdirectory(tests/cpp)

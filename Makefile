@@ -10,7 +10,7 @@ export PATH := $(VENV)/bin:$(PATH)
 
 find_sources = $(shell find $(1) -type f -not -name '*.pyc')
 PACKAGE_SOURCES := CMakeLists.txt pyproject.toml $(call find_sources,cmake include python src)
-CXX_SOURCES := $(filter %.hpp %.cpp %.cuh %.cu,$(call find_sources,bench examples include python src tests))
+CXX_SOURCES := $(filter %.h %.c %.hpp %.cpp %.cuh %.cu,$(call find_sources,bench examples include python src tests))
 
 .PHONY: demo test test-cpp test-python test-packaging test-threads lint format bench cpp clean
 
@@ -24,6 +24,8 @@ test-cpp: cpp
 	GAPLESS_GDRCOPY=$(BUILD)/tests/cpp/libgdr_stand_in.so $(BUILD)/tests/cpp/gapless_tests \
 	  --gtest_filter='Immediate.*'
 	$(BUILD)/examples/round_trip
+	$(BUILD)/checkpoint
+	$(BUILD)/examples/fwi/fwi check
 
 test-python: $(VENV)/.gapless $(VENV)/.tools
 	pytest
@@ -35,14 +37,14 @@ test-threads: $(VENV)/.tools
 	cmake -S . -B build/threads -G Ninja -DGAPLESS_CUDA=OFF -DGAPLESS_BUILD_TESTS=ON \
 	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=thread"
 	cmake --build build/threads
-	setarch -R build/threads/tests/cpp/gapless_tests --gtest_filter='*Threads*:Staging.*:Host*:Trace.*'
+	setarch -R build/threads/tests/cpp/gapless_tests --gtest_filter='*Threads*:Store.*:Staging.*:Host*:Trace.*'
 
 lint: cpp $(VENV)/.gapless
 	clang-format --dry-run --Werror $(CXX_SOURCES)
 	ruff format --check
 	ruff check
 	mypy
-	.ci/tidy $(BUILD) $(filter %.cpp %.cu,$(CXX_SOURCES))
+	.ci/tidy $(BUILD) $(filter %.c %.cpp %.cu,$(CXX_SOURCES))
 
 format: $(VENV)/.tools
 	clang-format -i $(CXX_SOURCES)

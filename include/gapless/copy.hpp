@@ -117,7 +117,7 @@ class ticket {
 ///           it. All else stays valid until `stream` passes the call.
 /// Result    The destination is valid once `stream` has passed the call, by any way of waiting for
 /// it.
-///           A later `copy` may take it as its source at once.
+///           A later `copy` in order with this one may take it as its source at once.
 /// Errors    Unequal sizes and overlap throw before anything is enqueued. Messages name the caller.
 ticket copy(memory_span to, const_memory_span from, stream_ref stream, copy_options const& how = {},
             call_site caller = call_site{});

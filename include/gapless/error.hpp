@@ -25,6 +25,7 @@ enum class errc : std::uint8_t {
   io = 12,                  ///< A file could not be read or written.
   over_budget = 13,         ///< A stated budget is spent.
   fallback = 14,            ///< Under `strict`, a call would have taken a slower route.
+  missing_key = 15,         ///< A store has no such key.
 };
 
 /// The enumerator's own spelling, such as "checksum_mismatch".

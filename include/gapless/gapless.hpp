@@ -15,4 +15,5 @@
 #include "gapless/memory.hpp"
 #include "gapless/memory_span.hpp"
 #include "gapless/pinned_pool.hpp"
+#include "gapless/store.hpp"
 #include "gapless/trace.hpp"

@@ -54,6 +54,7 @@ void bind_frames(nb::module_& module);
 void bind_memory(nb::module_& module);
 void bind_copies(nb::module_& module);
 void bind_tracing(nb::module_& module);
+void bind_store(nb::module_& module);
 void bind_files(nb::module_& module);
 
 }  // namespace gapless::python

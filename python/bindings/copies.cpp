@@ -77,21 +77,38 @@ nb::dict update_thresholds(nb::dict const& changes) {
   return all;
 }
 
+/// Its end may wait for a kernel, which may be waiting for another Python thread.
+struct python_pool {
+  explicit python_pool(std::size_t budget) {
+    nb::gil_scoped_release const released;
+    own = std::make_unique<pinned_pool>(budget);
+  }
+  python_pool(python_pool const&) = delete;
+  python_pool& operator=(python_pool const&) = delete;
+  ~python_pool() {
+    nb::gil_scoped_release const released;
+    own.reset();
+  }
+
+  std::unique_ptr<pinned_pool> own;
+};
+
 /// One array's memory.
 struct pinned_block {
-  pinned_block(std::shared_ptr<pinned_pool> from, std::size_t size,
+  pinned_block(std::shared_ptr<python_pool> from, std::size_t size,
                std::optional<address> last_stream, nb::object stream_owner)
       : pool{std::move(from)}, bytes{size}, stream{last_stream}, owner{std::move(stream_owner)} {
     nb::gil_scoped_release const released;
-    data = pool->allocate(bytes);
+    data = pool->own->allocate(bytes);
   }
   pinned_block(pinned_block const&) = delete;
   pinned_block& operator=(pinned_block const&) = delete;
   ~pinned_block() {
-    stream ? pool->deallocate(data, bytes, stream_at(*stream)) : pool->deallocate(data, bytes);
+    stream ? pool->own->deallocate(data, bytes, stream_at(*stream))
+           : pool->own->deallocate(data, bytes);
   }
 
-  std::shared_ptr<pinned_pool> pool;
+  std::shared_ptr<python_pool> pool;
   std::size_t bytes;
   std::optional<address> stream;
   nb::object owner;
@@ -99,19 +116,21 @@ struct pinned_block {
 };
 
 void bind_pool(nb::module_& module) {
-  nb::class_<pinned_pool>(module, "PinnedPool")
+  nb::class_<python_pool>(module, "PinnedPool")
       .def(nb::init<std::size_t>())
-      .def("reserve", &pinned_pool::reserve, without_gil{})
+      .def(
+          "reserve", [](python_pool& self, std::size_t bytes) { self.own->reserve(bytes); },
+          without_gil{})
       .def(
           "usage",
-          [](pinned_pool const& self) {
-            pinned_usage const now = self.usage();
+          [](python_pool const& self) {
+            pinned_usage const now = self.own->usage();
             return std::tuple{now.budget, now.pinned, now.in_use, now.pending};
           },
           without_gil{});
   nb::class_<pinned_block>(module, "PinnedBlock")
       .def(
-          nb::init<std::shared_ptr<pinned_pool>, std::size_t, std::optional<address>, nb::object>(),
+          nb::init<std::shared_ptr<python_pool>, std::size_t, std::optional<address>, nb::object>(),
           "pool"_a, "size"_a, "stream"_a.none(), "stream_owner"_a.none())
       .def_prop_ro("__array_interface__", [](pinned_block const& self) {
         nb::dict facts;

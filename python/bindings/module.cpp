@@ -21,7 +21,9 @@ void translate(std::exception_ptr const& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (error const& problem) {
-    nb::object const type = nb::module_::import_("gapless._error").attr("Error");
+    nb::object const type =
+        nb::module_::import_("gapless._error")
+            .attr(problem.code() == errc::missing_key ? "MissingKeyError" : "Error");
     nb::object const message = nb::steal(PyUnicode_DecodeFSDefault(problem.what()));
     PyErr_SetObject(type.ptr(), type(message, name_of(problem.code())).ptr());
   }
@@ -111,5 +113,6 @@ NB_MODULE(_core, module) {
   bind_memory(module);
   bind_copies(module);
   bind_tracing(module);
+  bind_store(module);
   bind_files(module);
 }

@@ -13,10 +13,11 @@ from gapless._copy import copy, copy_many, copy_thresholds, prepare, read_now, w
 from gapless._core import Descriptor, Ticket, gpu_count
 from gapless._core import version as __version__
 from gapless._device_array import DeviceArray
-from gapless._error import Error
+from gapless._error import Error, MissingKeyError
 from gapless._mailbox import Mailbox
 from gapless._measure import Measurement, measure
 from gapless._pinned import PinnedPool
+from gapless._store import Store, StoreStats
 from gapless._trace import Trace, TraceEvent, strict, trace
 
 __all__ = [
@@ -26,7 +27,10 @@ __all__ = [
     "Error",
     "Mailbox",
     "Measurement",
+    "MissingKeyError",
     "PinnedPool",
+    "Store",
+    "StoreStats",
     "Ticket",
     "Trace",
     "TraceEvent",

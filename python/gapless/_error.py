@@ -1,4 +1,4 @@
-"""The one exception that gapless raises."""
+"""What gapless raises."""
 
 
 class Error(Exception):
@@ -9,3 +9,12 @@ class Error(Exception):
     def __init__(self, message: str, code: str = "invalid_argument") -> None:
         super().__init__(message)
         self.code = code
+
+
+class MissingKeyError(Error, KeyError):
+    """A store has no such key."""
+
+    __module__ = "gapless"
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would put it in quotes

@@ -22,6 +22,9 @@ class backend {
   /// Null on the CPU, where a call has finished when it returns.
   [[nodiscard]] virtual timeline* progress() noexcept = 0;
 
+  /// A stream that no other waits for unasked, and whose work goes first. Null on the CPU.
+  [[nodiscard]] virtual std::shared_ptr<CUstream_st> make_stream() = 0;
+
   // Memory.
   [[nodiscard]] virtual std::shared_ptr<allocator> default_allocator() = 0;
   [[nodiscard]] virtual buffer allocate(std::shared_ptr<allocator> const& source, std::size_t bytes,
@@ -42,6 +45,10 @@ class backend {
 
   /// Copies finished bytes to the host, and waits for that copy alone.
   virtual void copy_out(void* to, void const* from, std::size_t bytes) = 0;
+
+  /// Enqueues a copy between two layouts on this device.
+  virtual void copy_strided(array_pair const& pair, context_options const& setup,
+                            stream_ref stream) = 0;
 
   // Work. No batch is empty.
   virtual void encode(encode_batch& batch, context_options const& setup, stream_ref stream) = 0;

@@ -80,6 +80,13 @@ class cpu final : public backend {
     if (bytes != 0) std::memmove(to, from, bytes);
   }
 
+  std::shared_ptr<CUstream_st> make_stream() override { return nullptr; }
+
+  void copy_strided(array_pair const& pair, context_options const& setup,
+                    stream_ref /*stream*/) override {
+    copy_strided_on_cpu({&pair, 1}, setup.threads);
+  }
+
   void encode(encode_batch& batch, context_options const& setup, stream_ref /*stream*/) override {
     call here{*this, setup};
     copy_strided_on_cpu(batch.stage(here), setup.threads);

@@ -91,6 +91,7 @@ class gpu final : public backend {
 
   void copy_in(void* to, void const* from, std::size_t bytes, stream_ref stream) override {
     device_scope const on_device{ordinal_};
+    relaxed_capture_scope const relaxed;
     traced const event{"move frame", "engine", bytes, 1, stream};
     check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream.get()),
                "copying to the GPU");
@@ -104,6 +105,23 @@ class gpu final : public backend {
     check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, copy_stream_),
                "copying to the host");
     check_cuda(cudaStreamSynchronize(copy_stream_), "copying to the host");
+  }
+
+  std::shared_ptr<CUstream_st> make_stream() override {
+    device_scope const on_device{ordinal_};
+    relaxed_capture_scope const relaxed;
+    constexpr int beyond_the_highest = -100;
+    cudaStream_t made = nullptr;
+    check_cuda(cudaStreamCreateWithPriority(&made, cudaStreamNonBlocking, beyond_the_highest),
+               "making a stream");
+    return {made, cudaStreamDestroy};
+  }
+
+  void copy_strided(array_pair const& pair, context_options const& setup,
+                    stream_ref stream) override {
+    call here{*this, setup, stream};
+    copy_strided_on_gpu({&pair, 1}, here, stream);
+    here.finish();
   }
 
   void encode(encode_batch& batch, context_options const& setup, stream_ref stream) override {

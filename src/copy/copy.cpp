@@ -95,6 +95,12 @@ void copy_many_on_host(std::span<memory_span const> to, std::span<const_memory_s
     bytes += to[i].size;
   }
   traced const event{"copy", route_name(route::host), bytes, copies.size()};
+#if GAPLESS_WITH_CUDA
+  for (transfer const& one : copies) {
+    await_staged_copies({one.from, one.bytes});
+    await_staged_copies({one.to, one.bytes});
+  }
+#endif
   copy_in_host(copies, current_thresholds().staging_threads);
 }
 

@@ -6,6 +6,7 @@
 #include "copy/gather.hpp"
 #include "copy/routes.hpp"
 #include "copy/staging.hpp"
+#include "core/driver.hpp"
 #include "core/fail.hpp"
 #include "core/per_gpu.hpp"
 #include "core/tracing.hpp"
@@ -35,25 +36,14 @@ stager& shared_stager() {
   return *only;
 }
 
-/// The GPU whose memory this is, or -1. Fills in the kind.
-int locate(void const* address, memory_kind& kind) {
-  if (kind != memory_kind::unknown && (kind != memory_kind::device || gpu_count() == 1)) {
-    return kind == memory_kind::device ? 0 : -1;
-  }
-  cudaPointerAttributes const found = attributes_of(address);
-  switch (found.type) {
-    case cudaMemoryTypeDevice: kind = memory_kind::device; return found.device;
-    case cudaMemoryTypeHost: kind = memory_kind::pinned; return -1;
-    case cudaMemoryTypeManaged: kind = memory_kind::managed; return -1;
-    default: kind = kind == memory_kind::device ? kind : memory_kind::pageable; return -1;
-  }
+/// The GPU whose memory this is, or -1.
+int locate(void const* address, memory_kind kind) {
+  if (kind != memory_kind::unknown && kind != memory_kind::device) return -1;
+  return gpu_count() == 1 && kind == memory_kind::device ? 0 : gpu_holding(address);
 }
 
 memory_kind kind_of(const_memory_span span) {
-  if (span.kind != memory_kind::unknown) return span.kind;
-  memory_kind found = span.kind;
-  locate(span.data, found);
-  return found;
+  return span.kind != memory_kind::unknown ? span.kind : kind_of_memory(span.data);
 }
 
 /// Without this the driver takes a copy between two GPUs through the host.
@@ -114,9 +104,14 @@ class copy_call final : public staging_link {
     for (leg const& one : legs_) {
       if (one.fallback != nullptr) allow_fallback("copy", one.fallback);
     }
-    for (route const way :
-         {route::gather, route::batch, route::engine, route::peer, route::staging}) {
-      if (!leg_of(way).copies.empty()) enqueue(way, leg_of(way));
+    try {
+      for (route const way :
+           {route::gather, route::batch, route::engine, route::peer, route::staging}) {
+        if (!leg_of(way).copies.empty()) enqueue(way, leg_of(way));
+      }
+    } catch (...) {
+      if (kept != nullptr && !is_captured_) hold(std::move(kept));  // some copies may be under way
+      throw;
     }
     if (is_captured_) return ticket{captured_mark()};
     if (!how.ticket && kept == nullptr) return {};
@@ -300,7 +295,17 @@ int gpu_for_copies(std::span<memory_span const> to, std::span<const_memory_span 
 ticket copy_many_on_gpu(std::span<memory_span const> to, std::span<const_memory_span const> from,
                         int ordinal, stream_ref stream, copy_options const& how,
                         std::shared_ptr<void> kept) {
-  return copy_call{ordinal, stream}.run(to, from, how, std::move(kept));
+  return copy_call{gpu_of(stream, ordinal), stream}.run(to, from, how, std::move(kept));
+}
+
+void await_staged_copies(const_memory_span span) {
+  while (!shared_stager().await_deliveries(span, std::chrono::milliseconds{100})) {
+    relaxed_capture_scope const relaxed;
+    if (cudaError_t const status = cudaStreamQuery(cudaStreamPerThread);
+        status != cudaErrorNotReady) {
+      check_cuda(status, "copying");
+    }
+  }
 }
 
 void prepare_copies(int ordinal) { std::ignore = per_gpu<gpu_setup>::of(ordinal); }

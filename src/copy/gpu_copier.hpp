@@ -17,6 +17,9 @@ namespace gapless::detail {
                                       stream_ref stream, copy_options const& how,
                                       std::shared_ptr<void> kept);
 
+/// Waits until no staged copy has still to fill any of `span`.
+void await_staged_copies(const_memory_span span);
+
 /// Loads what copies need on a GPU, which may wait for it.
 void prepare_copies(int ordinal);
 

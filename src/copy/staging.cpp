@@ -28,7 +28,26 @@ class stager::call {
   call(stager& owner, staging_link& link, copy_thresholds const& limits)
       : owner_{owner}, link_{link}, limits_{limits} {}
 
+  /// After a failure, what has been enqueued still ends in order.
   void run(std::span<transfer const> copies) {
+    try {
+      stage_all(copies);
+    } catch (...) {
+      chunk_ = nullptr;
+      return_borrowed();
+      flush(true);
+      throw;
+    }
+  }
+
+ private:
+  void return_borrowed() {
+    if (borrowed_.empty()) return;
+    owner_.borrowed_chunks_ -= borrowed_.size();
+    link_.hold(std::make_shared<std::vector<chunk_ptr>>(std::exchange(borrowed_, {})));
+  }
+
+  void stage_all(std::span<transfer const> copies) {
     std::vector<transfer> const resolved = redirected(copies);
     std::vector<transfer> direct;
     for (transfer const& one : resolved) {
@@ -44,17 +63,14 @@ class stager::call {
     for (transfer const& one : resolved) {
       if (needs_chunk(one) && one.from_kind != memory_kind::pageable) stage(one);
     }
-    if (!borrowed_.empty()) {
-      flush(false);
-      link_.hold(std::make_shared<std::vector<chunk_ptr>>(std::exchange(borrowed_, {})));
-    }
+    if (!borrowed_.empty()) flush(false);
+    return_borrowed();
     for (transfer const& one : resolved) {
       if (one.from_kind == memory_kind::pageable) stage(one);
     }
     flush(true);
   }
 
- private:
   static bool needs_chunk(transfer const& one) {
     return one.to_kind == memory_kind::pageable || one.from_kind == memory_kind::pageable;
   }
@@ -84,6 +100,7 @@ class stager::call {
         if (borrowed_.empty() || borrowed_.back() != due->chunk) borrowed_.push_back(due->chunk);
       }
     }
+    owner_.borrowed_chunks_ += borrowed_.size();
     return parts;
   }
 
@@ -95,8 +112,10 @@ class stager::call {
     for (int round = 0; memory == nullptr; ++round) {
       link_.poll();
 
-      // Chunks that this call keeps for itself cannot come back while it waits.
-      chunks.set_budget(limits_.staging_bytes + borrowed_.size() * pinned_arena::extent_bytes);
+      // Chunks that calls have borrowed cannot come back while they wait.
+      std::size_t const stuck =
+          lesser(owner_.borrowed_chunks_ * pinned_arena::extent_bytes, chunks.usage().pinned);
+      chunks.set_budget(greater(limits_.staging_bytes, stuck + pinned_arena::extent_bytes));
       memory = chunks.take_or_grow(size_);
       if (memory != nullptr) break;
       traced_wait const wait{"room in staging"};
@@ -215,11 +234,27 @@ bool stager::has_deliveries() const {
   return !undelivered_.empty();
 }
 
+bool stager::await_deliveries(const_memory_span span, std::chrono::milliseconds patience) {
+  std::uintptr_t const start = number_of(span.data);
+  auto const meets = [&](transfer const& one) {
+    return start < number_of(one.to) + one.bytes && number_of(one.to) < start + span.size;
+  };
+  auto const is_clear = [&] {
+    return std::ranges::none_of(
+        undelivered_, [&](delivery const& due) { return std::ranges::any_of(due.copies, meets); });
+  };
+  std::unique_lock lock{mutex_};
+  if (is_clear()) return true;
+  traced_wait const wait{"a staged copy into the same memory"};
+  return changed_.wait_for(lock, patience, is_clear);
+}
+
 void stager::deliver(delivery_ref due) {
   copy_in_host(due->copies, due->threads);
   std::scoped_lock const lock{mutex_};
-  if (due->with_courier != nullptr && --*due->with_courier == 0) changed_.notify_all();
+  if (due->with_courier != nullptr) --*due->with_courier;
   undelivered_.erase(due);
+  changed_.notify_all();
 }
 
 void stager::serve() {

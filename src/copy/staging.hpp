@@ -54,6 +54,9 @@ class stager {
   /// Whether any destination is still to be filled.
   [[nodiscard]] bool has_deliveries() const;
 
+  /// Waits until none lies in `span`. False if `patience` runs out first.
+  [[nodiscard]] bool await_deliveries(const_memory_span span, std::chrono::milliseconds patience);
+
  private:
   class call;
   using chunk_ptr = std::shared_ptr<std::byte>;
@@ -74,6 +77,7 @@ class stager {
 
   std::size_t chunk_bytes_;
   pinned_arena chunks_;
+  std::atomic<std::size_t> borrowed_chunks_{0};
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;

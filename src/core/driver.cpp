@@ -51,6 +51,18 @@ int gpu_holding([[maybe_unused]] void const* address) noexcept {
   return -1;
 }
 
+memory_kind kind_of_memory([[maybe_unused]] void const* address) noexcept {
+#if GAPLESS_WITH_CUDA
+  switch (attributes_of(address).type) {
+    case cudaMemoryTypeDevice: return memory_kind::device;
+    case cudaMemoryTypeHost: return memory_kind::pinned;
+    case cudaMemoryTypeManaged: return memory_kind::managed;
+    default: break;
+  }
+#endif
+  return memory_kind::pageable;
+}
+
 std::uint64_t allocation_holding([[maybe_unused]] void const* address) noexcept {
   unsigned long long id = 0;
 #if GAPLESS_WITH_CUDA

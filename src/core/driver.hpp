@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "gapless/memory_span.hpp"
+
 namespace gapless::detail {
 
 struct gpu_facts {
@@ -25,6 +27,9 @@ struct driver_facts {
 
 /// The ordinal of the GPU whose own memory `address` is in, or -1.
 [[nodiscard]] int gpu_holding(void const* address) noexcept;
+
+/// Pageable, if CUDA does not know it.
+[[nodiscard]] memory_kind kind_of_memory(void const* address) noexcept;
 
 /// A number for the device allocation that holds `address`, which no later one will have. 0 if none
 /// does.

@@ -19,6 +19,7 @@ std::string_view name_of(errc code) noexcept {
     case errc::io: return "io";
     case errc::over_budget: return "over_budget";
     case errc::fallback: return "fallback";
+    case errc::missing_key: return "missing_key";
   }
   return "unknown";
 }

@@ -25,6 +25,17 @@ namespace {
        "': ", std::generic_category().message(number));
 }
 
+/// False if it fails, and then `errno` says why.
+bool write_all(int handle, std::span<std::byte const> bytes) noexcept {
+  while (!bytes.empty()) {
+    auto const put = ::write(handle, bytes.data(), bytes.size());
+    if (put < 0 && errno == EINTR) continue;
+    if (put < 0) return false;
+    bytes = bytes.subspan(static_cast<std::size_t>(put));
+  }
+  return true;
+}
+
 /// Makes a rename last through a power cut. Some file systems cannot, and the file is whole anyway.
 void flush_folder(std::filesystem::path const& folder) noexcept {
   int const handle = ::open(folder.empty() ? "." : folder.c_str(), O_RDONLY | O_CLOEXEC);
@@ -101,6 +112,32 @@ void input_file::read(std::uint64_t offset, std::span<std::byte> bytes) const {
   }
 }
 
+std::filesystem::path make_private_folder(std::filesystem::path const& parent) {
+  std::error_code problem;
+  std::filesystem::create_directories(parent, problem);
+  std::string name = std::filesystem::absolute(parent, problem) / "gapless-spill-XXXXXX";
+  if (::mkdtemp(name.data()) == nullptr) fail_io("make a folder in", parent, errno);
+  return name;
+}
+
+private_file::private_file(std::filesystem::path path)
+    : path_{std::move(path)},
+      handle_{::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)} {
+  if (handle_ < 0) fail_io("write", path_, errno);
+}
+
+private_file::~private_file() {
+  if (handle_ >= 0) ::close(handle_);
+}
+
+void private_file::write(std::span<std::byte const> bytes) {
+  if (!write_all(handle_, bytes)) fail_io("write", path_, errno);
+}
+
+void private_file::close() {
+  if (::close(std::exchange(handle_, -1)) != 0) fail_io("write", path_, errno);
+}
+
 output_file::output_file(std::filesystem::path const& path) : path_{path} {
   struct stat existing{};
   bool const replaces = ::stat(path.c_str(), &existing) == 0;
@@ -123,12 +160,7 @@ output_file::output_file(std::filesystem::path const& path) : path_{path} {
 }
 
 void output_file::write(std::span<std::byte const> bytes) {
-  while (!bytes.empty()) {
-    auto const put = ::write(handle_, bytes.data(), bytes.size());
-    if (put < 0 && errno == EINTR) continue;
-    if (put < 0) give_up();
-    bytes = bytes.subspan(static_cast<std::size_t>(put));
-  }
+  if (!write_all(handle_, bytes)) give_up();
 }
 
 void output_file::commit() {

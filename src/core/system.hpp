@@ -44,6 +44,27 @@ class input_file {
   std::uint64_t size_ = 0;
 };
 
+/// A new folder in `parent`, which is made if need be, that only this user can enter.
+[[nodiscard]] std::filesystem::path make_private_folder(std::filesystem::path const& parent);
+
+/// A new file that only this user can read, and that nothing flushes. Whoever makes it removes it.
+class private_file {
+ public:
+  explicit private_file(std::filesystem::path path);
+  private_file(private_file const&) = delete;
+  private_file& operator=(private_file const&) = delete;
+  ~private_file();
+
+  void write(std::span<std::byte const> bytes);
+
+  /// Some file systems report a failed write only here.
+  void close();
+
+ private:
+  std::filesystem::path path_;
+  int handle_;
+};
+
 /// A file that appears whole or not at all. It is written beside its final place, under a hidden
 /// name; `commit` flushes it and renames it, and the destructor otherwise removes it. A file that
 /// it replaces passes on its permissions, and a symbolic link is followed.

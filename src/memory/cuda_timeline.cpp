@@ -27,7 +27,9 @@ class cuda_timeline::event_mark final : public mark {
   }
 
   [[nodiscard]] cudaEvent_t event() const { return event_; }
-  [[nodiscard]] stream_ref stream() const { return stream_; }
+  [[nodiscard]] std::pair<cudaStream_t, std::thread::id> queue() const {
+    return {stream_.get(), stream_.get() == cudaStreamPerThread ? thread_ : std::thread::id{}};
+  }
   [[nodiscard]] bool in_graph() const noexcept override { return in_graph_; }
 
   [[nodiscard]] bool precedes_work_on(stream_ref stream) const noexcept override {
@@ -54,6 +56,7 @@ class cuda_timeline::event_mark final : public mark {
   cuda_timeline& owner_;
   cudaEvent_t event_ = nullptr;
   stream_ref stream_;
+  std::thread::id thread_ = std::this_thread::get_id();
   bool in_graph_;
   std::atomic<bool> seen_passed_{false};
 };
@@ -95,7 +98,7 @@ void cuda_timeline::order_after(mark_ptr const& earlier, stream_ref stream) {
 
 void cuda_timeline::hold_until(mark_ptr const& end, std::shared_ptr<void> thing) {
   std::scoped_lock const lock{held_mutex_};
-  held_[static_cast<event_mark&>(*end).stream().get()].push_back({end, std::move(thing)});
+  held_[static_cast<event_mark&>(*end).queue()].push_back({end, std::move(thing)});
   ++releasable_;
 }
 
@@ -142,6 +145,7 @@ std::shared_ptr<void> cuda_timeline::late_reference(buffer memory) {
 
 void cuda_timeline::release_finished() noexcept {
   if (releasable_ == 0) return;
+  releasing_scope const releasing;
   std::vector<std::shared_ptr<void>> finished;  // destroyed after the locks
   {
     std::scoped_lock const lock{orphans_mutex_};

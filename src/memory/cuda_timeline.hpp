@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <thread>
 #include <vector>
 
 #include "core/cuda.hpp"
@@ -45,7 +46,8 @@ class cuda_timeline final : public timeline {
   std::vector<cudaEvent_t> spare_events_;
 
   std::mutex held_mutex_;
-  std::map<cudaStream_t, std::deque<held>> held_;  // by stream, so a blocked one delays no other
+  // By stream, so that a blocked one delays no other. The per-thread stream is one for each thread.
+  std::map<std::pair<cudaStream_t, std::thread::id>, std::deque<held>> held_;
 
   std::mutex orphans_mutex_;  // taken on a driver thread, so never held over a CUDA call
   std::vector<std::shared_ptr<void>> orphans_;  // of graphs that have gone

@@ -37,25 +37,40 @@ class returning_blocks {
   std::size_t pending_ = 0;
 };
 
+/// Unpinning waits for kernels, so an arena that ends within some other call is left for the next
+/// pool that is made or destroyed.
+void retire(pinned_arena* ended) noexcept {
+  static std::mutex mutex;
+  static auto* const parked = new std::vector<std::unique_ptr<pinned_arena>>;
+  std::vector<std::unique_ptr<pinned_arena>> due;
+  std::scoped_lock const lock{mutex};
+  if (ended != nullptr) parked->emplace_back(ended);
+  if (!releasing_scope::is_open()) due.swap(*parked);
+}
+
 }  // namespace
 
 pinned_pool::pinned_pool(std::size_t budget)
-    : arena_{std::make_shared<pinned_arena>(budget, 0, gpu_count() > 0)} {}
+    : arena_{new pinned_arena{budget, 0, gpu_count() > 0}, retire} {
+  retire(nullptr);
+}
 
 pinned_pool::~pinned_pool() = default;
 
 void* pinned_pool::allocate(std::size_t bytes) {
   if (std::byte* const block = arena_->take(bytes)) return block;
-  while (true) {
+  for (int round = 1;; ++round) {
     release_finished_everywhere();
     pinned_usage const now = arena_->usage();
     if (std::byte* const block = arena_->take_or_grow(bytes)) return block;
     bool const could_fit =
         pinned_arena::block_bytes(bytes) + now.in_use <= now.budget + now.pending;
     if (could_fit && now.pending != 0) {
+      constexpr int patient_rounds = 1000;  // then it is more likely that the extents are too small
+      if (round % patient_rounds == 0) arena_->shrink();
       traced_wait const wait{"a stream to give pinned memory back"};
       std::this_thread::sleep_for(std::chrono::microseconds{50});
-    } else if (!could_fit || !arena_->shrink()) {
+    } else if (!could_fit || (!arena_->shrink() && arena_->usage().pinned == now.pinned)) {
       fail(errc::over_budget, "the pinned pool has no room for another ", bytes,
            " bytes: ", now.in_use - lesser(now.pending, now.in_use), " of its budget of ",
            now.budget, " are in use", could_fit ? ", and the rest is in smaller pieces" : "");

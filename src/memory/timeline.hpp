@@ -55,6 +55,21 @@ class timeline {
   virtual void release_finished() noexcept = 0;
 };
 
+/// While one lives, this thread is running destructors for `release_finished`, in a call that may
+/// not wait.
+class releasing_scope {
+ public:
+  releasing_scope() noexcept { ++depth; }
+  releasing_scope(releasing_scope const&) = delete;
+  releasing_scope& operator=(releasing_scope const&) = delete;
+  ~releasing_scope() { --depth; }
+
+  [[nodiscard]] static bool is_open() noexcept { return depth != 0; }
+
+ private:
+  static inline thread_local int depth = 0;
+};
+
 /// That of the stream's GPU, or null if there is none.
 [[nodiscard]] timeline* timeline_of(stream_ref stream);
 

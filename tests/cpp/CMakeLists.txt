@@ -3,6 +3,7 @@ find_package(GTest REQUIRED)
 add_executable(gapless_tests
   batch_test.cpp
   bounded_test.cpp
+  c_interface_test.cpp
   damage_test.cpp
   file_test.cpp
   gdrcopy_test.cpp
@@ -13,6 +14,7 @@ add_executable(gapless_tests
   round_trip_test.cpp
   routes_test.cpp
   staging_test.cpp
+  store_test.cpp
   thread_pool_test.cpp
   support/fields.cpp
   support/rig.cpp

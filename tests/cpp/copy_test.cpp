@@ -157,6 +157,16 @@ TEST_F(Copy, CompletesWhileTheDefaultStreamIsBlocked) {
   EXPECT_TRUE(same_bytes(back, data));
 }
 
+TEST_F(Copy, OneThreadsBlockedStreamKeepsNoOthersMemory) {
+  pinned_pool pool{2 * mib};
+  stream_gate const gate{cudaStreamPerThread, std::chrono::seconds{5}};
+  pool.deallocate(pool.allocate(mib), mib, cudaStreamPerThread);
+  std::jthread{[&] {
+    for (int i = 0; i < 3; ++i) pool.deallocate(pool.allocate(mib), mib, cudaStreamPerThread);
+  }}.join();
+  EXPECT_TRUE(gate.is_shut());
+}
+
 TEST_F(Copy, AnotherThreadCanCaptureMeanwhile) {
   memory_of_kind const middle{memory_kind::device, bytes(mib)};
   bytes const data = sample("noise", mib);

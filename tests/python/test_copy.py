@@ -144,6 +144,10 @@ def test_dropped_arrays_and_chained_copies_behind_a_shut_gate(torch, cupy):
         assert (is_shut(), ticket.ready, pool.usage.in_use) == (True, False, values.nbytes)
     ticket.wait()
     assert pool.usage.in_use == 0
+    with shut(0, patience=0.2):
+        gapless.copy(fresh := np.zeros_like(values), first)
+        gapless.copy(host := np.zeros_like(values), fresh)
+        np.testing.assert_array_equal(host, values)
     np.testing.assert_array_equal(second.cpu(), values)
 
 

@@ -18,6 +18,8 @@ namespace {
 
 double absolute_bound(encode_job const& job, unsigned threads) {
   if (!job.is_relative) return job.bound;
+  if (!job.finds_range())
+    return with_exact_floats([&] { return bound_within(*job.outer_range, job.bound); });
   std::mutex mutex;
   value_range range;
   parallel_for(job.layout.pages(), threads, [&](std::size_t page) {

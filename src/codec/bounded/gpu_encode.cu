@@ -21,7 +21,7 @@ __global__ void __launch_bounds__(tuning::range_threads)
     u32 const first = jobs[index].first_tile;
     value_range range;
     for (; turn - first < job.grid.tiles; turn += gridDim.x * range_warps) {
-      if (!job.is_relative) continue;
+      if (!job.finds_range()) continue;
       tile_view const view = view_tile(job.grid, job.input, turn - first);
       with_float_format(job.type, [&]<class Format>(Format) {
         include_tile<Format>(gpu_warp{}, view, job.fill, range);
@@ -118,7 +118,7 @@ void gpu_encoder::enqueue(std::span<encode_job const> jobs, call_memory& memory,
   job_list<array_job> const list = list_jobs(arrays, memory);
 
   if (scratch.tiles != 0) {
-    if (std::ranges::any_of(jobs, &encode_job::is_relative)) {
+    if (std::ranges::any_of(jobs, &encode_job::finds_range)) {
       u32 const blocks = lesser(divide_up(scratch.tiles, range_warps), range_blocks_);
       launch(find_ranges, {blocks, tuning::range_threads}, stream, list, scratch);
     }

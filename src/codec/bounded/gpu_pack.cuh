@@ -69,6 +69,7 @@ struct encode_scratch {
 };
 
 GAPLESS_INLINE double absolute_bound(encode_job const& job, frame_progress const& frame) {
+  if (job.outer_range != nullptr) return bound_within(*job.outer_range, job.bound);
   return job.is_relative ? bound_within(frame.range, job.bound) : job.bound;
 }
 

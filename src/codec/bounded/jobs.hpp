@@ -18,6 +18,12 @@ struct encode_job {
   bool is_relative;
   bool tries_cosine;
   stored_descriptor descriptor;
+
+  /// Unless null, the range that a relative bound is of: that of an array which this one is part
+  /// of.
+  double const* outer_range = nullptr;
+
+  [[nodiscard]] constexpr bool finds_range() const { return is_relative && outer_range == nullptr; }
 };
 
 struct decode_job {

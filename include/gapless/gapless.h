@@ -1,0 +1,166 @@
+/* The C interface of gapless. C99; no CUDA header is needed.
+ *
+ * A function that can fail returns 0 or a gapless_error, and gapless_last_error says more. No
+ * exception leaves it. The store is that of gapless/store.hpp, which says when things happen.
+ */
+#ifndef GAPLESS_H
+#define GAPLESS_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NOLINTBEGIN(modernize-use-using, performance-enum-size) */
+
+/* Every number in this file is fixed for good. */
+enum gapless_error {
+  GAPLESS_OK = 0,
+  GAPLESS_INVALID_ARGUMENT = 1,
+  GAPLESS_BUFFER_TOO_SMALL = 2,
+  GAPLESS_NOT_GAPLESS_DATA = 3,
+  GAPLESS_UNSUPPORTED_FORMAT = 4,
+  GAPLESS_TRUNCATED = 5,
+  GAPLESS_CORRUPT = 6,
+  GAPLESS_CHECKSUM_MISMATCH = 7,
+  GAPLESS_DESCRIPTOR_MISMATCH = 8,
+  GAPLESS_NO_GPU = 9,
+  GAPLESS_CUDA = 10,
+  GAPLESS_OUT_OF_MEMORY = 11,
+  GAPLESS_IO = 12,
+  GAPLESS_OVER_BUDGET = 13,
+  GAPLESS_FALLBACK = 14,
+  GAPLESS_MISSING_KEY = 15,
+  GAPLESS_INTERNAL = 255 /* Any other failure. */
+};
+
+/* The other numbers of gapless::dtype work too. */
+enum gapless_dtype {
+  GAPLESS_INT8 = 2,
+  GAPLESS_UINT8 = 3,
+  GAPLESS_INT16 = 4,
+  GAPLESS_UINT16 = 5,
+  GAPLESS_INT32 = 6,
+  GAPLESS_UINT32 = 7,
+  GAPLESS_INT64 = 8,
+  GAPLESS_UINT64 = 9,
+  GAPLESS_FLOAT16 = 10,
+  GAPLESS_BFLOAT16 = 11,
+  GAPLESS_FLOAT32 = 12,
+  GAPLESS_FLOAT64 = 13,
+  GAPLESS_COMPLEX64 = 15,
+  GAPLESS_COMPLEX128 = 16
+};
+
+enum gapless_codec {
+  GAPLESS_RAW = -1,
+  GAPLESS_DEFAULT_CODEC = 0, /* Lossless, or cosine if there is a bound. */
+  GAPLESS_LOSSLESS = 1,
+  GAPLESS_LORENZO = 2,
+  GAPLESS_COSINE = 3
+};
+
+enum gapless_option_flag { GAPLESS_ABS_ERROR = 1, GAPLESS_REL_ERROR = 2, GAPLESS_HAS_FILL = 4 };
+
+enum gapless_plan { GAPLESS_NO_PLAN = 0, GAPLESS_FORWARD = 1, GAPLESS_REVERSE = 2 };
+
+enum gapless_store_flag {
+  /* For callers with no stream: put, read and take wait for the whole device first, and are done
+     when they return. */
+  GAPLESS_BLOCKING = 1,
+  /* On a GPU, a host address is an error rather than a slow copy. */
+  GAPLESS_REFUSE_HOST_POINTERS = 2
+};
+
+#define GAPLESS_CPU (-1)
+
+/* All zeros is lossless. */
+typedef struct gapless_options {
+  int32_t codec;
+  uint32_t flags; /* What `bound` is, and whether `fill_value` counts. */
+  double bound;
+  double fill_value;
+} gapless_options;
+
+typedef struct gapless_array {
+  void* data;
+  int32_t dtype;
+  int32_t rank;
+  uint64_t const* shape;  /* Slowest axis first. */
+  int64_t const* strides; /* In values, or null for dense C order. */
+} gapless_array;
+
+/* `name`, or `number` if that is null. */
+typedef struct gapless_key {
+  int64_t number;
+  char const* name;
+} gapless_key;
+
+/* The next two may grow at their ends. Zero them, and set `size` to their sizeof. */
+typedef struct gapless_store_options {
+  uint64_t size;
+  int32_t device; /* A CUDA ordinal, or GAPLESS_CPU. */
+  uint32_t flags;
+  uint64_t gpu_bytes;
+  uint64_t host_bytes;
+  uint64_t disk_bytes;     /* 0 for as much as there is. */
+  char const* disk_folder; /* Null for no disk. */
+  gapless_options codec;
+  int64_t plan;
+} gapless_store_options;
+
+typedef struct gapless_store_stats {
+  uint64_t size;
+  uint64_t arrays;
+  uint64_t gpu_bytes;
+  uint64_t host_bytes;
+  uint64_t disk_bytes;
+  double ratio;
+  uint64_t hits;
+  uint64_t misses;
+  uint64_t stalls;
+  double stall_seconds;
+  uint64_t disk_errors;
+} gapless_store_stats;
+
+typedef struct gapless_store gapless_store;
+
+/* NOLINTEND(modernize-use-using, performance-enum-size) */
+
+/* The message of this thread's last failure. It lasts until the next. */
+char const* gapless_last_error(void);
+
+/* 0 without a driver. */
+int gapless_gpu_count(void);
+
+int gapless_store_create(gapless_store_options const* options, gapless_store** made);
+int gapless_store_open(char const* folder, gapless_store_options const* options,
+                       gapless_store** made);
+
+/* Waits for its work. Null is allowed. */
+void gapless_store_destroy(gapless_store* store);
+
+/* `codec` may be null, for the store's. `stream` is a cudaStream_t, and null is the default one. */
+int gapless_store_put(gapless_store* store, gapless_key key, gapless_array const* array,
+                      gapless_options const* codec, void* stream);
+int gapless_store_read(gapless_store* store, gapless_key key, gapless_array const* out,
+                       void* stream);
+int gapless_store_take(gapless_store* store, gapless_key key, gapless_array const* out,
+                       void* stream);
+
+int gapless_store_contains(gapless_store* store, gapless_key key, int* found);
+int gapless_store_erase(gapless_store* store, gapless_key key);
+int gapless_store_clear(gapless_store* store);
+int gapless_store_prefetch(gapless_store* store, gapless_key key);
+int gapless_store_plan(gapless_store* store, int plan);
+int gapless_store_plan_keys(gapless_store* store, gapless_key const* reads, uint64_t count);
+int gapless_store_get_stats(gapless_store* store, gapless_store_stats* stats);
+int gapless_store_flush(gapless_store* store);
+int gapless_store_persist(gapless_store* store, char const* folder);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

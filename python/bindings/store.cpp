@@ -1,0 +1,152 @@
+// The store.
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <mutex>
+
+#include "common.hpp"
+#include "memory/timeline.hpp"
+
+namespace gapless::python {
+namespace {
+
+using namespace nb::literals;
+using without_gil = nb::call_guard<nb::gil_scoped_release>;
+using path = std::filesystem::path;
+
+/// A call keeps the store alive, so `close` in another thread cannot pull it away.
+class closable_store {
+ public:
+  closable_store(int ordinal, store_options const& setup, std::optional<path> const& persisted)
+      : ordinal_{ordinal} {
+    nb::gil_scoped_release const released;
+    device const where = context_on(ordinal).device();
+    open_ = std::make_shared<store>(persisted ? store::open(*persisted, where, setup)
+                                              : store{where, setup});
+  }
+  closable_store(closable_store const&) = delete;
+  closable_store& operator=(closable_store const&) = delete;
+  ~closable_store() {
+    nb::gil_scoped_release const released;
+    close();
+  }
+
+  [[nodiscard]] std::shared_ptr<store> get() {
+    std::scoped_lock const lock{mutex_};
+    if (open_ == nullptr) throw error{errc::invalid_argument, "the store is closed"};
+    return open_;
+  }
+
+  void close() {
+    std::shared_ptr<store> last;
+    std::scoped_lock const lock{mutex_};
+    last.swap(open_);
+  }
+
+  /// Runs work(store, view, stream) without the GIL. Even a call that fails may have enqueued some.
+  template <class Work>
+  void enqueue(nb::handle view, address stream, nb::handle keep, Work const& work) {
+    view_reader view_from;
+    mutable_array_view const array = view_from(view);
+    std::shared_ptr<void> const kept = reference_to(keep);
+    nb::gil_scoped_release const released;
+    if (ordinal_ >= 0) detail::release_finished_everywhere();  // earlier calls' arrays
+    try {
+      work(*get(), array, stream_at(stream));
+    } catch (error const&) {
+      hold(ordinal_, stream, kept);
+      throw;
+    }
+    hold(ordinal_, stream, kept);
+  }
+
+ private:
+  int ordinal_;
+  std::mutex mutex_;
+  std::shared_ptr<store> open_;
+};
+
+/// A descriptor stands for its options.
+store_codec codec_of(std::optional<descriptor> const& like) {
+  return like ? store_codec{like->options} : std::nullopt;
+}
+
+}  // namespace
+
+void bind_store(nb::module_& module) {
+  using self = closable_store&;
+  nb::class_<closable_store>(module, "Store")
+      .def(
+          "__init__",
+          [](closable_store* made, int ordinal, std::size_t gpu, std::size_t host,
+             std::optional<path> const& disk, std::uint64_t disk_bytes,
+             std::optional<path> const& persisted) {
+            new (made)
+                closable_store{ordinal, {gpu, host, disk.value_or(path{}), disk_bytes}, persisted};
+          },
+          "device"_a, "gpu"_a, "host"_a, "disk"_a.none(), "disk_bytes"_a, "persisted"_a.none())
+      .def(
+          "put",
+          [](self own, store_key const& key, nb::handle view, std::optional<descriptor> const& like,
+             address stream, nb::handle keep) {
+            own.enqueue(view, stream, keep, [&](store& in, array_view const& array, stream_ref on) {
+              in.put(key, array, codec_of(like), on);
+            });
+          },
+          "key"_a, "view"_a, "like"_a.none(), "stream"_a, "keep"_a.none())
+      .def(
+          "read",
+          [](self own, store_key const& key, nb::handle view, bool removes, address stream,
+             nb::handle keep) {
+            own.enqueue(view, stream, keep,
+                        [&](store& in, mutable_array_view const& out, stream_ref on) {
+                          removes ? in.take(key, out, on) : in.read(key, out, on);
+                        });
+          },
+          "key"_a, "view"_a, "removes"_a, "stream"_a, "keep"_a.none())
+      .def(
+          "erase", [](self own, store_key const& key) { own.get()->erase(key); }, without_gil{})
+      .def(
+          "clear", [](self own) { own.get()->clear(); }, without_gil{})
+      .def(
+          "prefetch", [](self own, store_key const& key) { own.get()->prefetch(key); },
+          without_gil{})
+      .def(
+          "plan_order",
+          [](self own, std::uint8_t order) { own.get()->plan(static_cast<read_order>(order)); },
+          without_gil{})
+      .def(
+          "plan_keys",
+          [](self own, std::vector<store_key> const& reads) { own.get()->plan(reads); },
+          without_gil{})
+      .def(
+          "contains", [](self own, store_key const& key) { return own.get()->contains(key); },
+          without_gil{})
+      .def(
+          "describe", [](self own, store_key const& key) { return own.get()->describe(key); },
+          without_gil{})
+      .def(
+          "keys", [](self own) { return own.get()->keys(); }, without_gil{})
+      .def(
+          "stats",
+          [](self own) {
+            store_stats const s = own.get()->stats();
+            return std::tuple{s.arrays,        s.gpu_bytes,   s.host_bytes,     s.disk_bytes,
+                              s.ratio,         s.hits,        s.misses,         s.stalls,
+                              s.stall_seconds, s.disk_errors, s.last_disk_error};
+          },
+          without_gil{})
+      .def(
+          "flush", [](self own) { own.get()->flush(); }, without_gil{})
+      .def(
+          "persist", [](self own, path const& folder) { own.get()->persist(folder); },
+          without_gil{})
+      .def("close", &closable_store::close, without_gil{});
+}
+
+}  // namespace gapless::python

@@ -1,0 +1,226 @@
+"""Parking arrays, compressed, across GPU memory, host memory and a disk."""
+
+import operator
+import weakref
+from collections.abc import Iterable, Iterator
+from os import PathLike
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias
+
+from gapless import _core, _libraries
+from gapless._arguments import anchors, require_device
+from gapless._compressed import choose_stream
+from gapless._error import Error
+from gapless._libraries.base import Library, View
+from gapless._places import CPU, device_name, device_number
+from gapless._sizes import byte_count
+
+Key: TypeAlias = SupportsIndex | str
+Plan: TypeAlias = str | Iterable[Key] | None
+Folder: TypeAlias = str | PathLike[str]
+
+_ORDERS = (None, "forward", "reverse")
+
+
+class StoreStats(NamedTuple):
+    arrays: int
+    gpu_bytes: int
+    host_bytes: int
+    disk_bytes: int
+    ratio: float
+    hits: int  # reads that found all of their array on the store's device
+    misses: int
+    stalls: int  # calls that held the host back: for working space, or to read a disk
+    stall_seconds: float
+    disk_errors: int  # failed writes, whose frames stayed in memory
+    last_disk_error: str
+
+
+def _key(key: Key) -> int | str:
+    if isinstance(key, str):
+        return key
+    if hasattr(key, "__index__") and -(1 << 63) <= (number := operator.index(key)) < 1 << 63:
+        return number
+    raise Error(f"a key is a string or a 64-bit integer, not {key!r}")
+
+
+def _codec(name: str | None, *bounds: float | None) -> _core.Descriptor | None:
+    """A descriptor that stands for these options, or None for raw values."""
+    if name != "raw":
+        return _core.Descriptor("float64", (), name, *bounds)
+    if any(bound is not None for bound in bounds):
+        raise Error("codec 'raw' takes no bound or fill value")
+    return None
+
+
+class Store:
+    """Arrays by key, within hard budgets such as "8GiB". Any threads and streams may share it.
+
+    It works on a GPU if there is one and `gpu` is given, and otherwise on the CPU. `disk` is a
+    folder for spill files. The codec's options are those of `compress`, and "raw" keeps arrays as
+    they are.
+    """
+
+    __module__ = "gapless"
+
+    def __init__(
+        self,
+        *,
+        gpu: int | str = 0,
+        host: int | str = 0,
+        disk: Folder | None = None,
+        disk_bytes: int | str = (1 << 62) - 1,
+        device: object = None,
+        codec: str | None = None,
+        abs_error: float | None = None,
+        rel_error: float | None = None,
+        fill_value: float | None = None,
+        plan: Plan = None,
+        _persisted: Folder | None = None,
+    ) -> None:
+        budgets = byte_count(gpu, "gpu"), byte_count(host, "host")
+        self._like = _codec(codec, abs_error, rel_error, fill_value)
+        self._device = device_number(
+            device or ("cuda" if budgets[0] and _core.gpu_count() else "cpu")
+        )
+        self._store = _core.Store(
+            self._device, *budgets, disk, byte_count(disk_bytes, "disk_bytes"), _persisted
+        )
+        self._origins: dict[int | str, tuple[str, int]] = {}  # each array's library and device
+        self._close = weakref.finalize(self, self._store.close)
+        self.plan(plan)
+
+    @classmethod
+    def open(cls, folder: Folder, **options: Any) -> "Store":
+        """Open what `persist` wrote. The options are the constructor's."""
+        return cls(_persisted=folder, **options)
+
+    @property
+    def device(self) -> str:
+        return device_name(self._device)
+
+    def _place(self, array: Any, stream: object) -> tuple[Library, int, int, object]:
+        library = _libraries.of(array)
+        device = library.device_of(array)
+        if device != CPU:
+            require_device(library, array, self._device, "the array")
+        return library, device, *choose_stream(library, device, stream)
+
+    def _held(self, library: Library, view: View, device: int, stream: int) -> list[object] | None:
+        if device != self._device:
+            return [library.anchor(view)]
+        return anchors(library, view, device, stream) or None
+
+    def put(
+        self,
+        key: Key,
+        array: Any,
+        *,
+        codec: str | None = None,
+        abs_error: float | None = None,
+        rel_error: float | None = None,
+        fill_value: float | None = None,
+        stream: object = None,
+    ) -> None:
+        """Enqueue the storing of `array`, which the very next kernel may overwrite.
+
+        Any option of the codec that is given replaces all of the store's, for this array.
+        """
+        options = codec, abs_error, rel_error, fill_value
+        like = self._like if all(option is None for option in options) else _codec(*options)
+        library, device, handle, _ = self._place(array, stream)
+        view = library.read(array, device, handle)
+        self._store.put(_key(key), view, like, handle, self._held(library, view, device, handle))
+        self._origins[_key(key)] = library.name, device
+        self._finish_on_host(device, handle)
+
+    def _finish_on_host(self, device: int, stream: int) -> None:
+        """A host array has no stream, so a call on one ends before it returns."""
+        if device != self._device:
+            _core.copy_many([], [], None, False, self._device, stream, None).wait()
+
+    def _read(self, key: int | str, out: Any, stream: object, *, removes: bool) -> Any:
+        if out is None:
+            name, device = self._origins.get(key, ("numpy", self._device))
+            library = _libraries.on_device(name, device)
+            handle, owner = choose_stream(library, device, stream)
+            result, view = library.empty(self._store.describe(key), device, handle, owner)
+        else:
+            library, device, handle, owner = self._place(out, stream)
+            view = library.write(out, device, handle, owner)
+        self._store.read(key, view, removes, handle, self._held(library, view, device, handle))
+        if removes:
+            self._origins.pop(key, None)
+        self._finish_on_host(device, handle)
+        return library.publish(result, device, handle) if out is None else out
+
+    def read(self, key: Key, *, out: Any = None, stream: object = None) -> Any:
+        """Enqueue the decoding of an array into `out`, or a new one like that which was put."""
+        return self._read(_key(key), out, stream, removes=False)
+
+    def take(self, key: Key, *, out: Any = None, stream: object = None) -> Any:
+        """`read`, and then `erase`."""
+        return self._read(_key(key), out, stream, removes=True)
+
+    def erase(self, key: Key) -> None:
+        self._store.erase(_key(key))
+        self._origins.pop(_key(key), None)
+
+    def clear(self) -> None:
+        """Erase everything, and keep the memory for reuse. A sequence plan starts again."""
+        self._store.clear()
+        self._origins.clear()
+
+    def prefetch(self, key: Key) -> None:
+        """Start bringing an array up, ahead of all that is merely planned."""
+        self._store.prefetch(_key(key))
+
+    def plan(self, reads: Plan) -> None:
+        """Say how arrays will be read: "reverse", "forward", these keys in turn, or None."""
+        if reads is not None and not isinstance(reads, str):
+            self._store.plan_keys([_key(key) for key in reads])
+        elif reads in _ORDERS:
+            self._store.plan_order(_ORDERS.index(reads))
+        else:
+            raise Error(
+                f"a plan is 'reverse', 'forward', a sequence of keys or None, not {reads!r}"
+            )
+
+    def describe(self, key: Key) -> _core.Descriptor:
+        return self._store.describe(_key(key))
+
+    def stats(self) -> StoreStats:
+        """Never waits."""
+        return StoreStats(*self._store.stats())
+
+    def flush(self) -> None:
+        """Wait until every frame has settled. Then raise, once, if a write to disk has failed."""
+        self._store.flush()
+
+    def persist(self, folder: Folder) -> None:
+        """Wait for the frames, and write all the arrays into `folder`, whole or not at all."""
+        self._store.persist(folder)
+
+    def close(self) -> None:
+        """Wait for the store's work, free its memory and remove its spill files."""
+        self._close()
+
+    def __enter__(self) -> "Store":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __contains__(self, key: Key) -> bool:
+        return self._store.contains(_key(key))
+
+    def __iter__(self) -> Iterator[int | str]:
+        """The keys, in the order in which they were put."""
+        return iter(self._store.keys())
+
+    def __len__(self) -> int:
+        return self.stats().arrays
+
+    def __repr__(self) -> str:
+        return (
+            f"<gapless.Store on {self.device}, {self.stats() if self._close.alive else 'closed'}>"
+        )

@@ -1,0 +1,148 @@
+#include "store/archive.hpp"
+
+#include <utility>
+
+#include "core/fail.hpp"
+#include "file/format.hpp"
+
+namespace gapless::detail {
+namespace {
+
+constexpr char const* file_name = "store.gps";
+constexpr u64 magic = 0x0A1A0A0D53504789;   // "\x89GPS\r\n\x1A\n"
+constexpr u64 end_mark = 0x444E4553504789;  // "\x89GPSEND\0"
+constexpr u64 version = 1;
+constexpr u64 head_bytes = 16;
+constexpr u64 foot_bytes = 24;
+constexpr u64 has_name = 1;
+constexpr u64 is_raw = 2;
+
+void describe_array(archived_array const& one, std::vector<u64>& index) {
+  auto const* const name = std::get_if<std::string>(&one.key);
+  index.push_back((name != nullptr ? has_name : 0) | (one.array.is_raw ? is_raw : 0));
+  index.push_back(name != nullptr ? name->size() : std::get<i64>(one.key));
+  if (name != nullptr && !name->empty()) {
+    std::size_t const at = index.size();
+    index.resize(at + divide_up(name->size(), 8));
+    std::memcpy(&index[at], name->data(), name->size());
+  }
+  stored_descriptor const stored = store_descriptor(one.array.what);
+  index.push_back(stored.count);
+  index.insert(index.end(), stored.words, stored.words + stored.count);
+  for (u64 const extent : one.array.slab_extents.extents()) index.push_back(extent);
+}
+
+class index_reader {
+ public:
+  index_reader(std::shared_ptr<input_file> file, std::span<u64 const> words, u64 frames_end)
+      : file_{std::move(file)}, words_{words}, frames_end_{frames_end} {}
+
+  std::vector<archived_array> all() {
+    std::vector<archived_array> arrays;
+    while (!words_.empty()) arrays.push_back(next_array());
+    require(offset_ == frames_end_);
+    return arrays;
+  }
+
+ private:
+  void require(bool holds) const {
+    if (!holds)
+      fail(errc::corrupt, "'", file_->path().string(),
+           "' is damaged: its index contradicts itself");
+  }
+
+  std::span<u64 const> take(u64 count) {
+    require(count <= words_.size());
+    return std::exchange(words_, words_.subspan(count)).first(count);
+  }
+
+  archived_array next_array() {
+    u64 const flags = take(1)[0];
+    u64 const number = take(1)[0];
+    require(flags <= (has_name | is_raw));
+    archived_array one{static_cast<i64>(number), {}, {}};
+    if ((flags & has_name) != 0) {
+      one.key = std::string{
+          reinterpret_cast<char const*>(take(number / 8 + (number % 8 != 0 ? 1 : 0)).data()),
+          number};
+    }
+    std::span<u64 const> const stored = take(take(1)[0]);
+    descriptor const what =
+        parse_descriptor({reinterpret_cast<u8 const*>(stored.data()), stored.size_bytes()});
+    one.array = {what, (flags & is_raw) != 0, shape{take(what.shape.rank())}};
+    require(what.shape.count() == 0 || one.array.slab_extents.count() != 0);
+    for (u64 slab = 0; slab < one.array.slabs(); ++slab) {
+      std::span<u64 const> const entry = take(2);
+      u64 const bytes = entry[0];
+      require(bytes != 0 && bytes % chunk_bytes == 0 && bytes <= frames_end_ - offset_);
+      require(!one.array.is_raw ||
+              bytes == round_up(array_bytes(one.array.slab_descriptor(slab)), chunk_bytes));
+      one.frames.push_back(
+          {std::make_shared<place>(
+               place{.parts = {}, .archive = file_, .offset = offset_, .checksum = entry[1]}),
+           bytes});
+      offset_ += bytes;
+    }
+    return one;
+  }
+
+  std::shared_ptr<input_file> file_;
+  std::span<u64 const> words_;
+  u64 frames_end_;
+  u64 offset_ = head_bytes;
+};
+
+}  // namespace
+
+void write_archive(std::filesystem::path const& folder, std::span<archived_array const> arrays,
+                   mover const& reader) {
+  std::error_code ignored;  // opening the file names the cause
+  std::filesystem::create_directories(folder, ignored);
+  output_file file{folder / file_name};
+  u64 const head[] = {magic, version};
+  file.write(std::as_bytes(std::span{head}));
+  std::vector<u64> index;
+  for (archived_array const& one : arrays) {
+    describe_array(one, index);
+    for (auto const& [at, bytes] : one.frames) {
+      index.push_back(bytes);
+      index.push_back(reader.read(
+          *at, bytes, [&](std::span<std::byte const> stretch) { file.write(stretch); }));
+    }
+  }
+  auto const index_bytes = std::as_bytes(std::span{index});
+  u64 const foot[] = {index_bytes.size(), terms_at(index_bytes, 0), end_mark};
+  file.write(index_bytes);
+  file.write(std::as_bytes(std::span{foot}));
+  file.commit();
+}
+
+std::vector<archived_array> read_archive(std::filesystem::path const& folder) {
+  auto const file = std::make_shared<input_file>(folder / file_name);
+  auto const refuse = [&](errc code, auto const&... parts) {
+    fail(code, "'", file->path().string(), "' ", parts...);
+  };
+  u64 head[2] = {};
+  u64 foot[3] = {};
+  if (file->size() >= head_bytes) file->read(0, std::as_writable_bytes(std::span{head}));
+  if (head[0] != magic) refuse(errc::not_gapless_data, "is not a persisted store");
+  if (head[1] != version) {
+    refuse(errc::unsupported_format, "has format version ", head[1],
+           " and this release reads version ", version, "; upgrade gapless");
+  }
+  if (file->size() >= head_bytes + foot_bytes)
+    file->read(file->size() - foot_bytes, std::as_writable_bytes(std::span{foot}));
+  if (foot[2] != end_mark)
+    refuse(errc::truncated, "is truncated: it does not end with the end mark");
+  if (foot[0] % 8 != 0 || foot[0] > file->size() - head_bytes - foot_bytes)
+    refuse(errc::corrupt, "is damaged: its index does not fit in it");
+
+  std::vector<u64> index(foot[0] / 8);
+  u64 const frames_end = file->size() - foot_bytes - foot[0];
+  file->read(frames_end, std::as_writable_bytes(std::span{index}));
+  if (terms_at(std::as_bytes(std::span{index}), 0) != foot[1])
+    refuse(errc::checksum_mismatch, "is damaged: its index fails its checksum");
+  return index_reader{file, index, frames_end}.all();
+}
+
+}  // namespace gapless::detail

@@ -1,0 +1,27 @@
+// A persisted store (docs/format.md, "The persisted store"): one file, so that it changes by one
+// rename.
+#pragma once
+
+#include "store/slab_codec.hpp"
+#include "store/tiers.hpp"
+
+namespace gapless::detail {
+
+struct archived_frame {
+  place_ptr at;
+  u64 bytes;
+};
+
+struct archived_array {
+  store_key key;
+  stored_array array;
+  std::vector<archived_frame> frames;
+};
+
+void write_archive(std::filesystem::path const& folder, std::span<archived_array const> arrays,
+                   mover const& reader);
+
+/// Checks all but the frames, which stay in the file.
+[[nodiscard]] std::vector<archived_array> read_archive(std::filesystem::path const& folder);
+
+}  // namespace gapless::detail

@@ -1,0 +1,334 @@
+#include "store/placement.hpp"
+
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/tracing.hpp"
+
+namespace gapless::detail {
+namespace {
+
+using steady = std::chrono::steady_clock;
+
+/// An event cannot wake a thread, so the worker looks: often at first, and less as nothing happens.
+constexpr std::chrono::microseconds first_pause{20};
+constexpr std::chrono::microseconds longest_pause{320};
+
+constexpr level below(level one) { return static_cast<level>(static_cast<u8>(one) + 1); }
+
+u64 own_budget(backend const& where, store_options const& setup) {
+  bool const is_gpu = where.where().is_cuda();
+  u64 const budget = is_gpu ? setup.gpu_bytes : setup.host_bytes;
+  if (budget < least_store_bytes) {
+    fail(errc::invalid_argument, "a store on ", to_string(where.where()), " needs a ",
+         is_gpu ? "GPU" : "host", " budget of at least 1 MiB to work in, not ", budget, " bytes");
+  }
+  return budget;
+}
+
+}  // namespace
+
+placement_engine::placement_engine(backend& where, store_options const& setup)
+    : space_{working_space_for(own_budget(where, setup), where.where().is_cuda())},
+      memory_stream_{where.make_stream()},
+      mover_{where} {
+  bool const is_gpu = where.where().is_cuda();
+  u64 const working = space_.outbound_bytes + space_.inbound_bytes;
+  memory_ = where.allocate(where.default_allocator(), is_gpu ? setup.gpu_bytes : working,
+                           memory_stream_.get());
+  if (is_gpu) where.progress()->record(memory_stream_.get())->wait();
+  outbound_ = std::make_unique<fixed_area>(memory_.bytes().first(space_.outbound_bytes), is_gpu);
+  inbound_ = std::make_unique<fixed_area>(
+      memory_.bytes().subspan(space_.outbound_bytes, space_.inbound_bytes), is_gpu);
+  tiers_[0] = std::make_unique<fixed_area>(memory_.bytes().subspan(working), is_gpu);
+  tiers_[1] = std::make_unique<host_area>(setup.host_bytes - (is_gpu ? 0 : working), is_gpu);
+  tiers_[2] = std::make_unique<spill_folder>(setup.disk_folder, setup.disk_bytes);
+  worker_ = std::thread{[this] { work(); }};
+}
+
+placement_engine::~placement_engine() {
+  {
+    std::scoped_lock const lock{mutex_};
+    is_closing_ = true;
+    note_change();
+  }
+  worker_.join();
+}
+
+placement_engine::held_lock placement_engine::lock() {
+  held_lock held{mutex_};
+  if (failure_) std::rethrow_exception(failure_);
+  return held;
+}
+
+tier& placement_engine::tier_at(level which) const { return *tiers_[static_cast<u8>(which)]; }
+
+void placement_engine::note_change() noexcept {
+  ++changes_;
+  work_to_do_.notify_one();
+}
+
+void placement_engine::enter(piece_ptr const& one) {
+  if (!one->is_damaged) pieces_in(one->in).insert(one);
+  bytes_in(one->in) += one->bytes;
+  if (one->bytes != 0) known_array_bytes_ += one->array_bytes;
+}
+
+void placement_engine::leave(piece_ptr const& one) noexcept {
+  pieces_in(one->in).erase(one);
+  bytes_in(one->in) -= one->bytes;
+  if (one->bytes != 0) known_array_bytes_ -= one->array_bytes;
+}
+
+void placement_engine::add(piece_ptr const& one) {
+  enter(one);
+  note_change();
+}
+
+void placement_engine::drop(piece_ptr const& one) noexcept {
+  leave(one);
+  one->is_dropped = true;
+  one->at = nullptr;
+  slow_refusal_ = 0;
+  note_change();
+}
+
+void placement_engine::rank(piece_ptr const& one, urgency need, bool is_wanted) {
+  leave(one);
+  one->need = need;
+  one->is_wanted = is_wanted;
+  add(one);
+}
+
+void placement_engine::keep_until(mark_ptr const& end, stream_ref stream,
+                                  std::shared_ptr<void> thing) {
+  if (end != nullptr)
+    kept_[{stream.get(), std::this_thread::get_id()}].push_back({end, std::move(thing)});
+  note_change();
+}
+
+void placement_engine::set_reading(bool is_reading) {
+  is_reading_ = is_reading;
+  note_change();
+}
+
+void placement_engine::count_caller(int change) noexcept {
+  callers_ += change;
+  note_change();
+  progressed_.notify_all();
+}
+
+void placement_engine::count_stall(double seconds) {
+  ++stats_.stalls;
+  stats_.stall_seconds += seconds;
+}
+
+place_ptr placement_engine::wait_for_room(held_lock& lock, fixed_area& area, u64 bytes) {
+  if (bytes > area.budget()) {
+    fail(errc::over_budget, "a slab of this array needs ", bytes,
+         " bytes of working space, and the store's budget gives it ", area.budget());
+  }
+  place_ptr room = area.take(bytes);
+  if (room != nullptr) return room;
+
+  traced_wait const wait{"the store's working space"};
+  auto const start = steady::now();
+  bool const may_be_full = &area == outbound_.get();
+  if (may_be_full) is_disk_failing_ = false;  // it deserves another try before a put is refused
+  count_caller(may_be_full ? -1 : 0);
+  progressed_.wait(lock, [&] {
+    return failure_ || (room = area.take(bytes)) != nullptr || (may_be_full && is_settled());
+  });
+  count_caller(may_be_full ? 1 : 0);
+  count_stall(std::chrono::duration<double>{steady::now() - start}.count());
+  if (failure_) std::rethrow_exception(failure_);
+  return room;
+}
+
+place_ptr placement_engine::take_outbound(held_lock& lock, u64 bytes) {
+  if (place_ptr room = wait_for_room(lock, *outbound_, bytes)) return room;
+  store_stats const now = stats();
+  fail(errc::over_budget, "the store is full: it holds ", now.gpu_bytes, " bytes on the GPU, ",
+       now.host_bytes, " on the host and ", now.disk_bytes,
+       " on disk; erase something or raise a budget",
+       is_disk_failing_ ? ". The disk has failed: " + stats_.last_disk_error : "");
+}
+
+place_ptr placement_engine::take_inbound(held_lock& lock, u64 bytes) {
+  return wait_for_room(lock, *inbound_, bytes);
+}
+
+void placement_engine::settle(held_lock& lock) {
+  traced_wait const wait{"the store to settle"};
+  progressed_.wait(lock, [&] { return failure_ || is_settled(); });
+  if (failure_) std::rethrow_exception(failure_);
+}
+
+void placement_engine::raise_disk_error() {
+  if (!std::exchange(is_disk_error_new_, false)) return;
+  fail(errc::io, "the store has kept in memory what it could not spill: ", stats_.last_disk_error);
+}
+
+store_stats placement_engine::stats() const {
+  store_stats now = stats_;
+  now.gpu_bytes = resident_[0];
+  now.host_bytes = resident_[1];
+  now.disk_bytes = resident_[2];
+  for (piece_ptr const& one : pieces_[static_cast<u8>(level::outbound)]) {
+    (one->at->is_on_gpu ? now.gpu_bytes : now.host_bytes) += one->at->parts.front().size();
+  }
+  u64 const known = resident_[0] + resident_[1] + resident_[2] + resident_[3];
+  if (known != 0) now.ratio = static_cast<double>(known_array_bytes_) / static_cast<double>(known);
+  return now;
+}
+
+void placement_engine::work() noexcept {
+  held_lock lock{mutex_};
+  auto pause = first_pause;
+  while (true) {
+    u64 const seen = changes_;
+    bool const is_awaiting = reap();
+    if (is_closing_ && !is_awaiting) return;
+    try {
+      if (std::optional<move_order> order = failure_ ? std::nullopt : next_move()) {
+        carry_out(lock, std::move(*order));
+        progressed_.notify_all();
+        pause = first_pause;
+        continue;
+      }
+    } catch (...) {
+      if (!lock) lock.lock();
+      failure_ = std::current_exception();
+    }
+    if (!is_awaiting && callers_ == 0) settled_at_ = seen;
+    progressed_.notify_all();
+    auto const has_news = [&] { return changes_ != seen; };
+    if (is_awaiting) {
+      pause = work_to_do_.wait_for(lock, pause, has_news) ? first_pause
+                                                          : std::min(2 * pause, longest_pause);
+    } else {
+      work_to_do_.wait(lock, has_news);
+    }
+  }
+}
+
+/// Takes in what streams have finished, and returns whether any is still to finish something.
+bool placement_engine::reap() {
+  for (auto& [_, things] : kept_) {
+    for (; !things.empty() && things.front().end->passed(); things.pop_front()) slow_refusal_ = 0;
+  }
+  std::erase_if(kept_, [](auto const& queue) { return queue.second.empty(); });
+  bool is_awaiting = !kept_.empty();
+  std::vector<piece_ptr> finished;
+  for (piece_ptr const& one : pieces_in(level::outbound)) {
+    if (one->bytes != 0) continue;
+    if (one->written == nullptr || one->written->passed()) {
+      finished.push_back(one);
+    } else {
+      is_awaiting = true;
+    }
+  }
+  for (piece_ptr const& one : finished) {
+    leave(one);
+    one->bytes = std::atomic_ref{*one->length};
+    one->written = nullptr;
+    enter(one);
+    if (one->bytes == 0 && !failure_) {
+      failure_ = std::make_exception_ptr(
+          error{errc::cuda, "CUDA failed while the store was encoding an array"});
+    }
+  }
+  return is_awaiting;
+}
+
+/// The move that puts a frame in a tier, or failing that, one that makes room for it there.
+std::optional<placement_engine::move_order> placement_engine::move_into(level to,
+                                                                        piece_ptr const& one) {
+  tier& target = tier_at(to);
+  if (one->bytes > target.budget() || (to == level::disk && is_disk_failing_)) return std::nullopt;
+  bool const is_slow = !target.is_ready_for(one->bytes);
+  if (is_slow && (slow_refusal_ == 0 || one->bytes < slow_refusal_))
+    return move_order{one, to, nullptr};
+  if (place_ptr room = is_slow ? nullptr : target.take(one->bytes))
+    return move_order{one, to, std::move(room)};
+  if (to == level::disk || pieces_in(to).empty()) return std::nullopt;
+
+  // Room that streams are about to give up is as good as free.
+  bool const is_on_its_way =
+      target.used() > bytes_in(to) && bytes_in(to) + one->bytes <= target.budget();
+  piece_ptr const& last = *pieces_in(to).rbegin();
+  if (is_on_its_way || last->need <= one->need) return std::nullopt;
+  return move_down(below(to), last);
+}
+
+std::optional<placement_engine::move_order> placement_engine::move_down(level first,
+                                                                        piece_ptr const& one) {
+  for (level to = first; to != level::outbound; to = below(to)) {
+    if (auto order = move_into(to, one)) return order;
+  }
+  return std::nullopt;
+}
+
+std::optional<placement_engine::move_order> placement_engine::next_move() {
+  for (piece_ptr const& one : pieces_in(level::outbound)) {
+    if (one->bytes == 0) continue;
+    if (auto order = move_down(level::gpu, one)) return order;
+  }
+
+  // Only the most urgent frame below a tier comes up, so none takes room that was made for another.
+  for (level const to : {level::gpu, level::host}) {
+    piece_ptr next;
+    for (level from = below(to); from != level::outbound; from = below(from)) {
+      auto const& waiting = pieces_in(from);
+      if (!waiting.empty() && (next == nullptr || (*waiting.begin())->need < next->need))
+        next = *waiting.begin();
+    }
+    if (next == nullptr || !next->is_wanted ||
+        !(is_reading_ || next->need.why == urgency::reason::prefetched))
+      continue;
+    if (auto order = move_into(to, next)) return order;
+  }
+  return std::nullopt;
+}
+
+void placement_engine::carry_out(held_lock& lock, move_order order) {
+  piece_ptr const& one = order.what;
+  place_ptr const source = one->at;
+  u64 const bytes = one->bytes;
+  std::string file_error;
+  lock.unlock();
+  try {
+    if (order.room == nullptr) order.room = tier_at(order.to).take(bytes);
+    if (order.room != nullptr) {
+      traced const event{"store move",
+                         order.to == level::gpu    ? "to gpu"
+                         : order.to == level::host ? "to host"
+                                                   : "to disk",
+                         bytes};
+      if (mark_ptr const end = mover_.move(*order.room, *source, bytes)) end->wait();
+    }
+  } catch (error const& problem) {
+    if (problem.code() == errc::cuda) throw;
+    file_error = problem.what();
+  }
+  lock.lock();
+
+  if (order.room == nullptr) {
+    slow_refusal_ = bytes;
+  } else if (!file_error.empty() && order.to == level::disk) {
+    ++stats_.disk_errors;
+    stats_.last_disk_error = file_error;
+    is_disk_failing_ = is_disk_error_new_ = true;
+  } else if (!one->is_dropped) {
+    leave(one);
+    one->is_damaged = !file_error.empty();  // it stays where it is, and a read says why
+    if (!one->is_damaged) {
+      one->at = std::move(order.room);
+      one->in = order.to;
+      slow_refusal_ = 0;
+    }
+    enter(one);
+  }
+}
+
+}  // namespace gapless::detail

@@ -1,0 +1,155 @@
+// Which tier each frame of a store is in, and the worker that moves them.
+//
+// The host cannot know a frame's length when it enqueues the encoder, so a frame starts in
+// worst-case room in the outbound area. The worker sees the length appear and moves the frame to
+// the best tier that has room, sending what is needed later down to make some. If there is none the
+// frame stays where it is, and can still be read.
+//
+// Invariants
+//   - A frame is in one place. That changes only once a whole copy is in the next.
+//   - Work on a stream keeps a reference to the place that it uses, which the worker drops once the
+//     stream has passed. So room is never reused early, and nothing here waits for a caller's
+//     stream.
+//   - The worker runs no destructor but the store's own, so it never needs a caller's lock.
+#pragma once
+
+#include <condition_variable>
+#include <set>
+#include <thread>
+
+#include "store/schedule.hpp"
+#include "store/slabs.hpp"
+#include "store/tiers.hpp"
+
+namespace gapless::detail {
+
+enum class level : u8 { gpu, host, disk, outbound };
+
+/// One slab's frame.
+struct piece {
+  place_ptr at;
+  level in = level::outbound;
+  u64 bytes = 0;  ///< 0 until it is known.
+  u64 array_bytes = 0;
+
+  /// Until then: the end of its encoder, and where that leaves the length.
+  mark_ptr written{};
+  std::shared_ptr<u64> length{};
+
+  urgency need{};
+  bool is_wanted = false;
+  bool is_damaged = false;
+  bool is_dropped = false;
+};
+
+using piece_ptr = std::shared_ptr<piece>;
+
+/// All members but the constructor and the destructor need `lock()` to be held. Those that take the
+/// lock may let go of it while they wait.
+class placement_engine {
+ public:
+  using held_lock = std::unique_lock<std::mutex>;
+
+  placement_engine(backend& where, store_options const& setup);
+  placement_engine(placement_engine const&) = delete;
+  placement_engine& operator=(placement_engine const&) = delete;
+
+  /// Every piece has been dropped. Waits for the work that still uses their places.
+  ~placement_engine();
+
+  /// Throws if CUDA has failed under the worker.
+  [[nodiscard]] held_lock lock();
+  [[nodiscard]] held_lock lock_regardless() { return held_lock{mutex_}; }
+
+  [[nodiscard]] working_space const& space() const { return space_; }
+
+  /// Room for a slab, once there is some. Outbound, throws if there never will be.
+  [[nodiscard]] place_ptr take_outbound(held_lock& lock, u64 bytes);
+  [[nodiscard]] place_ptr take_inbound(held_lock& lock, u64 bytes);
+
+  void add(piece_ptr const& one);
+  void drop(piece_ptr const& one) noexcept;
+  void rank(piece_ptr const& one, urgency need, bool is_wanted);
+
+  /// Keeps `thing` until `end`, which was recorded on `stream`, has passed.
+  void keep_until(mark_ptr const& end, stream_ref stream, std::shared_ptr<void> thing);
+
+  /// Frames come up for a plan only while the store is being read, or each put would send them
+  /// back.
+  void set_reading(bool is_reading);
+
+  /// A call that holds places outside the lock counts itself, so that nobody takes the store for
+  /// full.
+  void count_caller(int change) noexcept;
+
+  void count_stall(double seconds);
+  void settle(held_lock& lock);
+  void raise_disk_error();
+  [[nodiscard]] store_stats stats() const;
+
+ private:
+  struct by_need {
+    bool operator()(piece_ptr const& a, piece_ptr const& b) const {
+      return std::tie(a->need, a) < std::tie(b->need, b);
+    }
+  };
+
+  struct move_order {
+    piece_ptr what;
+    level to;
+    place_ptr room;  ///< Null if taking it may be slow.
+  };
+
+  struct kept_thing {
+    mark_ptr end;
+    std::shared_ptr<void> thing;
+  };
+
+  [[nodiscard]] tier& tier_at(level which) const;
+  [[nodiscard]] std::set<piece_ptr, by_need>& pieces_in(level which) {
+    return pieces_[static_cast<u8>(which)];
+  }
+  [[nodiscard]] u64& bytes_in(level which) { return resident_[static_cast<u8>(which)]; }
+  void enter(piece_ptr const& one);
+  void leave(piece_ptr const& one) noexcept;
+  void note_change() noexcept;
+  [[nodiscard]] bool is_settled() const { return settled_at_ == changes_; }
+  [[nodiscard]] place_ptr wait_for_room(held_lock& lock, fixed_area& area, u64 bytes);
+
+  // The worker.
+  void work() noexcept;
+  [[nodiscard]] bool reap();
+  [[nodiscard]] std::optional<move_order> next_move();
+  [[nodiscard]] std::optional<move_order> move_into(level to, piece_ptr const& one);
+  [[nodiscard]] std::optional<move_order> move_down(level first, piece_ptr const& one);
+  void carry_out(held_lock& lock, move_order order);
+
+  working_space space_;
+  std::shared_ptr<CUstream_st> memory_stream_;
+  buffer memory_;
+  std::unique_ptr<fixed_area> outbound_;
+  std::unique_ptr<fixed_area> inbound_;
+  std::unique_ptr<tier> tiers_[3];
+  mover mover_;
+
+  std::mutex mutex_;
+  std::condition_variable work_to_do_;
+  std::condition_variable progressed_;
+  std::set<piece_ptr, by_need> pieces_[4];
+  u64 resident_[4] = {};
+  u64 known_array_bytes_ = 0;
+  u64 slow_refusal_ = 0;  // a size for which the host tier, though it could grow, had no room
+  std::map<std::pair<CUstream_st*, std::thread::id>, std::deque<kept_thing>> kept_;
+  store_stats stats_;
+  u64 changes_ = 0;
+  u64 settled_at_ = 0;
+  int callers_ = 0;
+  bool is_reading_ = false;
+  bool is_disk_failing_ = false;
+  bool is_disk_error_new_ = false;
+  bool is_closing_ = false;
+  std::exception_ptr failure_;
+  std::thread worker_;
+};
+
+}  // namespace gapless::detail

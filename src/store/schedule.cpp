@@ -1,0 +1,52 @@
+#include "store/schedule.hpp"
+
+#include "core/fail.hpp"
+
+namespace gapless::detail {
+
+void schedule::follow(read_order order, i64 now) {
+  if (order > read_order::reverse)
+    fail(errc::invalid_argument, "there is no read order number ", static_cast<int>(order));
+  order_ = order;
+  sequence_.clear();
+  restart(now);
+}
+
+void schedule::follow(std::span<store_key const> reads, i64 now) {
+  order_ = read_order::unknown;
+  sequence_.assign(reads.begin(), reads.end());
+  restart(now);
+}
+
+void schedule::restart(i64 now) {
+  since_ = now;
+  places_left_.clear();
+  i64 place = 0;
+  for (store_key const& key : sequence_) places_left_[key].push_back(place++);
+}
+
+void schedule::note_read(store_key const& key) {
+  auto const found = places_left_.find(key);
+  if (found == places_left_.end()) return;
+  found->second.pop_front();
+  if (found->second.empty()) places_left_.erase(found);
+}
+
+urgency schedule::urgency_of(store_key const& key, history const& past) const {
+  using reason = urgency::reason;
+  if (past.prefetched_at > past.read_at) return {reason::prefetched, past.prefetched_at};
+  if (auto const found = places_left_.find(key); found != places_left_.end()) {
+    return {reason::planned, found->second.front()};
+  }
+  if (order_ != read_order::unknown && past.read_at <= since_) {
+    return {reason::planned, order_ == read_order::forward ? past.put_at : -past.put_at};
+  }
+  return {reason::none, -greater(past.put_at, past.read_at)};
+}
+
+bool schedule::wants(store_key const& key, history const& past) const {
+  bool const has_plan = order_ != read_order::unknown || !sequence_.empty();
+  return urgency_of(key, past).why != urgency::reason::none || (!has_plan && past.read_at != 0);
+}
+
+}  // namespace gapless::detail

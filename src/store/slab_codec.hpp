@@ -1,0 +1,72 @@
+// Between one slab of a caller's array and a frame in a store's working space.
+//
+//   room := frame     at its worst case
+//           values    a dense copy of the slab, if the codec cannot work on the caller's own
+//           scratch   the encoder's
+#pragma once
+
+#include "api/array_checks.hpp"
+#include "api/backend.hpp"
+#include "gapless/store.hpp"
+#include "store/slabs.hpp"
+
+namespace gapless::detail {
+
+/// What a store knows of an array without its frames.
+struct stored_array {
+  descriptor what;
+  bool is_raw;  ///< Its frames are its values, padded to 16 bytes.
+  shape slab_extents;
+
+  [[nodiscard]] u64 slabs() const { return slab_count(what.shape, slab_extents); }
+  [[nodiscard]] descriptor slab_descriptor(u64 index) const {
+    return {what.dtype, slab_at(what.shape, slab_extents, index).extents, what.options};
+  }
+};
+
+/// One call's work on one array.
+class slab_codec {
+ public:
+  /// `is_foreign` means in pageable memory, where the store is on a GPU.
+  slab_codec(backend& where, stored_array const& array, checked_array const& values,
+             bool is_foreign, stream_ref stream);
+
+  /// Why this takes a slower route than it might, or null.
+  [[nodiscard]] char const* fallback() const;
+
+  /// A relative bound is of the whole array, so that is measured before its slabs. 0 if it need not
+  /// be.
+  [[nodiscard]] u64 room_to_find_range() const;
+  void find_range(std::span<std::byte> room);
+
+  /// What must be kept until the stream has passed the call.
+  [[nodiscard]] std::shared_ptr<void> range() const { return range_; }
+
+  [[nodiscard]] u64 room_to_encode(u64 index) const;
+  void encode(u64 index, std::span<std::byte> room, u64* length) const;
+
+  /// Besides the frame. It may be 0.
+  [[nodiscard]] u64 room_to_decode(u64 index) const;
+  void decode(u64 index, std::span<std::byte const> frame, std::span<std::byte> room) const;
+
+ private:
+  struct part;
+
+  [[nodiscard]] part part_at(u64 index) const;
+  [[nodiscard]] u64 frame_room(part const& own) const;
+  [[nodiscard]] bool needs_copy(part const& own) const;
+  [[nodiscard]] measure_job range_job(error_stats* result) const;
+  void gather(part const& own, std::byte* dense) const;
+  void scatter(part const& own, std::byte const* dense) const;
+
+  backend& where_;
+  stored_array const& array_;
+  checked_array values_;
+  bool is_foreign_;
+  stream_ref stream_;
+  u32 width_;
+  context_options setup_;
+  std::shared_ptr<error_stats> range_;
+};
+
+}  // namespace gapless::detail

@@ -1,0 +1,42 @@
+// Cutting an array into boxes that fit a store's working space, and dividing a budget to make that
+// space.
+#pragma once
+
+#include <vector>
+
+#include "core/portable.hpp"
+#include "gapless/array.hpp"
+
+namespace gapless::detail {
+
+/// A box of an array.
+struct slab {
+  std::array<u64, shape::max_rank> start{};
+  shape extents;
+};
+
+/// The extents of the largest slab of at most `most_bytes`: whole inner axes, and whole tiles if
+/// `keeps_tiles`. Without that a dense array's slabs are dense.
+[[nodiscard]] shape slab_extents(shape const& whole, u64 width, u64 most_bytes, bool keeps_tiles);
+
+[[nodiscard]] u64 slab_count(shape const& whole, shape const& each);
+
+/// They are numbered in C order.
+[[nodiscard]] slab slab_at(shape const& whole, shape const& each, u64 index);
+
+inline constexpr u64 least_store_bytes = u64{1} << 20;
+
+/// How a store divides the memory of its own device.
+struct working_space {
+  u64 slab_bytes;
+  u64 outbound_bytes;  ///< For frames that are being encoded, or have found no other room.
+  u64 inbound_bytes;   ///< For frames on their way to a decoder, so that a full store can still be
+                       ///< read.
+};
+
+constexpr working_space working_space_for(u64 budget, bool is_gpu) {
+  u64 const slab = lesser(budget / 32, u64{is_gpu ? 128U : 15U} << 20) / 4096 * 4096;
+  return {slab, 8 * slab, 3 * slab};
+}
+
+}  // namespace gapless::detail

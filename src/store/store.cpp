@@ -1,0 +1,432 @@
+#include "gapless/store.hpp"
+
+#include <algorithm>
+
+#include "core/driver.hpp"
+#include "core/fail.hpp"
+#include "core/tracing.hpp"
+#include "frame/options.hpp"
+#include "store/archive.hpp"
+#include "store/placement.hpp"
+
+namespace gapless {
+namespace detail {
+namespace {
+
+struct entry {
+  stored_array array;
+  std::vector<piece_ptr> pieces;
+  history past;
+};
+
+/// What a reader needs of a piece, as it was at one moment.
+struct frame_snapshot {
+  place_ptr at;
+  u64 bytes;
+  mark_ptr written;
+  std::shared_ptr<u64> length;
+};
+
+std::string text_of(store_key const& key) {
+  auto const* const name = std::get_if<std::string>(&key);
+  return name != nullptr ? "'" + *name + "'" : std::to_string(std::get<i64>(key));
+}
+
+}  // namespace
+
+/// The arrays by key, and the calls on them. The engine's lock guards all of it.
+class store_state {
+ public:
+  using held_lock = placement_engine::held_lock;
+
+  store_state(device where, store_options const& setup)
+      : where_{backend::of(where)}, setup_{setup}, engine_{where_, setup}, inbound_{where_} {
+    if (setup.codec) check_options(*setup.codec, dtype::float64);
+    plan_.follow(setup.plan, 0);
+  }
+  store_state(store_state const&) = delete;
+  store_state& operator=(store_state const&) = delete;
+
+  ~store_state() {
+    held_lock const lock = engine_.lock_regardless();
+    for (auto const& [_, own] : entries_) drop(*own);
+  }
+
+  [[nodiscard]] store_codec const& codec() const { return setup_.codec; }
+
+  void put(store_key const& key, array_view const& view, store_codec const& method,
+           stream_ref stream) {
+    descriptor const what = gapless::describe(view, method.value_or(options{}));
+    check_options(what.options, what.dtype);
+    u64 const slab_bytes = engine_.space().slab_bytes;
+    auto const own = std::make_shared<entry>();
+    own->array = {
+        what, !method,
+        slab_extents(what.shape, size_of(what.dtype), slab_bytes, is_bounded(what.options.codec))};
+    slab_codec coder = coder_for("put", own->array, check_array(view, "the array"), stream);
+    traced const event{"put",
+                       method ? name_of(method->codec).data() : "raw",
+                       array_bytes(what),
+                       1,
+                       stream,
+                       coder.fallback()};
+
+    caller here{engine_};
+    own->past.put_at = ++now_;
+    engine_.set_reading(false);
+    try {
+      if (u64 const bytes = coder.room_to_find_range(); bytes != 0) {
+        place_ptr const room = engine_.take_outbound(here.lock, bytes);
+        enqueue(
+            here.lock, stream, [&] { return std::pair{room, coder.range()}; },
+            [&] { coder.find_range(room->parts.front()); });
+      }
+      for (u64 index = 0; index < own->array.slabs(); ++index) {
+        auto const one = std::make_shared<piece>(
+            piece{.at = engine_.take_outbound(here.lock, coder.room_to_encode(index)),
+                  .array_bytes = array_bytes(own->array.slab_descriptor(index)),
+                  .need = plan_.urgency_of(key, own->past)});
+        one->written = enqueue(
+            here.lock, stream, [&] { return std::tuple{one->at, one->length, coder.range()}; },
+            [&] {
+              one->length = where_.share(u64{0});
+              coder.encode(index, one->at->parts.front(), one->length.get());
+            });
+        engine_.add(own->pieces.emplace_back(one));
+      }
+    } catch (...) {
+      drop(*own);
+      throw;
+    }
+    insert(key, own);
+  }
+
+  void read(store_key const& key, mutable_array_view const& out, stream_ref stream, bool removes) {
+    caller here{engine_};
+    std::shared_ptr<entry> const own = find(key);
+    descriptor const& what = own->array.what;
+    if (out.dtype != what.dtype || out.shape != what.shape) {
+      fail(errc::invalid_argument, "out is ", to_string(out.dtype, out.shape), " but key ",
+           text_of(key), " holds ", to_string(what.dtype, what.shape));
+    }
+    char const* const operation = removes ? "take" : "read";
+    slab_codec const coder = coder_for(operation, own->array, check_output(out, "out"), stream);
+    std::vector<frame_snapshot> frames = snapshot(*own);
+    bool const is_hit =
+        std::ranges::all_of(frames, [&](frame_snapshot const& one) { return is_at_hand(*one.at); });
+    traced const event{operation, is_hit ? "hit" : "miss", array_bytes(what), 1,
+                       stream,    coder.fallback()};
+    engine_.set_reading(true);
+    try {
+      for (u64 index = 0; index < frames.size(); ++index)
+        decode(here.lock, coder, index, std::move(frames[index]), stream);
+    } catch (error const& problem) {
+      fail(problem.code(), "cannot read key ", text_of(key), ": ", problem.what());
+    }
+
+    ++(is_hit ? hits_ : misses_);
+    plan_.note_read(key);
+    auto const current = entries_.find(key);
+    if (current == entries_.end() || current->second != own) return;
+    own->past.read_at = ++now_;
+    removes ? remove(current) : rank(key, *own);
+  }
+
+  void erase(store_key const& key) {
+    held_lock const lock = engine_.lock();
+    std::ignore = find(key);
+    remove(entries_.find(key));
+  }
+
+  void clear() {
+    held_lock const lock = engine_.lock();
+    while (!entries_.empty()) remove(entries_.begin());
+    plan_.restart(++now_);
+  }
+
+  void prefetch(store_key const& key) {
+    held_lock const lock = engine_.lock();
+    entry& own = *find(key);
+    own.past.prefetched_at = ++now_;
+    rank(key, own);
+  }
+
+  template <class Plan>
+  void plan(Plan const& reads) {
+    held_lock const lock = engine_.lock();
+    plan_.follow(reads, ++now_);
+    for (auto const& [key, own] : entries_) rank(key, *own);
+    engine_.set_reading(true);
+  }
+
+  [[nodiscard]] bool contains(store_key const& key) {
+    held_lock const lock = engine_.lock();
+    return entries_.contains(key);
+  }
+
+  [[nodiscard]] descriptor describe(store_key const& key) {
+    held_lock const lock = engine_.lock();
+    return find(key)->array.what;
+  }
+
+  [[nodiscard]] std::vector<store_key> keys() {
+    held_lock const lock = engine_.lock();
+    return keys_in_order();
+  }
+
+  [[nodiscard]] store_stats stats() {
+    held_lock const lock = engine_.lock();
+    store_stats now = engine_.stats();
+    now.arrays = entries_.size();
+    now.hits = hits_;
+    now.misses = misses_;
+    return now;
+  }
+
+  void flush() {
+    held_lock lock = engine_.lock();
+    engine_.settle(lock);
+    engine_.raise_disk_error();
+  }
+
+  void persist(std::filesystem::path const& folder) {
+    caller here{engine_};
+    std::vector<archived_array> arrays;
+    std::vector<std::vector<frame_snapshot>> frames;
+    for (store_key const& key : keys_in_order()) {
+      arrays.push_back({key, find(key)->array, {}});
+      frames.push_back(snapshot(*find(key)));
+    }
+    here.lock.unlock();
+    for (std::size_t i = 0; i < arrays.size(); ++i) {
+      for (frame_snapshot const& one : frames[i]) {
+        if (one.written != nullptr) one.written->wait();
+        arrays[i].frames.push_back(
+            {one.at, one.bytes != 0 ? one.bytes : std::atomic_ref{*one.length}.load()});
+      }
+    }
+    write_archive(folder, arrays, mover{where_});
+  }
+
+  void adopt(std::span<archived_array const> arrays) {
+    held_lock const lock = engine_.lock();
+    for (auto const& [key, array, frames] : arrays) {
+      if (array.slabs() != 0 &&
+          2 * array_bytes(array.slab_descriptor(0)) > engine_.space().inbound_bytes) {
+        fail(errc::over_budget, "key ", text_of(key), " was stored in slabs that need a ",
+             where_.where().is_cuda() ? "GPU" : "host", " budget of ",
+             22 * array_bytes(array.slab_descriptor(0)) + least_store_bytes, " bytes to read");
+      }
+      auto const own = std::make_shared<entry>(entry{array, {}, {.put_at = ++now_}});
+      for (auto const& [at, bytes] : frames) {
+        u64 const plain_bytes = array_bytes(array.slab_descriptor(own->pieces.size()));
+        engine_.add(own->pieces.emplace_back(
+            std::make_shared<piece>(piece{at, level::disk, bytes, plain_bytes})));
+      }
+      insert(key, own);
+    }
+    engine_.set_reading(true);
+  }
+
+ private:
+  /// The lock, for a call that lets go of it on the way.
+  struct caller {
+    explicit caller(placement_engine& of) : engine{of}, lock{of.lock()} { engine.count_caller(1); }
+    caller(caller const&) = delete;
+    caller& operator=(caller const&) = delete;
+    ~caller() {
+      if (!lock) lock.lock();
+      engine.count_caller(-1);
+    }
+
+    placement_engine& engine;
+    held_lock lock;
+  };
+
+  slab_codec coder_for(char const* operation, stored_array const& array,
+                       checked_array const& values, stream_ref stream) {
+    if (timeline* const progress = where_.progress();
+        progress != nullptr && progress->is_capturing(stream)) {
+      fail(errc::invalid_argument, "a graph cannot capture a store's ", operation);
+    }
+    if (is_bounded(array.what.options.codec))
+      require_aligned(values, array.what.dtype, "the array");
+    bool const is_checked = where_.where().is_cuda() && !values.reach.empty();
+    memory_kind const kind = is_checked ? kind_of_memory(values.data) : memory_kind::unknown;
+    if (setup_.refuses_host_arrays &&
+        (kind == memory_kind::pageable || kind == memory_kind::pinned)) {
+      fail(errc::invalid_argument,
+           "the array is in host memory, which this store refuses; pass its device address");
+    }
+    bool const is_foreign = kind == memory_kind::pageable;
+    if (!is_foreign && !values.reach.empty())
+      where_.require_reachable(values.data, "the array", stream);
+    slab_codec coder{where_, array, values, is_foreign, stream};
+    allow_fallback(operation, coder.fallback());
+    return coder;
+  }
+
+  /// Runs `work` without the lock, and keeps used() until the stream has passed it, even if it
+  /// throws.
+  template <class Used, class Work>
+  mark_ptr enqueue(held_lock& lock, stream_ref stream, Used const& used, Work const& work) {
+    std::exception_ptr failure;
+    mark_ptr end;
+    lock.unlock();
+    for (auto const& step : {std::function<void()>{work}, std::function<void()>{[&] {
+                               if (where_.progress() != nullptr)
+                                 end = where_.progress()->record(stream);
+                             }}}) {
+      try {
+        step();
+      } catch (...) {
+        if (!failure) failure = std::current_exception();
+      }
+    }
+    lock.lock();
+    engine_.keep_until(end, stream, std::make_shared<decltype(used())>(used()));
+    if (failure) std::rethrow_exception(failure);
+    return end;
+  }
+
+  [[nodiscard]] bool is_at_hand(place const& at) const {
+    return at.parts.size() == 1 && at.is_on_gpu == where_.where().is_cuda();
+  }
+
+  /// A frame that is not at hand comes in on a stream of the store's, beside the caller's earlier
+  /// work.
+  void decode(held_lock& lock, slab_codec const& coder, u64 index, frame_snapshot frame,
+              stream_ref stream) {
+    u64 const frame_room = is_at_hand(*frame.at) ? 0 : round_up(frame.bytes, 256);
+    u64 const bytes = frame_room + coder.room_to_decode(index);
+    place_ptr const room = bytes == 0 ? nullptr : engine_.take_inbound(lock, bytes);
+    bool const is_on_disk = frame.at->parts.empty();
+    auto const start = std::chrono::steady_clock::now();
+    enqueue(
+        lock, stream, [&] { return std::pair{frame.at, room}; },
+        [&] {
+          if (frame_room != 0) {
+            std::optional<traced_wait> wait;
+            if (is_on_disk) wait.emplace("the disk");
+            frame.written = inbound_.move(*room, *frame.at, frame.bytes);
+          }
+          if (frame.written != nullptr) where_.progress()->order_after(frame.written, stream);
+          std::span<std::byte> const spare =
+              room == nullptr ? std::span<std::byte>{} : room->parts.front();
+          std::span<std::byte> const held = frame_room != 0 ? spare : frame.at->parts.front();
+          coder.decode(index, frame.bytes != 0 ? held.first(frame.bytes) : held,
+                       spare.subspan(frame_room));
+        });
+    if (is_on_disk)
+      engine_.count_stall(
+          std::chrono::duration<double>{std::chrono::steady_clock::now() - start}.count());
+  }
+
+  static std::vector<frame_snapshot> snapshot(entry const& own) {
+    std::vector<frame_snapshot> frames;
+    frames.reserve(own.pieces.size());
+    for (piece_ptr const& one : own.pieces)
+      frames.push_back({one->at, one->bytes, one->written, one->length});
+    return frames;
+  }
+
+  [[nodiscard]] std::shared_ptr<entry> const& find(store_key const& key) const {
+    auto const found = entries_.find(key);
+    if (found == entries_.end()) fail(errc::missing_key, "the store has no key ", text_of(key));
+    return found->second;
+  }
+
+  [[nodiscard]] std::vector<store_key> keys_in_order() const {
+    std::vector<store_key> keys;
+    keys.reserve(entries_.size());
+    for (auto const& [key, _] : entries_) keys.push_back(key);
+    std::ranges::sort(keys, {}, [&](store_key const& key) { return find(key)->past.put_at; });
+    return keys;
+  }
+
+  void rank(store_key const& key, entry const& own) {
+    for (piece_ptr const& one : own.pieces)
+      engine_.rank(one, plan_.urgency_of(key, own.past), plan_.wants(key, own.past));
+  }
+
+  void insert(store_key const& key, std::shared_ptr<entry> const& own) {
+    if (auto const old = entries_.find(key); old != entries_.end()) remove(old);
+    rank(key, *entries_.emplace(key, own).first->second);
+  }
+
+  void drop(entry const& own) noexcept {
+    for (piece_ptr const& one : own.pieces) engine_.drop(one);
+  }
+
+  void remove(std::map<store_key, std::shared_ptr<entry>>::iterator found) {
+    drop(*found->second);
+    entries_.erase(found);
+  }
+
+  backend& where_;
+  store_options setup_;
+  placement_engine engine_;
+  mover inbound_;
+  schedule plan_;
+  std::map<store_key, std::shared_ptr<entry>> entries_;
+  i64 now_ = 0;
+  u64 hits_ = 0;
+  u64 misses_ = 0;
+};
+
+}  // namespace detail
+
+store::store(device where, store_options const& setup)
+    : state_{std::make_unique<detail::store_state>(where, setup)} {}
+
+store store::open(std::filesystem::path const& folder, device where, store_options const& setup) {
+  std::vector<detail::archived_array> const arrays = detail::read_archive(folder);
+  store opened{where, setup};
+  opened.state_->adopt(arrays);
+  return opened;
+}
+
+store::store(store&&) noexcept = default;
+store& store::operator=(store&&) noexcept = default;
+store::~store() = default;
+
+void store::put(store_key const& key, array_view const& array, stream_ref stream) {
+  state_->put(key, array, state_->codec(), stream);
+}
+
+void store::put(store_key const& key, array_view const& array, store_codec const& codec,
+                stream_ref stream) {
+  state_->put(key, array, codec, stream);
+}
+
+void store::read(store_key const& key, mutable_array_view const& out, stream_ref stream) {
+  state_->read(key, out, stream, false);
+}
+
+void store::take(store_key const& key, mutable_array_view const& out, stream_ref stream) {
+  state_->read(key, out, stream, true);
+}
+
+void store::erase(store_key const& key) { state_->erase(key); }
+
+void store::clear() { state_->clear(); }
+
+void store::prefetch(store_key const& key) { state_->prefetch(key); }
+
+void store::plan(read_order order) { state_->plan(order); }
+
+void store::plan(std::span<store_key const> reads) { state_->plan(reads); }
+
+bool store::contains(store_key const& key) const { return state_->contains(key); }
+
+descriptor store::describe(store_key const& key) const { return state_->describe(key); }
+
+std::vector<store_key> store::keys() const { return state_->keys(); }
+
+store_stats store::stats() const { return state_->stats(); }
+
+void store::flush() { state_->flush(); }
+
+void store::persist(std::filesystem::path const& folder) const { state_->persist(folder); }
+
+}  // namespace gapless

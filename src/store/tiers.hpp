@@ -1,0 +1,114 @@
+// Where a store keeps frames: areas of memory and a folder, each with a budget, and moves between
+// them. Every class here is thread-safe.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <mutex>
+
+#include "api/backend.hpp"
+#include "core/system.hpp"
+#include "memory/pinned_arena.hpp"
+
+namespace gapless::detail {
+
+/// Room for one frame. It goes back to its tier with the last reference.
+struct place {
+  std::vector<std::span<std::byte>> parts;  ///< In memory. If there are none, it is in a file.
+  bool is_on_gpu = false;
+
+  std::filesystem::path spill{};          ///< A file of its own...
+  std::shared_ptr<input_file> archive{};  ///< ...or a part of a persisted store.
+  u64 offset = 0;
+  u64 checksum = 0;
+};
+
+using place_ptr = std::shared_ptr<place>;
+
+class tier {
+ public:
+  explicit tier(u64 budget) : budget_{budget} {}
+  virtual ~tier() = default;
+
+  /// Null if there is no room. It may be slow, unless `is_ready_for` that size.
+  [[nodiscard]] virtual place_ptr take(u64 bytes) = 0;
+  [[nodiscard]] virtual bool is_ready_for(u64 /*bytes*/) const { return true; }
+
+  /// Frames only: what places have been asked for and not yet given back.
+  [[nodiscard]] u64 used() const { return used_; }
+  [[nodiscard]] u64 budget() const { return budget_; }
+
+ protected:
+  /// `give_back` runs with the last reference.
+  [[nodiscard]] place_ptr lend(place room, u64 bytes, std::function<void(place const&)> give_back);
+
+ private:
+  u64 budget_;
+  std::atomic<u64> used_{0};
+};
+
+/// Part of an allocation that the store has made at its start. A place is one range.
+class fixed_area final : public tier {
+ public:
+  fixed_area(std::span<std::byte> memory, bool is_on_gpu);
+  [[nodiscard]] place_ptr take(u64 bytes) override;
+
+ private:
+  bool is_on_gpu_;
+  std::mutex mutex_;
+  range_heap heap_;
+};
+
+/// Host memory that grows by equal extents. A frame is split into parts that any extent can hold,
+/// so none ever has to be unpinned.
+class host_area final : public tier {
+ public:
+  host_area(u64 budget, bool pins);
+  [[nodiscard]] place_ptr take(u64 bytes) override;
+  [[nodiscard]] bool is_ready_for(u64 bytes) const override;
+
+ private:
+  u64 part_bytes_;
+  pinned_arena arena_;
+};
+
+/// A file for each frame, in a private folder that goes with the tier.
+class spill_folder final : public tier {
+ public:
+  /// With no `parent` it has no room.
+  spill_folder(std::filesystem::path const& parent, u64 budget);
+  spill_folder(spill_folder const&) = delete;
+  spill_folder& operator=(spill_folder const&) = delete;
+  ~spill_folder() override;
+
+  /// One thread calls this.
+  [[nodiscard]] place_ptr take(u64 bytes) override;
+
+ private:
+  std::filesystem::path folder_;
+  u64 files_ = 0;
+};
+
+/// Moves frames, whose lengths are multiples of 16, on a stream of its own.
+class mover {
+ public:
+  explicit mover(backend& where) : where_{where}, stream_{where.make_stream()} {}
+
+  /// Returns the end of the move, or null if it is over. It holds the host only if a file is
+  /// involved. A damaged file throws.
+  [[nodiscard]] mark_ptr move(place& to, place const& from, u64 bytes) const;
+
+  /// Calls use(bytes in host memory) for each stretch of a frame in turn. Returns their checksum.
+  u64 read(place const& from, u64 bytes,
+           std::function<void(std::span<std::byte const>)> const& use) const;
+
+ private:
+  void write(place const& to, u64 offset, std::span<std::byte const> bytes, bool is_from_gpu) const;
+  [[nodiscard]] mark_ptr end() const;
+  void wait() const;
+
+  backend& where_;
+  std::shared_ptr<CUstream_st> stream_;
+};
+
+}  // namespace gapless::detail

@@ -1,0 +1,115 @@
+"""The store, from Python."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gapless
+from samples import field, weights
+
+GOLDEN = Path(__file__).parents[1] / "golden" / "v1-store"
+
+
+def test_arrays_come_back_in_reverse_in_their_own_library(arrays, tmp_path):
+    snapshots = [field((40, 50, 60), seed=step) for step in range(30)]
+    budgets = {"gpu": "1MiB", "host": "1MiB", "disk": tmp_path, "device": arrays.device}
+    with gapless.Store(**budgets, abs_error=1e-6, plan="reverse") as store:
+        for step, values in enumerate(snapshots):
+            store.put(step, x := arrays.make(values))
+        store.flush()
+        assert store.stats().disk_bytes > 0
+        assert (len(store), list(store), 3 in store, "3" in store) == (
+            30,
+            [*range(30)],
+            True,
+            False,
+        )
+        for step in reversed(range(30)):
+            back = store.take(np.int64(step))
+            assert type(back) is type(x)
+            assert 0 < gapless.measure(arrays.make(snapshots[step]), back).max_error <= 1e-6
+        assert store.stats().hits + store.stats().misses == 30
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("codec", ["raw", "lossless", "lorenzo"])
+def test_pitched_arrays_on_either_side_of_the_link(mutable_arrays, device, codec):
+    if device == "cpu" and mutable_arrays.device != "cpu":
+        device = mutable_arrays.device
+    values, interior = field((40, 50, 60)), np.s_[2:-2, 2:-2, 2:-2]
+    grid, expected = mutable_arrays.make(np.zeros_like(values)), np.zeros_like(values)
+    bound = {"rel_error": 1e-3} if codec == "lorenzo" else {}
+    with gapless.Store(gpu="1MiB", host="2MiB", device=device, abs_error=1) as store:
+        store.put("u", mutable_arrays.make(values)[interior], codec=codec, **bound)
+        store.read("u", out=grid[interior])
+        expected[interior] = gapless.decompress(
+            gapless.compress(values[interior], codec=codec if bound else None, **bound)
+        )
+        assert mutable_arrays.bits(grid) == expected.tobytes()
+
+
+def test_a_wrong_call_names_its_cause():
+    store = gapless.Store(host="1MiB")
+    store.put(1, np.zeros(3))
+    with pytest.raises(KeyError, match="no key 'one'") as missing:
+        store.read("one")
+    assert (missing.value.code, str(missing.value)) == ("missing_key", "the store has no key 'one'")
+    for call, words in (
+        (lambda: store.take(1, out=np.zeros(4)), r"key 1 holds float64 \(3,\)"),
+        (lambda: store.put(1.5, np.zeros(3)), "a key is a string or a 64-bit integer"),
+        (lambda: store.put(1, np.zeros(3, "i4"), abs_error=1), "not int32"),
+        (lambda: store.put(1, weights(1 << 20), codec="raw"), "the store is full"),
+        (lambda: store.plan("backwards"), "'reverse', 'forward'"),
+        (lambda: gapless.Store(), "at least 1 MiB"),
+        (lambda: gapless.Store.open("nowhere", host="1MiB"), "No such file"),
+    ):
+        with pytest.raises(gapless.Error, match=words):
+            call()
+    assert store.take(1).tolist() == [0, 0, 0]
+    store.close()
+    with pytest.raises(gapless.Error, match="closed"):
+        store.put(1, np.zeros(3))
+
+
+def test_the_golden_store_opens(device):
+    with gapless.Store.open(GOLDEN, gpu="1MiB", host="1MiB", device=device) as store:
+        assert list(store) == [-7, "raw é", "ramp", "empty"]
+        assert store.read(-7, out=np.empty(20_000, "i4")).tolist() == [*range(20_000)]
+        assert store.read("raw é", out=np.empty(3, "f2")).tolist() == [1, 2, 3]
+        ramp = np.arange(10_000.0).reshape(100, 100)
+        assert np.abs(store.read("ramp", out=np.empty((100, 100))) - ramp).max() <= 0.01
+        assert store.describe("empty").shape == (0, 2)
+
+
+def test_a_kill_at_any_moment_leaves_the_last_whole_persist(tmp_path):
+    script = """
+import itertools, sys, gapless, numpy
+store = gapless.Store(host="64MiB", codec="raw")
+for generation in itertools.count():
+    for key in range(8):
+        store.put(key, numpy.full(50_000, generation))
+    store.persist(sys.argv[1])
+    print(flush=True)
+"""
+    for delay in (0, 0.003, 0.011):
+        with subprocess.Popen(
+            [sys.executable, "-c", script, tmp_path], stdout=subprocess.PIPE
+        ) as child:
+            child.stdout.readline()
+            time.sleep(delay)
+            child.kill()
+        with gapless.Store.open(tmp_path, host="64MiB") as store:
+            assert np.unique([store.read(key) for key in range(8)]).size == 1
+
+
+def test_spill_files_go_when_the_interpreter_ends(tmp_path):
+    script = (
+        "import sys, gapless, numpy; store = gapless.Store(host='1MiB', disk=sys.argv[1]);"
+        "store.put(0, numpy.ones(1 << 20), codec='raw'); assert store.stats().disk_bytes"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+    assert list(tmp_path.iterdir()) == []
