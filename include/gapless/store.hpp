@@ -30,7 +30,7 @@ enum class read_order : std::uint8_t { unknown = 0, forward = 1, reverse = 2 };
 using store_codec = std::optional<options>;
 
 struct store_options {
-  /// Taken at once, and at least 1 MiB. A third is working space, up to 1.4 GiB. Ignored on the
+  /// Taken at once, and at least 1 MiB. 41% is working space, up to 1.7 GiB. Ignored on the
   /// CPU.
   std::size_t gpu_bytes = 0;
 
@@ -80,7 +80,8 @@ struct store_stats {
 /// Ordering  `put`, `read` and `take` run after the work already on `stream`, and a read also after
 /// the
 ///           `put` that it reads, on whichever stream. They hold the host back only while the
-///           working space is full or a frame is read from disk. A graph cannot capture them.
+///           working space is full or a frame is read from disk. On a GPU, an array in pageable
+///           memory may hold it until the stream gets there. A graph cannot capture them.
 /// Lifetime  An array stays valid until `stream` passes the call, so the very next kernel may
 /// overwrite it. Errors    A missing key throws `errc::missing_key`. A call that throws has changed
 /// nothing in the store.

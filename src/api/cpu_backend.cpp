@@ -113,6 +113,11 @@ class cpu final : public backend {
     measure_on_cpu(job, setup.threads);
   }
 
+  void find_range(bounded::encode_job const& job, value_range* range, context_options const& setup,
+                  stream_ref /*stream*/) override {
+    bounded::find_range_on_cpu(job, range, setup.threads);
+  }
+
   void verify(expected_frame const& frame, context_options const& setup,
               stream_ref /*stream*/) override {
     verify_on_cpu(frame, setup.threads);

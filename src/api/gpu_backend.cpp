@@ -151,6 +151,12 @@ class gpu final : public backend {
     here.finish();
   }
 
+  void find_range(bounded::encode_job const& job, value_range* range,
+                  context_options const& /*setup*/, stream_ref stream) override {
+    device_scope const on_device{ordinal_};
+    bounded_encoder_.find_range(job, range, stream);
+  }
+
   void verify(expected_frame const& frame, context_options const& setup,
               stream_ref stream) override {
     call here{*this, setup, stream};

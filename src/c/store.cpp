@@ -181,6 +181,10 @@ int gapless_store_read(gapless_store* store, gapless_key key, gapless_array cons
 
 int gapless_store_take(gapless_store* store, gapless_key key, gapless_array const* out,
                        void* stream) {
+  if (store != nullptr && store->is_blocking) {  // the wait may fail, and then the key must stay
+    int const code = gapless_store_read(store, key, out, stream);
+    return code != GAPLESS_OK ? code : gapless_store_erase(store, key);
+  }
   return on_stream(store, stream,
                    [&](auto& own, stream_ref on) { own.take(key_from(key), view_from(out), on); });
 }

@@ -12,6 +12,7 @@ namespace {
 
 constexpr u32 block_warps = 8;
 constexpr u32 block_threads = block_warps * warp_lanes;
+constexpr u64 max_blocks = 2048;
 
 /// The first thread gets the block's sums.
 GAPLESS_INLINE error_sums merge_block(error_sums const& own) {
@@ -45,7 +46,7 @@ __global__ void __launch_bounds__(block_threads)
 }  // namespace
 
 void measure_on_gpu(measure_job const& job, call_memory& memory, stream_ref stream) {
-  auto const blocks = static_cast<u32>(measure_scratch_bytes(job) / sizeof(error_sums));
+  auto const blocks = static_cast<u32>(lesser(job.pair.pieces / block_warps + 1, max_blocks));
   auto* const parts = static_cast<error_sums*>(memory.scratch(blocks * sizeof(error_sums)));
   launch(sum_errors, {blocks, block_threads}, stream, job, parts);
   launch(finish_errors, {1, block_threads}, stream, parts, blocks, job.result);

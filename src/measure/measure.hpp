@@ -73,11 +73,6 @@ GAPLESS_INLINE void include_piece(measure_job const& job, u64 index, u32 first, 
   });
 }
 
-/// The most scratch that a GPU takes for it.
-constexpr u64 measure_scratch_bytes(measure_job const& job) {
-  return lesser<u64>(job.pair.pieces / 8 + 1, 2048) * sizeof(error_sums);
-}
-
 void measure_on_cpu(measure_job const& job, unsigned threads);
 
 void measure_on_gpu(measure_job const& job, call_memory& memory, stream_ref stream);

@@ -14,6 +14,9 @@ using steady = std::chrono::steady_clock;
 constexpr std::chrono::microseconds first_pause{20};
 constexpr std::chrono::microseconds longest_pause{320};
 
+/// While a caller waits for room, its stream may have only a slab or two left to work on.
+constexpr std::chrono::milliseconds eager_time{10};
+
 constexpr level below(level one) { return static_cast<level>(static_cast<u8>(one) + 1); }
 
 u64 own_budget(backend const& where, store_options const& setup) {
@@ -29,7 +32,7 @@ u64 own_budget(backend const& where, store_options const& setup) {
 }  // namespace
 
 placement_engine::placement_engine(backend& where, store_options const& setup)
-    : space_{working_space_for(own_budget(where, setup), where.where().is_cuda())},
+    : space_{working_space_for(own_budget(where, setup))},
       memory_stream_{where.make_stream()},
       mover_{where} {
   bool const is_gpu = where.where().is_cuda();
@@ -41,7 +44,11 @@ placement_engine::placement_engine(backend& where, store_options const& setup)
   inbound_ = std::make_unique<fixed_area>(
       memory_.bytes().subspan(space_.outbound_bytes, space_.inbound_bytes), is_gpu);
   tiers_[0] = std::make_unique<fixed_area>(memory_.bytes().subspan(working), is_gpu);
-  tiers_[1] = std::make_unique<host_area>(setup.host_bytes - (is_gpu ? 0 : working), is_gpu);
+  if (is_gpu) {
+    tiers_[1] = std::make_unique<pinned_area>(setup.host_bytes);
+  } else {
+    tiers_[1] = std::make_unique<heap_area>(setup.host_bytes - working);
+  }
   tiers_[2] = std::make_unique<spill_folder>(setup.disk_folder, setup.disk_bytes);
   worker_ = std::thread{[this] { work(); }};
 }
@@ -88,7 +95,7 @@ void placement_engine::add(piece_ptr const& one) {
 void placement_engine::drop(piece_ptr const& one) noexcept {
   leave(one);
   one->is_dropped = true;
-  one->at = nullptr;
+  one->at = one->archived = nullptr;
   slow_refusal_ = 0;
   note_change();
 }
@@ -135,11 +142,13 @@ place_ptr placement_engine::wait_for_room(held_lock& lock, fixed_area& area, u64
   auto const start = steady::now();
   bool const may_be_full = &area == outbound_.get();
   if (may_be_full) is_disk_failing_ = false;  // it deserves another try before a put is refused
+  ++stalled_;
   count_caller(may_be_full ? -1 : 0);
   progressed_.wait(lock, [&] {
     return failure_ || (room = area.take(bytes)) != nullptr || (may_be_full && is_settled());
   });
   count_caller(may_be_full ? 1 : 0);
+  --stalled_;
   count_stall(std::chrono::duration<double>{steady::now() - start}.count());
   if (failure_) std::rethrow_exception(failure_);
   return room;
@@ -185,6 +194,7 @@ store_stats placement_engine::stats() const {
 void placement_engine::work() noexcept {
   held_lock lock{mutex_};
   auto pause = first_pause;
+  auto last_move = steady::now();
   while (true) {
     u64 const seen = changes_;
     bool const is_awaiting = reap();
@@ -194,6 +204,7 @@ void placement_engine::work() noexcept {
         carry_out(lock, std::move(*order));
         progressed_.notify_all();
         pause = first_pause;
+        last_move = steady::now();
         continue;
       }
     } catch (...) {
@@ -203,7 +214,11 @@ void placement_engine::work() noexcept {
     if (!is_awaiting && callers_ == 0) settled_at_ = seen;
     progressed_.notify_all();
     auto const has_news = [&] { return changes_ != seen; };
-    if (is_awaiting) {
+    if (is_awaiting && stalled_ > 0 && steady::now() < last_move + eager_time) {
+      lock.unlock();
+      std::this_thread::yield();
+      lock.lock();
+    } else if (is_awaiting) {
       pause = work_to_do_.wait_for(lock, pause, has_news) ? first_pause
                                                           : std::min(2 * pause, longest_pause);
     } else {
@@ -244,6 +259,7 @@ bool placement_engine::reap() {
 /// The move that puts a frame in a tier, or failing that, one that makes room for it there.
 std::optional<placement_engine::move_order> placement_engine::move_into(level to,
                                                                         piece_ptr const& one) {
+  if (to == level::disk && one->archived != nullptr) return move_order{one, to, one->archived};
   tier& target = tier_at(to);
   if (one->bytes > target.budget() || (to == level::disk && is_disk_failing_)) return std::nullopt;
   bool const is_slow = !target.is_ready_for(one->bytes);
@@ -283,7 +299,7 @@ std::optional<placement_engine::move_order> placement_engine::next_move() {
       if (!waiting.empty() && (next == nullptr || (*waiting.begin())->need < next->need))
         next = *waiting.begin();
     }
-    if (next == nullptr || !next->is_wanted ||
+    if (next == nullptr || !next->is_wanted || next->evicted_at == changes_ ||
         !(is_reading_ || next->need.why == urgency::reason::prefetched))
       continue;
     if (auto order = move_into(to, next)) return order;
@@ -295,11 +311,12 @@ void placement_engine::carry_out(held_lock& lock, move_order order) {
   piece_ptr const& one = order.what;
   place_ptr const source = one->at;
   u64 const bytes = one->bytes;
+  place_ptr const archived = one->archived;
   std::string file_error;
   lock.unlock();
   try {
     if (order.room == nullptr) order.room = tier_at(order.to).take(bytes);
-    if (order.room != nullptr) {
+    if (order.room != nullptr && order.room != archived) {
       traced const event{"store move",
                          order.to == level::gpu    ? "to gpu"
                          : order.to == level::host ? "to host"
@@ -324,6 +341,7 @@ void placement_engine::carry_out(held_lock& lock, move_order order) {
     one->is_damaged = !file_error.empty();  // it stays where it is, and a read says why
     if (!one->is_damaged) {
       one->at = std::move(order.room);
+      if (order.to > one->in) one->evicted_at = changes_;
       one->in = order.to;
       slow_refusal_ = 0;
     }

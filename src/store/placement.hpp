@@ -36,6 +36,12 @@ struct piece {
   mark_ptr written{};
   std::shared_ptr<u64> length{};
 
+  /// Its place in a persisted store, to which it can go back for nothing.
+  place_ptr archived{};
+
+  /// The store's count of changes when it was last sent down. It stays down until the next.
+  u64 evicted_at = 0;
+
   urgency need{};
   bool is_wanted = false;
   bool is_damaged = false;
@@ -144,6 +150,7 @@ class placement_engine {
   u64 changes_ = 0;
   u64 settled_at_ = 0;
   int callers_ = 0;
+  int stalled_ = 0;
   bool is_reading_ = false;
   bool is_disk_failing_ = false;
   bool is_disk_error_new_ = false;

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "copy/gpu_copier.hpp"
 #include "copy/strided.hpp"
 #include "core/fail.hpp"
 #include "core/system.hpp"
@@ -37,6 +38,13 @@ u64 scratch_bytes(descriptor const& what) {
 }
 
 u8* as_u8(std::byte const* bytes) { return reinterpret_cast<u8*>(const_cast<std::byte*>(bytes)); }
+
+/// Before the host reads an array for itself: an earlier copy or read may still be filling it.
+void await_copies_into([[maybe_unused]] checked_array const& array) {
+#if GAPLESS_WITH_CUDA
+  await_staged_copies(array.reach);
+#endif
+}
 
 call_site const nowhere{nullptr, 0};
 
@@ -100,6 +108,7 @@ void slab_codec::gather(part const& own, std::byte* dense) const {
                       width_);
   };
   if (!is_foreign_) return where_.copy_strided(pair_for(dense), setup_, stream_);
+  if (!own.is_dense) await_copies_into(values_);
   std::vector<std::byte> packed(own.is_dense ? 0 : own.bytes());
   if (!own.is_dense) copy_strided_on_cpu({{pair_for(packed.data())}}, setup_.threads);
   void const* const from = own.is_dense ? static_cast<void const*>(own.values.data) : packed.data();
@@ -121,22 +130,19 @@ void slab_codec::scatter(part const& own, std::byte const* dense) const {
   copy_strided_on_cpu({{pair_for(packed.data())}}, setup_.threads);
 }
 
-measure_job slab_codec::range_job(error_stats* result) const {
+void slab_codec::find_range(std::shared_ptr<value_range> room) {
   descriptor const& what = array_.what;
-  return {pair_values(values_, values_, what.shape, width_), what.dtype,
-          fill_bits(what.options.fill_value, what.dtype), result};
-}
-
-u64 slab_codec::room_to_find_range() const {
-  bool const is_needed = array_.what.options.rel_error && array_.slabs() > 1;
-  return is_needed ? round_up(measure_scratch_bytes(range_job(nullptr)), alignment) : 0;
-}
-
-void slab_codec::find_range(std::span<std::byte> room) {
-  range_ = where_.share(error_stats{});
-  backend& reader = is_foreign_ ? backend::of(device::cpu()) : where_;
-  reader.measure(range_job(range_.get()), {std::make_shared<scratch_in>(room), setup_.threads},
-                 stream_);
+  bounded::encode_job whole{};
+  whole.grid = bounded::grid_for(what.shape);
+  whole.input = values_;
+  whole.layout = bounded::layout_of(what);
+  whole.fill = fill_bits(what.options.fill_value, what.dtype);
+  whole.type = what.dtype;
+  whole.is_relative = true;
+  if (is_foreign_) await_copies_into(values_);
+  range_ = is_foreign_ ? where_.share(value_range{}) : std::move(room);
+  (is_foreign_ ? backend::of(device::cpu()) : where_)
+      .find_range(whole, range_.get(), setup_, stream_);
 }
 
 u64 slab_codec::room_to_decode(u64 index) const {
@@ -161,7 +167,7 @@ void slab_codec::encode(u64 index, std::span<std::byte> room, u64* length) const
   batch.add(needs_copy(own) ? mutable_array_view{rest.data(), own.what.dtype, own.what.shape}
                             : own.view(),
             own.what.options, {room.first(frame_room(own)), length});
-  if (range_ != nullptr) batch.bounded.front().outer_range = &range_->range;
+  if (range_ != nullptr) batch.bounded.front().outer_range = range_.get();
   where_.encode(batch,
                 {std::make_shared<scratch_in>(rest.subspan(room_to_decode(index))), setup_.threads},
                 stream_);

@@ -34,10 +34,11 @@ class slab_codec {
   /// Why this takes a slower route than it might, or null.
   [[nodiscard]] char const* fallback() const;
 
-  /// A relative bound is of the whole array, so that is measured before its slabs. 0 if it need not
-  /// be.
-  [[nodiscard]] u64 room_to_find_range() const;
-  void find_range(std::span<std::byte> room);
+  /// A relative bound is of the whole array, so its range is found before its slabs are encoded.
+  [[nodiscard]] bool needs_range() const {
+    return array_.what.options.rel_error && array_.slabs() > 1;
+  }
+  void find_range(std::shared_ptr<value_range> room);
 
   /// What must be kept until the stream has passed the call.
   [[nodiscard]] std::shared_ptr<void> range() const { return range_; }
@@ -55,7 +56,6 @@ class slab_codec {
   [[nodiscard]] part part_at(u64 index) const;
   [[nodiscard]] u64 frame_room(part const& own) const;
   [[nodiscard]] bool needs_copy(part const& own) const;
-  [[nodiscard]] measure_job range_job(error_stats* result) const;
   void gather(part const& own, std::byte* dense) const;
   void scatter(part const& own, std::byte const* dense) const;
 
@@ -66,7 +66,7 @@ class slab_codec {
   stream_ref stream_;
   u32 width_;
   context_options setup_;
-  std::shared_ptr<error_stats> range_;
+  std::shared_ptr<value_range> range_;
 };
 
 }  // namespace gapless::detail

@@ -34,9 +34,9 @@ struct working_space {
                        ///< read.
 };
 
-constexpr working_space working_space_for(u64 budget, bool is_gpu) {
-  u64 const slab = lesser(budget / 32, u64{is_gpu ? 128U : 15U} << 20) / 4096 * 4096;
-  return {slab, 8 * slab, 3 * slab};
+constexpr working_space working_space_for(u64 budget) {
+  u64 const slab = lesser(budget / 16, u64{256} << 20) / 4096 * 4096;
+  return {slab, 4 * slab + slab / 4, 2 * slab + slab / 4};
 }
 
 }  // namespace gapless::detail

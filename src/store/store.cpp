@@ -75,11 +75,12 @@ class store_state {
     own->past.put_at = ++now_;
     engine_.set_reading(false);
     try {
-      if (u64 const bytes = coder.room_to_find_range(); bytes != 0) {
-        place_ptr const room = engine_.take_outbound(here.lock, bytes);
+      if (coder.needs_range()) {
+        place_ptr const room = engine_.take_inbound(here.lock, sizeof(value_range));
+        auto* const range = reinterpret_cast<value_range*>(room->parts.front().data());
         enqueue(
-            here.lock, stream, [&] { return std::pair{room, coder.range()}; },
-            [&] { coder.find_range(room->parts.front()); });
+            here.lock, stream, [&] { return coder.range(); },
+            [&] { coder.find_range({room, range}); });
       }
       for (u64 index = 0; index < own->array.slabs(); ++index) {
         auto const one = std::make_shared<piece>(
@@ -211,17 +212,21 @@ class store_state {
   void adopt(std::span<archived_array const> arrays) {
     held_lock const lock = engine_.lock();
     for (auto const& [key, array, frames] : arrays) {
-      if (array.slabs() != 0 &&
-          2 * array_bytes(array.slab_descriptor(0)) > engine_.space().inbound_bytes) {
+      for (archived_frame const& frame : frames) {
+        if (frame.bytes <= engine_.space().inbound_bytes) continue;
         fail(errc::over_budget, "key ", text_of(key), " was stored in slabs that need a ",
-             where_.where().is_cuda() ? "GPU" : "host", " budget of ",
-             22 * array_bytes(array.slab_descriptor(0)) + least_store_bytes, " bytes to read");
+             where_.where().is_cuda() ? "GPU" : "host", " budget of ", 8 * frame.bytes,
+             " bytes to read");
       }
       auto const own = std::make_shared<entry>(entry{array, {}, {.put_at = ++now_}});
       for (auto const& [at, bytes] : frames) {
         u64 const plain_bytes = array_bytes(array.slab_descriptor(own->pieces.size()));
-        engine_.add(own->pieces.emplace_back(
-            std::make_shared<piece>(piece{at, level::disk, bytes, plain_bytes})));
+        engine_.add(
+            own->pieces.emplace_back(std::make_shared<piece>(piece{.at = at,
+                                                                   .in = level::disk,
+                                                                   .bytes = bytes,
+                                                                   .array_bytes = plain_bytes,
+                                                                   .archived = at})));
       }
       insert(key, own);
     }

@@ -7,6 +7,7 @@ namespace gapless::detail {
 namespace {
 
 constexpr u64 area_unit = 256;
+constexpr u64 part_bytes = pinned_arena::extent_bytes / 4;
 
 /// Between a file and memory a frame passes through a buffer of this size, which is in no budget.
 constexpr u64 stretch_bytes = u64{2} << 20;
@@ -39,22 +40,22 @@ place_ptr fixed_area::take(u64 bytes) {
   });
 }
 
-// A GPU copies a frame before it decodes it, and the CPU decodes it where it is.
-host_area::host_area(u64 budget, bool pins)
-    : tier{budget},
-      part_bytes_{pinned_arena::extent_bytes / (pins ? 4 : 1)},
-      arena_{budget, pinned_arena::extent_bytes, pins} {}
+place_ptr heap_area::take(u64 bytes) {
+  auto* const start = used() + bytes > budget() ? nullptr : new (std::nothrow) std::byte[bytes];
+  if (start == nullptr) return nullptr;
+  return lend({{{start, bytes}}}, bytes, [start](place const&) { delete[] start; });
+}
 
-bool host_area::is_ready_for(u64 bytes) const { return arena_.usage().pinned + bytes > budget(); }
+bool pinned_area::is_ready_for(u64 bytes) const { return arena_.usage().pinned + bytes > budget(); }
 
-place_ptr host_area::take(u64 bytes) {
+place_ptr pinned_area::take(u64 bytes) {
   if (used() + bytes > budget()) return nullptr;
   auto const give_back = [this](place const& ended) {
     for (std::span<std::byte> const part : ended.parts) arena_.give_back(part);
   };
   place room;
-  for (u64 at = 0; at < bytes; at += part_bytes_) {
-    u64 const size = lesser(part_bytes_, bytes - at);
+  for (u64 at = 0; at < bytes; at += part_bytes) {
+    u64 const size = lesser(part_bytes, bytes - at);
     std::byte* start = nullptr;
     try {
       start = arena_.take_or_grow(size);

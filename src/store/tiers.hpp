@@ -59,17 +59,25 @@ class fixed_area final : public tier {
   range_heap heap_;
 };
 
-/// Host memory that grows by equal extents. A frame is split into parts that any extent can hold,
-/// so none ever has to be unpinned.
-class host_area final : public tier {
+/// The host tier beside a GPU, which grows by equal extents. A frame is split into parts that any
+/// extent can hold, so none ever has to be unpinned.
+class pinned_area final : public tier {
  public:
-  host_area(u64 budget, bool pins);
+  explicit pinned_area(u64 budget)
+      : tier{budget}, arena_{budget, pinned_arena::extent_bytes, true} {}
   [[nodiscard]] place_ptr take(u64 bytes) override;
   [[nodiscard]] bool is_ready_for(u64 bytes) const override;
 
  private:
-  u64 part_bytes_;
   pinned_arena arena_;
+};
+
+/// The host tier of a store on the CPU, which decodes a frame where it is. One thread takes from
+/// it.
+class heap_area final : public tier {
+ public:
+  using tier::tier;
+  [[nodiscard]] place_ptr take(u64 bytes) override;
 };
 
 /// A file for each frame, in a private folder that goes with the tier.

@@ -50,7 +50,7 @@ class Store : public OnEveryDevice {
  protected:
   void TearDown() override { fs::remove_all(folder); }
 
-  /// 1 MiB on the store's own device, of which 672 KiB hold settled frames.
+  /// 1 MiB on the store's own device, of which 608 KiB hold settled frames.
   [[nodiscard]] store_options tiny(std::size_t more_host, std::size_t disk) const {
     return {.gpu_bytes = mib,
             .host_bytes = (GetParam() ? 0 : mib) + more_host,
@@ -165,7 +165,7 @@ TEST_P(Store, AFullStoreRefusesAPutAndKeepsAllThatItHad) {
     for (; accepted < 100; ++accepted) put_noise(parked, accepted);
   };
   EXPECT_THAT(fill, Fails(errc::over_budget, "the store is full"));
-  EXPECT_GE(accepted, 14);
+  EXPECT_GE(accepted, 13);
   EXPECT_THAT([&] { parked.put(0, put(sample("noise", mib)).view(), stream()); },
               Fails(errc::over_budget));
   EXPECT_EQ(parked.stats().arrays, accepted);
@@ -173,6 +173,23 @@ TEST_P(Store, AFullStoreRefusesAPutAndKeepsAllThatItHad) {
     EXPECT_TRUE(same_bytes(read(parked, key), noise(key)));
   parked.clear();
   EXPECT_NO_THROW(parked.put(0, put(sample("noise", mib)).view(), stream()));
+}
+
+TEST_P(Store, AFullStoreOfMixedSizesSettlesUnderAPlan) {
+  for (std::uint64_t seed = 0; seed < 20; ++seed) {
+    std::mt19937_64 random{seed};
+    store parked{ctx().device(), tiny(100 * kib, 100 * kib)};
+    parked.plan(read_order::reverse);
+    auto const fill = [&] {
+      for (std::int64_t key = 0; key < 1000; ++key) {
+        parked.put(key, garbage(random() % 2 == 0 ? 60 * kib : 1 + random() % (20 * kib)).view(),
+                   store_codec{}, stream());
+      }
+    };
+    EXPECT_THAT(fill, Fails(errc::over_budget));
+    parked.plan(read_order::reverse);
+    parked.flush();
+  }
 }
 
 TEST_P(Store, AFailedWriteKeepsTheFrameAndSaysSo) {
@@ -272,6 +289,8 @@ TEST_P(Store, PersistsWholeOrNotAtAllAndOpensOnAnyDevice) {
   EXPECT_TRUE(same_bytes(read(opened, "raw"), sample("noise", 33)));
   for (std::int64_t key = 0; key < 12; ++key)
     EXPECT_TRUE(same_bytes(read(opened, key), noise(key)));
+  opened.flush();
+  for (std::int64_t key = 20; key < 26; ++key) put_noise(opened, key);  // the others make way
 
   fs::path const file = folder / "kept" / "store.gps";
   auto const open = [&] {

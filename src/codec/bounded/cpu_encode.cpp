@@ -16,10 +16,7 @@
 namespace gapless::detail::bounded {
 namespace {
 
-double absolute_bound(encode_job const& job, unsigned threads) {
-  if (!job.is_relative) return job.bound;
-  if (!job.finds_range())
-    return with_exact_floats([&] { return bound_within(*job.outer_range, job.bound); });
+value_range range_of(encode_job const& job, unsigned threads) {
   std::mutex mutex;
   value_range range;
   parallel_for(job.layout.pages(), threads, [&](std::size_t page) {
@@ -35,6 +32,12 @@ double absolute_bound(encode_job const& job, unsigned threads) {
     std::scoped_lock const lock{mutex};
     range = {greater(range.low_key, own.low_key), greater(range.high_key, own.high_key)};
   });
+  return range;
+}
+
+double absolute_bound(encode_job const& job, unsigned threads) {
+  if (!job.is_relative) return job.bound;
+  value_range const range = job.finds_range() ? range_of(job, threads) : *job.outer_range;
   return with_exact_floats([&] { return bound_within(range, job.bound); });
 }
 
@@ -54,6 +57,10 @@ u64 encode_page(encode_job const& job, frame_scale const& scale, encode_tables c
 }
 
 }  // namespace
+
+void find_range_on_cpu(encode_job const& job, value_range* range, unsigned threads) {
+  *range = range_of(job, threads);
+}
 
 void encode_on_cpu(encode_job const& job, unsigned threads) {
   frame_layout const& layout = job.layout;

@@ -37,6 +37,10 @@ class gpu_encoder {
 
   void enqueue(std::span<encode_job const> jobs, call_memory& memory, stream_ref stream) const;
 
+  /// The first step of a job with a relative bound, alone. It needs no frame, and has at least one
+  /// tile.
+  void find_range(encode_job const& job, value_range* range, stream_ref stream) const;
+
  private:
   fixed_tables const* tables_;
   tile_launch shape_;

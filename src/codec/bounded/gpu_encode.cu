@@ -101,6 +101,17 @@ gpu_encoder::gpu_encoder(gpu_tables const& tables)
   load_kernel(find_ranges);
 }
 
+void gpu_encoder::find_range(encode_job const& job, value_range* range, stream_ref stream) const {
+  static_assert(offsetof(frame_progress, range) == 0, "the kernel touches no other member");
+  encode_scratch scratch{};
+  scratch.frames = reinterpret_cast<frame_progress*>(range);
+  scratch.tiles = job.grid.tiles;
+  check_cuda(cudaMemsetAsync(range, 0, sizeof *range, stream.get()), "clearing a range");
+  launch(find_ranges,
+         {lesser(divide_up(scratch.tiles, range_warps), range_blocks_), tuning::range_threads},
+         stream, {nullptr, 1, {job, 0, 0, 0, 0}}, scratch);
+}
+
 void gpu_encoder::enqueue(std::span<encode_job const> jobs, call_memory& memory,
                           stream_ref stream) const {
   std::vector<array_job> arrays;

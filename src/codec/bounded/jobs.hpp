@@ -2,6 +2,7 @@
 #pragma once
 
 #include "codec/bounded/grid.hpp"
+#include "core/reals.hpp"
 #include "frame/header.hpp"
 
 namespace gapless::detail::bounded {
@@ -21,7 +22,7 @@ struct encode_job {
 
   /// Unless null, the range that a relative bound is of: that of an array which this one is part
   /// of.
-  double const* outer_range = nullptr;
+  value_range const* outer_range = nullptr;
 
   [[nodiscard]] constexpr bool finds_range() const { return is_relative && outer_range == nullptr; }
 };

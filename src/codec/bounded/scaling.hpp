@@ -36,12 +36,6 @@ GAPLESS_INLINE double bound_within(value_range const& range, double fraction) {
   return bound < 0x1p-1000 ? 0 : lesser(bound, 0x1p1000) * (1 - 0x1p-50);
 }
 
-GAPLESS_INLINE double bound_within(double range, double fraction) {
-  value_range from_zero;
-  from_zero.include(0, lesser(range, 0x1p1023));
-  return bound_within(from_zero, fraction);
-}
-
 /// The step is a shade under twice the bound, which leaves room for rounding.
 GAPLESS_INLINE frame_scale scale_for(dtype type, double bound) {
   auto const rounded_down = [&](double value) {
