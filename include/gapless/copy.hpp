@@ -113,11 +113,9 @@ class ticket {
 ///           wait for that work, unless pageable memory finds the staging budget spent. The first
 ///           copy on a GPU loads a kernel, which waits for the device; so does making a `context`.
 /// Lifetime  A pageable source may be reused on return, except under capture, where each replay
-/// reads
-///           it. All else stays valid until `stream` passes the call.
+///           reads it. All else stays valid until `stream` passes the call.
 /// Result    The destination is valid once `stream` has passed the call, by any way of waiting for
-/// it.
-///           A later `copy` in order with this one may take it as its source at once.
+///           it. A later `copy` in order with this one may take it as its source at once.
 /// Errors    Unequal sizes and overlap throw before anything is enqueued. Messages name the caller.
 ticket copy(memory_span to, const_memory_span from, stream_ref stream, copy_options const& how = {},
             call_site caller = call_site{});

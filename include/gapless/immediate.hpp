@@ -22,12 +22,10 @@ class mailbox_memory;
 /// Copies from the host into any buffer, and returns when the bytes are there.
 ///
 /// Ordering  None with work already enqueued, and it waits for no stream. Work that is enqueued
-/// after
-///           it returns sees the bytes. To talk to a running kernel, use a `mailbox`.
+///           after it returns sees the bytes. To talk to a running kernel, use a `mailbox`.
 /// Route     GDRCopy, through a mapping that is made on first use. The last 256 pages of 64 KiB
-/// stay
-///           mapped, until a later call finds their buffer freed. Otherwise a copy on a stream of
-///           gapless's own, which is a fallback unless it is too large for GDRCopy to win.
+///           stay mapped, until a later call finds their buffer freed. Otherwise a copy on a stream
+///           of gapless's own, which is a fallback unless it is too large for GDRCopy to win.
 void write_now(memory_span to, const_memory_span from, call_site caller = call_site{});
 
 /// The same from any buffer to the host.

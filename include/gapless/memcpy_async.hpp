@@ -4,8 +4,7 @@
 // nothing else of gapless. It allocates nothing and throws nothing.
 //
 // Ordering  A copy runs after the work already on `stream`. Those of a batch run in any order, so
-// no
-//           destination may overlap another's source or destination.
+//           no destination may overlap another's source or destination.
 // Lifetime  Sources and destinations stay valid and untouched until `stream` passes the call, in
 //           pageable memory too. The arrays that list them are read before it returns.
 // Waiting   With pageable memory the driver may hold the host. `gapless::copy` avoids that.

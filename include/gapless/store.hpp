@@ -30,12 +30,10 @@ enum class read_order : std::uint8_t { unknown = 0, forward = 1, reverse = 2 };
 using store_codec = std::optional<options>;
 
 struct store_options {
-  /// Taken at once, and at least 1 MiB. 41% is working space, up to 1.7 GiB. Ignored on the
-  /// CPU.
+  /// Taken at once, and at least 1 MiB. 41% is working space, up to 1.7 GiB. Ignored on the CPU.
   std::size_t gpu_bytes = 0;
 
-  /// Pinned as it is needed. On the CPU it is at least 1 MiB, and the working space comes out of
-  /// it.
+  /// Pinned as it is needed. On the CPU it is at least 1 MiB, and includes the working space.
   std::size_t host_bytes = 0;
 
   /// Where spill files go, in a private folder of their own. Empty for no disk.
@@ -78,13 +76,13 @@ struct store_stats {
 /// streams may share a store.
 ///
 /// Ordering  `put`, `read` and `take` run after the work already on `stream`, and a read also after
-/// the
-///           `put` that it reads, on whichever stream. They hold the host back only while the
+///           the `put` that it reads, on whichever stream. They hold the host back only while the
 ///           working space is full or a frame is read from disk. On a GPU, an array in pageable
 ///           memory may hold it until the stream gets there. A graph cannot capture them.
 /// Lifetime  An array stays valid until `stream` passes the call, so the very next kernel may
-/// overwrite it. Errors    A missing key throws `errc::missing_key`. A call that throws has changed
-/// nothing in the store.
+///           overwrite it.
+/// Errors    A missing key throws `errc::missing_key`. A call that throws has changed nothing in
+///           the store.
 class store {
  public:
   store(device where, store_options const& setup);
