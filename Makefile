@@ -37,7 +37,7 @@ test-threads: $(VENV)/.tools
 	cmake -S . -B build/threads -G Ninja -DGAPLESS_CUDA=OFF -DGAPLESS_BUILD_TESTS=ON \
 	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=thread"
 	cmake --build build/threads
-	setarch -R build/threads/tests/cpp/gapless_tests --gtest_filter='*Threads*:Store.*:Staging.*:Host*:Trace.*'
+	setarch -R build/threads/tests/cpp/gapless_tests --gtest_filter='*Threads*:Store.*:Staging.*:Host*:Trace.*-*Death*'
 
 lint: cpp $(VENV)/.gapless
 	clang-format --dry-run --Werror $(CXX_SOURCES)

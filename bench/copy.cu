@@ -97,7 +97,8 @@ template <class T>
 T* uploaded(std::vector<T> const& items) {
   T* copy = nullptr;
   check(cudaMalloc(&copy, items.size() * sizeof(T)));
-  check(cudaMemcpy(copy, items.data(), items.size() * sizeof(T), cudaMemcpyDefault));
+  check(cudaMemcpy(static_cast<void*>(copy), std::as_bytes(std::span{items}).data(),
+                   items.size() * sizeof(T), cudaMemcpyDefault));
   return copy;
 }
 
@@ -210,7 +211,7 @@ void round_trips(cudaStream_t stream) {
     for (unsigned round = 2; round <= rounds + 1; ++round) trip(round);
   });
   check(cudaStreamSynchronize(stream));
-  std::printf("Mailbox round trip (%s, %s): %.2f us\n", box.route().data(),
+  std::printf("Mailbox round trip (%s, %s): %.2f us\n", std::string{box.route()}.c_str(),
               Fenced ? "acquire and release" : "one word", time / rounds);
 }
 

@@ -14,7 +14,8 @@ static void check(int code) {
 }
 
 static float wave(int step, int cell) {
-  return sinf(0.05F * (float)(cell % edge + cell / edge - 2 * step));
+  int const phase = cell % edge + cell / edge - 2 * step;
+  return sinf(0.05F * (float)phase);
 }
 
 int main(void) {

@@ -40,11 +40,10 @@ void prepare(const_memory_span buffer);
 /// mailbox refer to the same bytes; keep one for as long as a kernel uses them.
 ///
 /// Memory order  A flag is 4 or 8 aligned bytes. Writing one is an atomic release, and reading one
-/// an atomic acquire.
-///               So write a message and then its flag, and read the flag and then the message. A
-///               kernel pairs with that by `cuda::atomic_ref<T, cuda::thread_scope_system>` loads
-///               and stores of the flag. Read-modify-write operations are not atomic between the
-///               two sides.
+///               an atomic acquire. So write a message and then its flag, and read the flag and
+///               then the message. A kernel pairs with that by loads and stores of the flag through
+///               `cuda::atomic_ref<T, cuda::thread_scope_system>`. Read-modify-write operations are
+///               not atomic between the two sides.
 class mailbox {
  public:
   /// Making one calls CUDA. On the CPU it is ordinary memory.

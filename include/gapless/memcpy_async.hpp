@@ -23,6 +23,7 @@ enum class batch_call : bool { never, where_allowed };
 /// Null if the batch call can be used on `stream`, and otherwise why not.
 [[nodiscard]] inline char const* why_no_batch_call([[maybe_unused]] cudaStream_t stream) noexcept {
 #if CUDART_VERSION >= 12080
+  // NOLINTNEXTLINE(bugprone-dynamic-static-initializers): it is local, and only the host runs it
   static bool const has_driver = [] {
     int version = 0;
     return cudaDriverGetVersion(&version) == cudaSuccess &&

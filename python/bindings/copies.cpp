@@ -73,7 +73,7 @@ nb::dict update_thresholds(nb::dict const& changes) {
     if (changes.contains(name)) limits.*field = nb::cast<std::size_t>(changes[name]);
     all[name] = limits.*field;
   }
-  if (changes.size() != 0) set_copy_thresholds(limits);
+  if (!changes.empty()) set_copy_thresholds(limits);
   return all;
 }
 

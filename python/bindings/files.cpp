@@ -61,6 +61,7 @@ void bind_files(nb::module_& module) {
              nb::gil_scoped_release const released;
              self.write(std::as_bytes(std::span{bytes.data(), bytes.size()}));
            })
+      .def("rewind", &detail::output_file::rewind)
       .def("commit", &detail::output_file::commit, without_gil{})
       .def("close", &detail::output_file::discard);
 

@@ -7,6 +7,9 @@
 True
 """
 
+from importlib import import_module as _import_module
+from types import ModuleType as _ModuleType
+
 from gapless._codec import check, compress, compress_many, decompress, decompress_many, verify
 from gapless._compressed import Compressed, from_bytes, load, save
 from gapless._copy import copy, copy_many, copy_thresholds, prepare, read_now, write_now
@@ -55,3 +58,10 @@ __all__ = [
     "verify",
     "write_now",
 ]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    """`gapless.torch` imports PyTorch, so it waits until it is wanted."""
+    if name != "torch":
+        raise AttributeError(f"module 'gapless' has no attribute {name!r}")
+    return _import_module("gapless.torch")

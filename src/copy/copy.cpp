@@ -78,7 +78,7 @@ void check_spans(std::span<memory_span const> to, std::span<const_memory_span co
 void copy_many_on_host(std::span<memory_span const> to, std::span<const_memory_span const> from,
                        copy_options const& how) {
   check_spans(to, from, how);
-  if (how.route.value_or(route::host) != route::host) {
+  if (how.route && *how.route != route::host) {
     fail(errc::invalid_argument, "route ", name_of(*how.route),
          " cannot serve: no GPU is involved");
   }

@@ -163,6 +163,10 @@ void output_file::write(std::span<std::byte const> bytes) {
   if (!write_all(handle_, bytes)) give_up();
 }
 
+void output_file::rewind() {
+  if (::lseek(handle_, 0, SEEK_SET) != 0) give_up();
+}
+
 void output_file::commit() {
   if (::fsync(handle_) != 0 || ::rename(draft_.c_str(), path_.c_str()) != 0) give_up();
   ::close(std::exchange(handle_, -1));

@@ -77,6 +77,10 @@ class output_file {
 
   /// After a failure the file is gone, and every later call throws.
   void write(std::span<std::byte const> bytes);
+
+  /// Goes back to the start, to fill in a header that depends on what follows it.
+  void rewind();
+
   void commit();
   void discard() noexcept;
 

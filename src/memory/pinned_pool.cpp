@@ -41,6 +41,7 @@ class returning_blocks {
 /// pool that is made or destroyed.
 void retire(pinned_arena* ended) noexcept {
   static std::mutex mutex;
+  // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): a deleter has nobody to tell
   static auto* const parked = new std::vector<std::unique_ptr<pinned_arena>>;
   std::vector<std::unique_ptr<pinned_arena>> due;
   std::scoped_lock const lock{mutex};

@@ -300,7 +300,7 @@ std::optional<placement_engine::move_order> placement_engine::next_move() {
         next = *waiting.begin();
     }
     if (next == nullptr || !next->is_wanted || next->evicted_at == changes_ ||
-        !(is_reading_ || next->need.why == urgency::reason::prefetched))
+        (!is_reading_ && next->need.why != urgency::reason::prefetched))
       continue;
     if (auto order = move_into(to, next)) return order;
   }

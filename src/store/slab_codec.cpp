@@ -132,7 +132,7 @@ void slab_codec::scatter(part const& own, std::byte const* dense) const {
 
 void slab_codec::find_range(std::shared_ptr<value_range> room) {
   descriptor const& what = array_.what;
-  bounded::encode_job whole{};
+  bounded::encode_job whole{};  // NOLINT(bugprone-invalid-enum-default-initialization): set below
   whole.grid = bounded::grid_for(what.shape);
   whole.input = values_;
   whole.layout = bounded::layout_of(what);

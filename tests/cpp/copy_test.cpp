@@ -50,6 +50,7 @@ TEST_F(Copy, RandomBatchesOfEveryKindSizeAndAlignmentMatchAModel) {
   std::mt19937_64 random{1};
   std::vector<memory_of_kind> real;
   std::vector<bytes> model;
+  real.reserve(8);
   for (std::size_t i = 0; i < 8; ++i) {
     real.emplace_back(every_kind[i % 4], model.emplace_back(sample("noise", size, i)));
   }

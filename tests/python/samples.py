@@ -1,5 +1,8 @@
 """Seeded arrays for the tests."""
 
+import json
+import struct
+
 import ml_dtypes
 import numpy as np
 
@@ -89,3 +92,26 @@ def every_bounded_feature():
         "exact": (noise((3, 4, 5, 2), "float32"), {"abs_error": 0}),
         "scalar": (np.array(2.5, "f8"), {"abs_error": 0.1}),
     }
+
+
+def odd_safetensors():
+    """A file that no writer would make again: spaced, out of order, with a dtype of 4 bits."""
+    random = np.random.default_rng(3)
+    tensors = {
+        "scalar": ("F64", (), np.float64(2.5)),
+        "layer.weight": (
+            "BF16",
+            (200, 128),
+            random.standard_normal(25600).astype(ml_dtypes.bfloat16),
+        ),
+        "empty": ("F32", (0, 4), np.zeros(0)),
+        "nibbles": ("F4", (4, 6), random.integers(256, size=12, dtype=np.uint8)),
+        "größe": ("I64", (500,), np.arange(500)),
+        "flags": ("BOOL", (7,), np.ones(7, bool)),
+    }
+    fields, data = {}, b""
+    for name, (dtype, shape, values) in tensors.items():
+        offsets = len(data), len(data := data + values.tobytes())
+        fields = {name: {"shape": shape, "dtype": dtype, "data_offsets": offsets}} | fields
+    header = json.dumps(fields | {"__metadata__": {"format": "pt"}}, indent=1).encode() + b"  "
+    return struct.pack("<Q", len(header)) + header + data

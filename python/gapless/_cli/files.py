@@ -3,20 +3,20 @@
 import io
 import json
 import math
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 from numpy.lib import format as npy
-from numpy.typing import NDArray
 
 from gapless import Descriptor, Error, _core
+from gapless._cli import tensors
 from gapless._cli.display import print_facts, progress, say, size_text
-from gapless._cli.slabs import decode_slabs, encode_slab, reshaped
+from gapless._cli.slabs import Slabs, decode_slabs, encode_slab, reshaped
 from gapless._cli.source import Source
 from gapless._dtypes import numpy_dtype
 from gapless._places import CPU, device_number
+from gapless._safetensors import COMPRESSED_SUFFIX, PLAIN_SUFFIX, compressed_name, looks_like_one
 
 SUFFIX = ".gpl"
 
@@ -36,6 +36,36 @@ def _ready_device(name: str) -> int:
     return device
 
 
+def _compress_array(
+    source: Path,
+    output: Path,
+    device: int,
+    options: tuple[str | None, float | None, float | None, float | None],
+    dtype: str | None,
+    shape: tuple[int, ...] | None,
+) -> tuple[int, float | None]:
+    """Returns the input's size and the absolute bound."""
+    codec, abs_error, rel_error, fill_value = options
+    with source.open("rb") as file:
+        array = Source(file, dtype, shape)
+        layout = array.layout
+        if abs_error is not None or rel_error is not None:
+            array.require_values()
+        like = Descriptor(layout.dtype, (), *options)
+        if rel_error is not None:  # a slab's own range would give another bound
+            bound = array.absolute_bound(rel_error, fill_value)
+            like = Descriptor(layout.dtype, (), codec, bound, None, fill_value)
+        with (
+            closing(_core.FileWriter(output, layout.preamble)) as writer,
+            progress("compressing", array.size) as advance,
+        ):
+            for slab, what in array.slabs(like):
+                writer.append(encode_slab(slab, what, device)._frame)
+                advance(slab.size)
+            writer.commit(reshaped(like, layout.whole(array.array_bytes).shape))
+    return len(layout.preamble) + array.array_bytes, like.abs_error
+
+
 def compress(
     *,
     source: Path,
@@ -49,38 +79,21 @@ def compress(
     dtype: str | None,
     shape: tuple[int, ...] | None,
 ) -> None:
-    output = output or Path(f"{source}{SUFFIX}")
+    options = codec, abs_error, rel_error, fill_value
+    has_tensors = dtype is None and shape is None and tensors.is_plain(source)
+    output = output or (compressed_name(source) if has_tensors else Path(f"{source}{SUFFIX}"))
     _check_output(source, output, force)
     where = _ready_device(device)
-    with source.open("rb") as file:
-        array = Source(file, dtype, shape)
-        layout = array.layout
-        if abs_error is not None or rel_error is not None:
-            array.require_values()
-        like = Descriptor(layout.dtype, (), codec, abs_error, rel_error, fill_value)
-        if rel_error is not None:  # a slab's own range would give another bound
-            bound = array.absolute_bound(rel_error, fill_value)
-            like = Descriptor(layout.dtype, (), codec, bound, None, fill_value)
-        with (
-            closing(_core.FileWriter(output, layout.preamble)) as writer,
-            progress("compressing", array.size) as advance,
-        ):
-            for slab, what in array.slabs(like):
-                writer.append(encode_slab(slab, what, where))
-                advance(slab.size)
-            writer.commit(reshaped(like, layout.whole(array.array_bytes).shape))
+    if not has_tensors:
+        before, bound = _compress_array(source, output, where, options, dtype, shape)
+    elif options in ((None,) * 4, ("lossless", None, None, None)):
+        before, bound = tensors.compress(source, output, where), None
+    else:
+        raise Error("a safetensors file is compressed losslessly; leave out the bound and codec")
 
-    before, after = len(layout.preamble) + array.array_bytes, output.stat().st_size
-    within = "" if like.abs_error is None else f", within {like.abs_error:.6g}"
+    after = output.stat().st_size
+    within = "" if bound is None else f", within {bound:.6g}"
     say(f"{output}: {size_text(before)} -> {size_text(after)}, ratio {before / after:.3f}{within}")
-
-
-def _decoded(reader: _core.FileReader, device: int, verb: str) -> Iterator[NDArray[np.uint8]]:
-    with progress(verb, reader.descriptor.array_bytes) as advance:
-        for index in range(reader.frame_count):
-            for slab in decode_slabs(reader.read_frame(index), device):
-                yield slab
-                advance(slab.size)
 
 
 def _npy_header(what: Descriptor) -> bytes:
@@ -93,51 +106,75 @@ def _npy_header(what: Descriptor) -> bytes:
     return header.getvalue()
 
 
-def decompress(*, source: Path, output: Path | None, force: bool, device: str) -> None:
+def _original_name(source: Path) -> Path:
+    for suffix, original in ((COMPRESSED_SUFFIX, PLAIN_SUFFIX), (SUFFIX, "")):
+        if source.name.endswith(suffix) and source.name != suffix:
+            return source.with_name(source.name.removesuffix(suffix) + original)
+    raise Error(f"'{source}' does not end in {SUFFIX}; name the output with -o")
+
+
+def _original(reader: _core.FileReader, as_npy: bool, device: int, verb: str) -> Slabs:
+    yield np.frombuffer(_npy_header(reader.descriptor) if as_npy else reader.preamble, np.uint8)
+    with progress(verb, reader.descriptor.array_bytes) as advance:
+        for index in range(reader.frame_count):
+            for slab in decode_slabs(reader.read_frame(index), device):
+                yield slab
+                advance(slab.size)
+
+
+def _decoded(source: Path, output: Path | None, device: int, verb: str) -> Slabs:
+    """The bytes of the file that `source` stands for. Opens it before it returns."""
+    if looks_like_one(source):
+        return tensors.original(tensors.open_compressed(source), device, verb)
     reader = _core.FileReader(source)
-    if output is None:
-        if source.suffix != SUFFIX:
-            raise Error(f"'{source}' does not end in {SUFFIX}; name the output with -o")
-        output = source.with_suffix("")
-    _check_output(source, output, force)
-    where = _ready_device(device)
 
     # A saved array was never a file, so its output's name decides what it becomes.
-    wants_npy = not reader.holds_a_file and output.suffix == ".npy"
-    preamble = _npy_header(reader.descriptor) if wants_npy else reader.preamble
+    as_npy = not reader.holds_a_file and output is not None and output.suffix == ".npy"
+    return _original(reader, as_npy, device, verb)
+
+
+def decompress(*, source: Path, output: Path | None, force: bool, device: str) -> None:
+    slabs = _decoded(source, output, _ready_device(device), "decompressing")
+    output = output or _original_name(source)
+    _check_output(source, output, force)
     with closing(_core.OutputFile(output)) as file:
-        file.write(np.frombuffer(preamble, np.uint8))
-        for slab in _decoded(reader, where, "decompressing"):
+        for slab in slabs:
             file.write(slab)
         file.commit()
     say(f"{output}: {size_text(output.stat().st_size)}")
 
 
 def verify(*, source: Path) -> None:
-    reader = _core.FileReader(source)
-    total = len(reader.preamble) + sum(slab.size for slab in _decoded(reader, CPU, "verifying"))
+    total = sum(slab.size for slab in _decoded(source, None, CPU, "verifying"))
     say(f"{source}: sound; it decodes to {size_text(total)}")
 
 
-def info(*, source: Path, as_json: bool) -> None:
+def _facts(source: Path) -> tuple[dict[str, object], int]:
+    """What a container holds, and the size of that."""
     reader = _core.FileReader(source)
     what = reader.descriptor
-    original, stored = len(reader.preamble) + what.array_bytes, source.stat().st_size
     options = {name: getattr(what, name) for name in ("abs_error", "rel_error", "fill_value")}
-    facts: dict[str, object] = {
+    return {
         "kind": "file" if reader.holds_a_file else "array",
         "codec": what.codec,
         **{name: value for name, value in options.items() if value is not None},
         "dtype": what.dtype,
         "shape": what.shape,
         "frames": reader.frame_count,
+    }, len(reader.preamble) + what.array_bytes
+
+
+def info(*, source: Path, as_json: bool) -> None:
+    facts, original = tensors.facts(source) if looks_like_one(source) else _facts(source)
+    stored = source.stat().st_size
+    facts |= {
         "original_bytes": original,
         "compressed_bytes": stored,
         "ratio": round(original / stored, 4),
     }
     if as_json:
-        if what.fill_value is not None and not math.isfinite(what.fill_value):
-            facts["fill_value"] = str(what.fill_value)  # JSON has no such number
+        if isinstance(fill := facts.get("fill_value"), float) and not math.isfinite(fill):
+            facts["fill_value"] = str(fill)  # JSON has no such number
         print(json.dumps(facts))
     else:
         print_facts({name.replace("_", " "): value for name, value in facts.items()})

@@ -37,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
         added.set_defaults(run=run)
         return added
 
-    compress = command("compress", files.compress, "compress a .npy, raw or any other file")
+    compress = command("compress", files.compress, "compress a .npy, safetensors or any other file")
     decompress = command(
         "decompress", files.decompress, "give back the file, within its bound if any"
     )
@@ -50,7 +50,10 @@ def _parser() -> argparse.ArgumentParser:
 
     for reads in (compress, decompress, info, verify, contrast):
         reads.add_argument("source", metavar="IN", type=Path, help="the file to read")
-    for writes, default in ((compress, "IN.gpl"), (decompress, "IN without .gpl")):
+    for writes, default in (
+        (compress, "IN.gpl, or NAME.gpl.safetensors"),
+        (decompress, "IN without .gpl"),
+    ):
         writes.add_argument(
             "-o", "--output", metavar="OUT", type=Path, help=f"the file to write ({default})"
         )

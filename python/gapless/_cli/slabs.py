@@ -19,6 +19,7 @@ SLAB_BYTES = 32 << 20
 _GROWTH = 16
 
 Slices = tuple[tuple[int, int, int], ...]
+Slabs = Iterator[NDArray[np.uint8]]
 
 
 def reshaped(what: Descriptor, shape: tuple[int, ...]) -> Descriptor:
@@ -61,14 +62,14 @@ def _view_as(what: Descriptor, raw: NDArray[np.uint8] | DeviceArray, device: int
     return address, _core.dtype_number(what.dtype), what.shape, what.dtype, raw, None
 
 
-def encode_slab(slab: NDArray[np.uint8], what: Descriptor, device: int) -> _core.Frame:
+def encode_slab(slab: NDArray[np.uint8], what: Descriptor, device: int) -> Compressed:
     view = _view_as(what, slab if device == CPU else upload(slab, device), device)
-    frame = Compressed(what, what.max_frame_bytes, "numpy", device, None)._frame
-    _core.compress([frame], [view], device, LEGACY_STREAM, view)
-    return frame
+    encoded = Compressed(what, what.max_frame_bytes, "numpy", device, None)
+    _core.compress([encoded._frame], [view], device, LEGACY_STREAM, view)
+    return encoded
 
 
-def decode_slabs(frame: _core.Frame, device: int) -> Iterator[NDArray[np.uint8]]:
+def decode_slabs(frame: _core.Frame, device: int) -> Slabs:
     if device != CPU:
         frame = copy_frame(frame, "gapless", device, None)._frame
     library = _libraries.on_device("numpy", device)

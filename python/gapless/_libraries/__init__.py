@@ -35,7 +35,7 @@ def of(array: object) -> Library:
     library = _by_type.get(type(array))
     if library is not None:
         return library
-    for ancestor in type(array).__mro__:
+    for ancestor in reversed(type(array).__mro__):
         package = ancestor.__module__.partition(".")[0].replace("jaxlib", "jax")
         if package in _NAMES and hasattr(array, "dtype"):
             library = _by_type[type(array)] = named(package)

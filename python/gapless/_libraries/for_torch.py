@@ -11,6 +11,10 @@ from gapless._error import Error
 from gapless._libraries.base import Library, View
 from gapless._places import CPU, LEGACY_STREAM, device_name
 
+# From here up, an address only stands for a weight that `gapless.torch` holds compressed.
+UNMAPPED = 1 << 62
+NO_ADDRESS = "a compressed weight has no address; use that of weight.clone()"
+
 # The public call builds a Stream object, which takes longer than a whole decode's enqueueing.
 _current_stream = getattr(
     torch._C, "_cuda_getCurrentRawStream", lambda i: torch.cuda.current_stream(i).cuda_stream
@@ -26,7 +30,9 @@ def _identify(dtype: torch.dtype) -> tuple[int, str]:
 def _view(tensor: torch.Tensor) -> View:
     number, name = _identify(tensor.dtype)
     strides = None if tensor.is_contiguous() else tensor.stride()
-    return tensor.data_ptr(), number, tensor.shape, name, (tensor,), strides
+    if (address := tensor.data_ptr()) >= UNMAPPED:
+        raise Error(NO_ADDRESS)
+    return address, number, tensor.shape, name, (tensor,), strides
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:

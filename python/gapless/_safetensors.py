@@ -1,0 +1,205 @@
+"""Safetensors files, plain and compressed (docs/format.md), read and written a tensor at a time."""
+
+import json
+import math
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors
+from numpy.typing import NDArray
+
+from gapless import _core
+from gapless._codec import decompress
+from gapless._compressed import from_bytes
+from gapless._error import Error
+
+PLAIN_SUFFIX = ".safetensors"
+COMPRESSED_SUFFIX = ".gpl.safetensors"
+
+_METADATA = "__metadata__"
+_MARK = "gapless"
+_VERSION = "1"
+_ORIGINAL_HEADER = "__gapless_header__"
+_LENGTH = struct.Struct("<Q")
+
+_DTYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+
+
+class Entry(NamedTuple):
+    """A tensor in a header. Its offsets count from the header's end."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    start: int
+    stop: int
+
+    @property
+    def is_typed(self) -> bool:
+        return self.dtype in _DTYPES
+
+    @property
+    def descriptor(self) -> _core.Descriptor:
+        """A dtype that gapless lacks, such as one of 4 bits, is coded as plain bytes."""
+        if self.is_typed:
+            return _core.Descriptor(_DTYPES[self.dtype], self.shape)
+        return _core.Descriptor("uint8", (self.stop - self.start,))
+
+
+def _parse(header: bytes) -> tuple[dict[str, Entry], dict[str, str]]:
+    """The tensors, in the order of their bytes, and the metadata."""
+    fields = json.loads(header[_LENGTH.size :])
+    metadata = fields.pop(_METADATA, None) or {}
+    entries = [
+        Entry(name, field["dtype"], tuple(field["shape"]), *field["data_offsets"])
+        for name, field in fields.items()
+    ]
+    entries.sort(key=lambda entry: (entry.start, entry.stop))
+    return {entry.name: entry for entry in entries}, metadata
+
+
+def looks_like_one(path: Path) -> bool:
+    """Whether a file starts as a safetensors file does. A pipe is not looked at."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(_LENGTH.size + 1)
+    return start[4:] == b"\0\0\0\0{"
+
+
+def compressed_name(path: Path) -> Path:
+    return path.with_name(path.name.removesuffix(PLAIN_SUFFIX) + COMPRESSED_SUFFIX)
+
+
+class Reader:
+    """Either kind of file. `header` and `entries` are always those of the plain one."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._file = path.open("rb")
+        try:
+            self._read_headers()
+        except BaseException:
+            self.close()
+            raise
+
+    def _read_headers(self) -> None:
+        try:
+            with safetensors.safe_open(self.path, "np"):
+                pass  # it checks that the tensors' sizes and offsets cover the file exactly
+        except safetensors.SafetensorError as problem:
+            raise Error(
+                f"'{self.path}' is not a whole safetensors file: {problem}", "corrupt"
+            ) from None
+        length = self._file.read(_LENGTH.size)
+        self.header = length + self._file.read(*_LENGTH.unpack(length))
+        self._data_start = len(self.header)
+        self._stored, self.metadata = _parse(self.header)
+        self.entries = self._stored
+        self.is_compressed = _ORIGINAL_HEADER in self._stored
+        if self.is_compressed:
+            self._read_original_header()
+
+    def _read_original_header(self) -> None:
+        if (version := self.metadata.get(_MARK)) != _VERSION:
+            raise Error(
+                f"'{self.path}' has format version {version}, and this release reads {_VERSION}",
+                "unsupported_format",
+            )
+        with self._blaming("its header"):
+            self.header = decompress(from_bytes(self.stored_bytes(_ORIGINAL_HEADER))).tobytes()
+            try:
+                self.entries, self.metadata = _parse(self.header)
+            except (AttributeError, KeyError, TypeError, ValueError):
+                raise Error("it does not list tensors", "corrupt") from None
+
+    @contextmanager
+    def _blaming(self, part: str) -> Iterator[None]:
+        try:
+            yield
+        except Error as problem:
+            raise Error(f"'{self.path}', {part}: {problem}", problem.code) from None
+
+    def stored_bytes(self, name: str) -> NDArray[np.uint8]:
+        """A tensor's values in a plain file, and its frame in a compressed one."""
+        if name not in self._stored:
+            raise Error("it is missing", "corrupt")
+        entry = self._stored[name]
+        data = np.empty(entry.stop - entry.start, np.uint8)
+        self._file.seek(self._data_start + entry.start)
+        if self._file.readinto(data.data) != data.size:
+            raise Error(f"'{self.path}' has shrunk since it was opened", "truncated")
+        return data
+
+    def _checked(self, entry: Entry) -> tuple[NDArray[np.uint8], _core.Frame]:
+        with self._blaming(f"tensor {entry.name}"):
+            data = self.stored_bytes(entry.name)
+            frame = _core.checked_frame(data.ctypes.data, data.size, data)
+            if frame.descriptor != entry.descriptor:
+                raise Error(f"its frame is of {frame.descriptor}", "descriptor_mismatch")
+            return data, frame
+
+    def frame(self, entry: Entry) -> _core.Frame:
+        """A compressed file's tensor, with its checksum checked."""
+        return self._checked(entry)[1]
+
+    def checked_bytes(self, entry: Entry) -> NDArray[np.uint8]:
+        """`stored_bytes`, checked if the file has checksums."""
+        return self._checked(entry)[0] if self.is_compressed else self.stored_bytes(entry.name)
+
+    @property
+    def plain_bytes(self) -> int:
+        return len(self.header) + sum(entry.stop - entry.start for entry in self.entries.values())
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _header_of(sizes: dict[str, int], metadata: dict[str, str], room: int = 0) -> bytes:
+    """For frames of these sizes. Spaces pad it to `room`, and so that the frames start aligned."""
+    fields: dict[str, Any] = {_METADATA: {**metadata, _MARK: _VERSION}}
+    start = 0
+    for name, size in sizes.items():
+        fields[name] = {"dtype": "U8", "shape": [size], "data_offsets": [start, start + size]}
+        start += size
+    text = json.dumps(fields, separators=(",", ":"), ensure_ascii=False).encode()
+    length = max(room, 16 * math.ceil((_LENGTH.size + len(text)) / 16)) - _LENGTH.size
+    return _LENGTH.pack(length) + text.ljust(length)
+
+
+Encoder = Callable[[NDArray[np.uint8], _core.Descriptor], NDArray[np.uint8]]
+
+
+def write_compressed(path: Path, plain: Reader, encode: Encoder) -> None:
+    """The header comes first but needs the frames' lengths, so it gets room for the worst case."""
+    parts = {_ORIGINAL_HEADER: _core.Descriptor("uint8", (len(plain.header),))}
+    parts |= {name: entry.descriptor for name, entry in plain.entries.items()}
+    sizes = {name: what.max_frame_bytes for name, what in parts.items()}
+    room = len(_header_of(sizes, plain.metadata))
+    header = np.frombuffer(plain.header, np.uint8)
+    with closing(_core.OutputFile(path)) as file:
+        file.write(np.zeros(room, np.uint8))
+        for name, what in parts.items():
+            frame = encode(header if name == _ORIGINAL_HEADER else plain.stored_bytes(name), what)
+            file.write(frame)
+            sizes[name] = frame.size
+            del frame  # before the next is made
+        file.rewind()
+        file.write(np.frombuffer(_header_of(sizes, plain.metadata, room), np.uint8))
+        file.commit()

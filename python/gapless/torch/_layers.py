@@ -1,0 +1,146 @@
+"""Finding the layers of a model, and putting other weights in them."""
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from gapless.torch._tensor import CompressedTensor
+
+_KINDS = nn.Linear, nn.Embedding, nn.EmbeddingBag, nn.modules.conv._ConvNd
+
+
+def is_layer(module: nn.Module) -> bool:
+    """Hugging Face's Conv1D is known by its name, so that nothing need be imported for it."""
+    return isinstance(module, _KINDS) or any(
+        kind.__name__ == "Conv1D" and kind.__module__.startswith("transformers.")
+        for kind in type(module).__mro__
+    )
+
+
+class Slot(NamedTuple):
+    """Where a module holds a parameter or a buffer."""
+
+    name: str  # in the whole model
+    module: nn.Module
+    key: str
+
+    @property
+    def table(self) -> dict[str, Any]:
+        module = self.module
+        return module._parameters if self.key in module._parameters else module._buffers
+
+    @property
+    def tensor(self) -> torch.Tensor:
+        return self.table[self.key]
+
+    @property
+    def is_weight(self) -> bool:
+        return self.key == "weight" and is_layer(self.module)
+
+
+def _slots(model: nn.Module) -> Iterator[Slot]:
+    for path, module in model.named_modules(remove_duplicate=False):
+        for key, tensor in (module._parameters | module._buffers).items():
+            if tensor is not None:
+                yield Slot(f"{path}.{key}" if path else key, module, key)
+
+
+def _identity(tensor: torch.Tensor) -> object:
+    is_plain = type(tensor) in (torch.Tensor, nn.Parameter) and tensor.layout is torch.strided
+    if is_plain and tensor.data_ptr():
+        return tensor.data_ptr(), tensor.device, tensor.dtype, tensor.shape, tensor.stride()
+    return id(tensor)
+
+
+def ties(model: nn.Module) -> list[list[Slot]]:
+    """For each distinct tensor, in the model's order, the slots that hold it."""
+    found: dict[object, list[Slot]] = {}
+    for slot in _slots(model):
+        found.setdefault(_identity(slot.tensor), []).append(slot)
+    return list(found.values())
+
+
+def install(slots: list[Slot], values: torch.Tensor, *, requires_grad: bool = False) -> None:
+    """Where PyTorch allows it the object stays the same, so an optimizer holds no old values."""
+    old = slots[0].tensor
+    attributes = old.attributes() if isinstance(old, CompressedTensor) else vars(old)
+    is_parameter = any(isinstance(slot.tensor, nn.Parameter) for slot in slots)
+    new = nn.Parameter(values, requires_grad) if is_parameter else values
+    vars(new).update(attributes)
+    with suppress(RuntimeError):
+        torch.utils.swap_tensors(old, new)
+        new = old
+    for slot in slots:
+        slot.table[slot.key] = new
+        for name in _OVERRIDES:
+            if _compressed_slots(slot.module):
+                vars(slot.module)[name] = _Override(slot.module, name)
+            else:
+                vars(slot.module).pop(name, None)
+
+
+def _compressed_slots(module: nn.Module) -> list[Slot]:
+    return [
+        Slot(key, module, key)
+        for key, tensor in (module._parameters | module._buffers).items()
+        if isinstance(tensor, CompressedTensor)
+    ]
+
+
+def _apply(
+    module: nn.Module, change: Callable[[torch.Tensor], torch.Tensor], *args: Any, **kwargs: Any
+) -> Any:
+    """`to` and its like. PyTorch's own would keep a cast weight in its former dtype's frame, and
+    refuses while a graph or the compiler refers to the weight."""
+    hidden = [(slot, slot.tensor) for slot in _compressed_slots(module)]
+    for slot, _ in hidden:
+        slot.table[slot.key] = None
+    try:
+        result = type(module)._apply(module, change, *args, **kwargs)
+    finally:
+        for slot, weight in hidden:
+            slot.table[slot.key] = weight
+    for slot, weight in hidden:
+        with torch.no_grad():
+            changed = change(weight)
+        if changed.device.type not in ("cpu", "cuda"):
+            install([slot], changed, requires_grad=weight.requires_grad)
+        elif changed is not weight:
+            weight.data = changed
+            weight._storage.settle()
+    return result
+
+
+def _save_to_state_dict(module: nn.Module, into: dict[str, Any], prefix: str, *args: Any) -> None:
+    """Entries stay compressed until a writer of files asks for their address."""
+    type(module)._save_to_state_dict(module, into, prefix, *args)
+    for slot in _compressed_slots(module):
+        entry = into.get(prefix + slot.key)
+        if isinstance(entry, CompressedTensor) and entry is not slot.tensor:
+            entry.loan = []
+
+
+_OVERRIDES: dict[str, Callable[..., Any]] = {
+    "_apply": _apply,
+    "_save_to_state_dict": _save_to_state_dict,
+}
+
+
+class _Override:
+    """A method of one module. It makes no cycle, so a dropped model's memory is free at once."""
+
+    def __init__(self, module: nn.Module, name: str) -> None:
+        self._module, self._name = weakref.ref(module), name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return _OVERRIDES[self._name](self._module(), *args, **kwargs)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Override":
+        return _Override(memo[id(self._module())], self._name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._module(), self._name)  # a pickled model is plain

@@ -1,0 +1,106 @@
+"""The operators in `torch.ops.gapless`. A frame is a plain uint8 tensor, and its length plays no
+part in any shape, so one compiled graph serves all frames of a dtype and shape."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+from gapless import _codec, _core
+from gapless._arguments import anchors
+from gapless._error import Error
+from gapless._libraries.for_torch import LIBRARY
+from gapless.torch._offload import fetch
+
+_HEAD_BYTES = 16
+_OPTIONS = "str? codec=None, float? abs_error=None, float? rel_error=None, float? fill_value=None"
+
+_library = torch.library.Library("gapless", "DEF")
+_library.define(f"compress(Tensor values, {_OPTIONS}) -> Tensor")
+_library.define(f"decompress(Tensor frame, SymInt[] shape, ScalarType dtype, {_OPTIONS}) -> Tensor")
+
+# A model's weight, whose frame may be on the host. The compiler fixes the sizes of parameters, so
+# it is shown only the frame's `head`. `use` tells one decode from another, or it would merge equal
+# calls, and so keep the values from the forward pass to the backward one.
+_library.define(
+    "_weight(Tensor head, int[] shape, ScalarType dtype, Device device, int use) -> Tensor"
+)
+
+
+@lru_cache(maxsize=4096)
+def describe(dtype: torch.dtype, shape: tuple[int, ...], *options: Any) -> _core.Descriptor:
+    return _core.Descriptor(str(dtype).removeprefix("torch."), shape, *options)
+
+
+def _compress(values: torch.Tensor, *options: Any) -> torch.Tensor:
+    what = describe(values.dtype, tuple(values.shape), *options)
+    frame = torch.zeros(what.max_frame_bytes, dtype=torch.uint8, device=values.device)
+    device = LIBRARY.device_of(values)
+    stream = LIBRARY.current_stream(device)
+    view = LIBRARY.read(values, device, stream)
+    into = _core.frame_in(what, frame.data_ptr(), frame.numel(), device, stream, frame.detach())
+    _core.compress([into], [view], device, stream, anchors(LIBRARY, view, device, stream) or None)
+    return frame
+
+
+def _compress_shape(values: torch.Tensor, *options: Any) -> torch.Tensor:
+    what = describe(values.dtype, tuple(map(int, values.shape)), *options)
+    return values.new_empty(what.max_frame_bytes, dtype=torch.uint8)
+
+
+def _decompress(
+    frame: torch.Tensor, shape: Sequence[int], dtype: torch.dtype, *options: Any
+) -> torch.Tensor:
+    return _codec.decompress(frame, describe(dtype, tuple(shape), *options))
+
+
+def _decompress_shape(
+    frame: torch.Tensor, shape: Sequence[int], dtype: torch.dtype, *_: Any
+) -> torch.Tensor:
+    return frame.new_empty(shape, dtype=dtype)
+
+
+def head_of(frame: torch.Tensor) -> torch.Tensor:
+    """The first bytes of a frame that fills its storage."""
+    return frame[:_HEAD_BYTES].detach()
+
+
+def whole_frame(head: torch.Tensor) -> torch.Tensor:
+    size = head.untyped_storage().nbytes()
+    if size <= _HEAD_BYTES:
+        raise Error("a compressed weight was copied without its frame; call decompress_model first")
+    return head.as_strided((size,), (1,))
+
+
+def _weight(
+    head: torch.Tensor, shape: Sequence[int], dtype: torch.dtype, device: torch.device, _use: int
+) -> torch.Tensor:
+    """Holds nothing for the stream: that would keep every layer that the host is ahead by."""
+    frame = whole_frame(head)
+    if frame.device != device:
+        frame = fetch(frame, device)
+    values = torch.empty(shape, dtype=dtype, device=device)
+    ordinal = values.get_device()
+    stream = LIBRARY.current_stream(ordinal)
+    view = LIBRARY.write(values, ordinal, stream, stream)
+    loose = frame.data_ptr(), frame.numel(), describe(dtype, tuple(shape)), view
+    _core.decompress(loose, view, (), ordinal, stream, None)
+    return values
+
+
+def _weight_shape(
+    head: torch.Tensor, shape: Sequence[int], dtype: torch.dtype, device: torch.device, _use: int
+) -> torch.Tensor:
+    return head.new_empty(shape, dtype=dtype, device=device)
+
+
+for _name, _real, _fake in (
+    ("compress", _compress, _compress_shape),
+    ("decompress", _decompress, _decompress_shape),
+    ("_weight", _weight, _weight_shape),
+):
+    _library.impl(_name, _real, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"gapless::{_name}", _fake, lib=_library)
+
+decode_weight = torch.ops.gapless._weight.default

@@ -1,0 +1,129 @@
+"""Saved tensors in a store."""
+
+import weakref
+
+import pytest
+
+import gapless
+
+torch = pytest.importorskip("torch")
+
+from torch import nn
+
+from gapless.torch import _activations, compress_model, offload_activations
+from models import Net, outputs_and_gradients, same_bits, tokens
+
+
+@pytest.fixture
+def store(device, monkeypatch):
+    monkeypatch.setattr(_activations, "LEAST_BYTES", 512)
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    with gapless.Store(gpu="1MiB", host="64MiB", device=device) as store:
+        yield store
+
+
+def noise(*shape, device):
+    return (
+        torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(device).requires_grad_()
+    )
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_gradients_keep_every_bit_and_the_store_ends_empty(compressed, store, device):
+    model = Net().to(device)
+    expected = outputs_and_gradients(model, tokens(device))
+    if compressed:
+        compress_model(model)
+    with offload_activations(store):
+        found = outputs_and_gradients(model, tokens(device))
+    assert all(same_bits(a, b) for a, b in zip(expected, found, strict=True))
+    assert store.stats().hits + store.stats().misses > 10
+    assert len(store) == 0
+
+
+def test_saved_memory_is_let_go_and_a_graph_can_be_kept_or_dropped(store, device):
+    x = noise(300, 300, device=device)
+    with offload_activations(store):
+        middle = x + 1
+        saved = weakref.ref(middle.untyped_storage())
+        loss = middle.sin().sum()
+    del middle
+    assert saved() is None
+    for _ in range(2):
+        assert same_bits(torch.autograd.grad(loss, x, retain_graph=True)[0], (x + 1).cos())
+    assert len(store) == 1
+    del loss
+    assert len(store) == 0
+
+
+def test_views_and_repeats_are_stored_once(store, device):
+    def loss(x):
+        y = x + 1
+        a, b, c = y.chunk(3, dim=1)
+        views = (
+            a * b,
+            c.sin(),
+            y.T.cos(),
+            y * y,
+            y[5].expand(9, -1).sin(),
+            y.detach()[::2] * y[1::2],
+        )
+        return sum(view.sum() for view in views)
+
+    x = noise(64, 96, device=device)
+    with offload_activations(store):
+        parked = loss(x)
+    assert len(store) == 1
+    assert same_bits(*(torch.autograd.grad(one, x)[0] for one in (parked, loss(x))))
+
+
+def test_a_small_part_of_a_large_tensor_is_stored_alone(store, device):
+    x = noise(100, 200, device=device)
+    with offload_activations(store):
+        loss = x[40:42].sin().sum()
+    assert [store.describe(key).shape for key in store] == [(2, 200)]
+    assert same_bits(torch.autograd.grad(loss, x)[0][40:42], x[40:42].cos())
+
+
+def test_a_tensor_that_changes_between_saves_is_stored_again(store, device):
+    x, factor = noise(64, 64, device=device), torch.ones(64, 64, device=device)
+    with offload_activations(store):
+        loss = (x * factor).sum() + (x * factor.add_(1)).sum()
+    assert torch.equal(torch.autograd.grad(loss, x)[0], torch.full_like(x, 3))
+
+
+def test_parameters_are_left_alone_and_still_checked_for_changes(store, device):
+    layer, x = nn.Linear(64, 128).to(device), noise(32, 64, device=device)
+    with offload_activations(store), torch.autocast(torch.device(device).type, torch.bfloat16):
+        cast = layer(x)
+    with offload_activations(store):
+        whole = layer(x)
+    assert [store.describe(key).shape for key in store] == [(32, 64)] * 2
+    with torch.no_grad():
+        layer.weight.zero_()
+    with pytest.raises(RuntimeError, match="inplace"):
+        (whole + cast).sum().backward()
+
+
+def test_a_bound_holds_for_floats_and_spares_integers(store, device):
+    x = noise(64, 256, device=device)
+    order = torch.arange(64 * 256, device=device).flip(0).view(64, 256) % 256
+    with offload_activations(store, abs_error=0.01):
+        loss = x.gather(1, order).square().sum()
+    assert {(store.describe(key).dtype, store.describe(key).codec) for key in store} == {
+        ("float32", "cosine"),
+        ("int64", "lossless"),
+    }
+    assert 0 < (torch.autograd.grad(loss, x)[0] - 2 * x).abs().max() <= 2 * 0.01
+
+
+def test_misuse_is_named(store, device):
+    with pytest.raises(gapless.Error, match="Store"), offload_activations("8GiB"):
+        pass
+    with pytest.raises(gapless.Error, match="negative"), offload_activations(store, abs_error=-1):
+        pass
+    with offload_activations(store):
+        loss = noise(64, 64, device=device).sin().sum()
+    store.close()
+    with pytest.raises(gapless.Error, match="closed"):
+        loss.backward()
