@@ -57,6 +57,7 @@ bench: cpp $(VENV)/.gapless
 	python bench/lossless.py -o docs/lossless.json
 	python bench/bounded.py -o docs/bounded.json
 	python bench/report.py
+	python bench/torch_model.py
 
 cpp: $(VENV)/.tools
 	cmake -S . -B $(BUILD) -G Ninja -DGAPLESS_BUILD_TESTS=ON -DGAPLESS_BUILD_PYTHON=ON \

@@ -32,8 +32,8 @@ def show(case: str, **figures: Any) -> None:
 def milliseconds(calls: dict[str, Call], repeats: int) -> dict[str, float]:
     """Medians by the wall clock, warm. The calls take turns, so they share the card's heat."""
     times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(repeats + 1):
-        for name, call in calls.items():
+    for turn in range(repeats + 1):
+        for name, call in list(calls.items())[:: -1 if turn % 2 else 1]:
             torch.cuda.synchronize()
             start = time.perf_counter()
             call()
@@ -111,14 +111,14 @@ def resident(plain: nn.Module, plain_bytes: int) -> None:
             share_with_buffers=round((weights["gapless"] + buffers) / plain_bytes, 4),
             share_reserved=round(reserved / plain_bytes, 4),
         )
-        for count, repeats in ((1, 7), (4096, 7), (16_384, 3)):
+        for count, repeats in ((1, 10), (4096, 10), (16_384, 10)):
             calls = forwards(models, count)
             show(f"forward {count}", identical=is_identical(calls), **milliseconds(calls, repeats))
         show("stalls", **{name: stalls(call) for name, call in forwards(models, 4096).items()})
 
     x = words(4096)
     calls = {name: lora_step(model, x) for name, model in models.items()}
-    times = milliseconds(calls, 5)
+    times = milliseconds(calls, 6)
     peaks = {name: weights[name] + extra_bytes(call) for name, call in calls.items()}
     show(
         "lora 4096",
@@ -179,7 +179,7 @@ def offloaded(plain: nn.Module, _: int) -> None:
     models = {"plain": with_plain_weights_offloaded(plain), "gapless": packed}
     for count in (512, 4096):
         calls = forwards(models, count)
-        show(f"offload {count}", identical=is_identical(calls), **milliseconds(calls, 3))
+        show(f"offload {count}", identical=is_identical(calls), **milliseconds(calls, 4))
     torch.cuda.synchronize()
 
 
@@ -196,7 +196,7 @@ def activations(budgets: list[int]) -> None:
                 loss = model(x).sum()
             loss.backward()
 
-        times = milliseconds({"ms": step}, 5)
+        times = milliseconds({"ms": step}, 10)
         model.zero_grad()
         peak = torch.cuda.memory_allocated() + extra_bytes(step) + outside
         show(f"activations, {case}", **times, peak_gib=round(peak / GIB, 3), **more)
@@ -214,7 +214,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", default=["activations", "resident", "offloaded"])
     parser.add_argument("--layers", type=int, default=32)
-    parser.add_argument("--budgets", type=int, nargs="+", default=[320], help="the store's, in MiB")
+    parser.add_argument("--budgets", type=int, nargs="+", default=[352], help="the store's, in MiB")
     options = parser.parse_args()
     show("machine", card=torch.cuda.get_device_name(), torch=torch.__version__)
     torch.manual_seed(0)

@@ -76,7 +76,8 @@ void placement_engine::note_change() noexcept {
 }
 
 void placement_engine::enter(piece_ptr const& one) {
-  if (!one->is_damaged) pieces_in(one->in).insert(one);
+  bool const can_move = !one->is_damaged && (one->readers == 0 || one->in == level::outbound);
+  if (can_move) pieces_in(one->in).insert(one);
   bytes_in(one->in) += one->bytes;
   if (one->bytes != 0) known_array_bytes_ += one->array_bytes;
 }
@@ -104,6 +105,13 @@ void placement_engine::rank(piece_ptr const& one, urgency need, bool is_wanted) 
   leave(one);
   one->need = need;
   one->is_wanted = is_wanted;
+  add(one);
+}
+
+void placement_engine::count_reader(piece_ptr const& one, int change) {
+  if (one->is_dropped) return;
+  leave(one);
+  one->readers += change;
   add(one);
 }
 

@@ -42,6 +42,9 @@ struct piece {
   /// The store's count of changes when it was last sent down. It stays down until the next.
   u64 evicted_at = 0;
 
+  /// Calls that are reading it now. They fetch it themselves, so the worker leaves it where it is.
+  int readers = 0;
+
   urgency need{};
   bool is_wanted = false;
   bool is_damaged = false;
@@ -76,6 +79,7 @@ class placement_engine {
   void add(piece_ptr const& one);
   void drop(piece_ptr const& one) noexcept;
   void rank(piece_ptr const& one, urgency need, bool is_wanted);
+  void count_reader(piece_ptr const& one, int change);
 
   /// Keeps `thing` until `end`, which was recorded on `stream`, has passed.
   void keep_until(mark_ptr const& end, stream_ref stream, std::shared_ptr<void> thing);

@@ -119,8 +119,12 @@ class store_state {
                        stream,    coder.fallback()};
     engine_.set_reading(true);
     try {
-      for (u64 index = 0; index < frames.size(); ++index)
+      reader const reading{here, own->pieces};
+      for (u64 index = 0; index < frames.size(); ++index) {
+        piece const& one = *reading.pieces[index];  // a move that had begun may have ended by now
+        if (!one.is_dropped) frames[index] = snapshot(one);
         decode(here.lock, coder, index, std::move(frames[index]), stream);
+      }
     } catch (error const& problem) {
       fail(problem.code(), "cannot read key ", text_of(key), ": ", problem.what());
     }
@@ -248,6 +252,22 @@ class store_state {
     held_lock lock;
   };
 
+  /// Keeps the worker from sending over the link what this call sends over it too.
+  struct reader {
+    reader(caller& of, std::vector<piece_ptr> read) : call{of}, pieces{std::move(read)} {
+      for (piece_ptr const& one : pieces) call.engine.count_reader(one, 1);
+    }
+    reader(reader const&) = delete;
+    reader& operator=(reader const&) = delete;
+    ~reader() {
+      if (!call.lock) call.lock.lock();
+      for (piece_ptr const& one : pieces) call.engine.count_reader(one, -1);
+    }
+
+    caller& call;
+    std::vector<piece_ptr> pieces;
+  };
+
   slab_codec coder_for(char const* operation, stored_array const& array,
                        checked_array const& values, stream_ref stream) {
     if (timeline* const progress = where_.progress();
@@ -327,11 +347,14 @@ class store_state {
           std::chrono::duration<double>{std::chrono::steady_clock::now() - start}.count());
   }
 
+  static frame_snapshot snapshot(piece const& one) {
+    return {one.at, one.bytes, one.written, one.length};
+  }
+
   static std::vector<frame_snapshot> snapshot(entry const& own) {
     std::vector<frame_snapshot> frames;
     frames.reserve(own.pieces.size());
-    for (piece_ptr const& one : own.pieces)
-      frames.push_back({one->at, one->bytes, one->written, one->length});
+    for (piece_ptr const& one : own.pieces) frames.push_back(snapshot(*one));
     return frames;
   }
 

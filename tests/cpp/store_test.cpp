@@ -259,6 +259,22 @@ TEST_P(Store, APlanMakesEveryReadAHitAndWithoutOneTheRecentStay) {
   EXPECT_EQ(parked.stats().misses, before);
 }
 
+TEST_P(Store, TheWorkerDoesNotFetchWhatAReadIsFetching) {
+  store parked{ctx().device(), tiny(0, 10 * mib)};
+  parked.plan(read_order::reverse);
+  bytes const large = sample("noise", 4 * mib, 1);
+  parked.put(-1, put(large).view(), stream());
+  for (std::int64_t key = 0; key < 8; ++key) put_noise(parked, key);
+  parked.flush();
+  for (std::int64_t key = 0; key < 8; ++key) parked.erase(key);
+  parked.flush();
+
+  trace const seen;
+  EXPECT_TRUE(same_bytes(read(parked, -1, true), large));
+  parked.flush();
+  EXPECT_EQ(std::ranges::count(seen.events(), "store move", &trace_event::operation), 0);
+}
+
 TEST_P(Store, AnArrayLargerThanTheBudgetHasTheValuesOfOneFrame) {
   field original = make_field("pulse", {dtype::float32, {64, 96, 128}, {codec::cosine, {}, 1e-3}});
   detail::store(original.values.data(), 9.0F);  // so one slab's range is not the array's

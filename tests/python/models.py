@@ -48,6 +48,13 @@ class Net(nn.Module):
         return self.head(self.mix(x.mT).mT)
 
 
+def unnormed_block(device):
+    """Inductor tunes each reduction by the clock, so two compilations of one may round apart."""
+    block = Block().to(device, torch.bfloat16).requires_grad_(False)
+    block.norm = nn.Identity()
+    return block
+
+
 class Int8Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x, weight, scale):

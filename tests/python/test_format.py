@@ -39,9 +39,10 @@ def test_golden_files_and_pickles_open(tmp_path):
     assert facts(compressed) == EXPECTED["v1.pickle"]
     assert descriptor == compressed.descriptor
 
-    assert main(["decompress", str(GOLDEN / "v1.npy.gpl"), "-o", str(tmp_path / "out")]) == 0
-    digest = hashlib.sha256((tmp_path / "out").read_bytes()).hexdigest()
-    assert digest == EXPECTED["v1.npy.gpl"]["sha256"]
+    for name in ("v1.npy.gpl", "v1.gpl.safetensors"):
+        assert main(["decompress", str(GOLDEN / name), "-o", str(tmp_path / name)]) == 0
+        digest = hashlib.sha256((tmp_path / name).read_bytes()).hexdigest()
+        assert digest == EXPECTED[name]["sha256"]
 
 
 def test_the_plain_decoder_reads_the_golden_frames_which_use_every_feature():

@@ -20,6 +20,7 @@ from models import (
     assert_same_step,
     same_bits,
     tokens,
+    unnormed_block,
     with_compressed_copy,
 )
 
@@ -101,7 +102,7 @@ def test_the_backward_graph_decodes_for_itself(make, device):
 
 
 def test_inductor_gives_what_it_gives_for_plain_weights(device):
-    models = with_compressed_copy(Block().to(device, torch.bfloat16).requires_grad_(False))
+    models = with_compressed_copy(unnormed_block(device))
     for model in models:
         model.compile(fullgraph=True)
     x = torch.randn(8, WIDTH, device=device, dtype=torch.bfloat16)

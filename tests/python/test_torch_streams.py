@@ -10,7 +10,15 @@ from torch import nn
 
 from gapless.torch import _offload, compress_model
 from gapless.torch._forecast import Forecast
-from models import WIDTH, Block, Net, same_bits, tokens, with_compressed_copy
+from models import (
+    WIDTH,
+    Net,
+    outputs_and_gradients,
+    same_bits,
+    tokens,
+    unnormed_block,
+    with_compressed_copy,
+)
 
 ORDERS = {
     "forward": [0, 1, 2, 3, 4, 5],
@@ -71,13 +79,17 @@ def test_the_operators_never_stall_and_replay_from_a_graph(cupy):
 @pytest.mark.gpu
 def test_the_compilers_own_cuda_graphs_are_exact():
     torch._dynamo.reset()
-    models = with_compressed_copy(Block().to("cuda", torch.bfloat16).requires_grad_(False))
+    models = with_compressed_copy(unnormed_block("cuda"))
     for model in models:
         model.compile(mode="reduce-overhead", fullgraph=True)
     for _ in range(4):
         x = torch.randn(8, WIDTH, device="cuda", dtype=torch.bfloat16)
         with torch.no_grad():
             assert same_bits(*(model(x).clone() for model in models))
+    for _ in range(4):
+        x = torch.randn(8, WIDTH, device="cuda", dtype=torch.bfloat16)
+        steps = [[t.clone() for t in outputs_and_gradients(model, x)] for model in models]
+        assert all(same_bits(a, b) for a, b in zip(*steps, strict=True))
 
 
 def stack():

@@ -39,7 +39,8 @@ class Storage:
     @staticmethod
     def of_values(values: torch.Tensor, device: torch.device) -> "Storage":
         """Waits for the frame's length."""
-        roomy = compress(values.to(device))
+        values = values.to(device)  # held, or the frame would be cut from it and leave a hole
+        roomy = compress(values)
         return Storage.of_frame(roomy.frame[: roomy.nbytes].clone(), values, device)
 
     @property

@@ -106,6 +106,10 @@ class CompressedTensor(torch.Tensor):  # type: ignore[misc]
         storage = Storage(inner["head"], coding, device)
         return CompressedTensor.laid_out(storage, dtype, shape, strides, offset)
 
+    def _stable_hash_for_caching(self) -> str:
+        layout = self.shape, self.stride(), self.requires_grad, self.is_inference()
+        return repr((self.__tensor_flatten__(), layout, self.head.device, self.head.shape))
+
     # What bypasses the dispatcher.
 
     @property
