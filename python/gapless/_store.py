@@ -110,6 +110,9 @@ class Store:
             return [library.anchor(view)]
         return anchors(library, view, device, stream) or None
 
+    def _like_for(self, *options: Any) -> _core.Descriptor | None:
+        return self._like if all(option is None for option in options) else _codec(*options)
+
     def put(
         self,
         key: Key,
@@ -125,8 +128,7 @@ class Store:
 
         Any option of the codec that is given replaces all of the store's, for this array.
         """
-        options = codec, abs_error, rel_error, fill_value
-        like = self._like if all(option is None for option in options) else _codec(*options)
+        like = self._like_for(codec, abs_error, rel_error, fill_value)
         library, device, handle, _ = self._place(array, stream)
         view = library.read(array, device, handle)
         self._store.put(_key(key), view, like, handle, self._held(library, view, device, handle))

@@ -321,6 +321,7 @@ void placement_engine::carry_out(held_lock& lock, move_order order) {
   u64 const bytes = one->bytes;
   place_ptr const archived = one->archived;
   std::string file_error;
+  mark_ptr end;
   lock.unlock();
   try {
     if (order.room == nullptr) order.room = tier_at(order.to).take(bytes);
@@ -330,7 +331,11 @@ void placement_engine::carry_out(held_lock& lock, move_order order) {
                          : order.to == level::host ? "to host"
                                                    : "to disk",
                          bytes};
-      if (mark_ptr const end = mover_.move(*order.room, *source, bytes)) end->wait();
+      end = mover_.move(*order.room, *source, bytes);
+
+      // The link would stand idle through a wait for a move within the GPU.
+      bool const stays_on_gpu = source->is_on_gpu && order.room->is_on_gpu;
+      if (end != nullptr && !stays_on_gpu) std::exchange(end, nullptr)->wait();
     }
   } catch (error const& problem) {
     if (problem.code() == errc::cuda) throw;
@@ -338,6 +343,10 @@ void placement_engine::carry_out(held_lock& lock, move_order order) {
   }
   lock.lock();
 
+  if (end != nullptr) {
+    keep_until(end, mover_.stream(),
+               std::make_shared<std::array<place_ptr, 2>>(std::array{source, order.room}));
+  }
   if (order.room == nullptr) {
     slow_refusal_ = bytes;
   } else if (!file_error.empty() && order.to == level::disk) {
@@ -349,6 +358,7 @@ void placement_engine::carry_out(held_lock& lock, move_order order) {
     one->is_damaged = !file_error.empty();  // it stays where it is, and a read says why
     if (!one->is_damaged) {
       one->at = std::move(order.room);
+      one->written = end;
       if (order.to > one->in) one->evicted_at = changes_;
       one->in = order.to;
       slow_refusal_ = 0;

@@ -6,7 +6,8 @@
 // frame stays where it is, and can still be read.
 //
 // Invariants
-//   - A frame is in one place. That changes only once a whole copy is in the next.
+//   - A frame is in one place. That changes only once a whole copy is in the next, or within the
+//     GPU, once there is a mark that readers can follow.
 //   - Work on a stream keeps a reference to the place that it uses, which the worker drops once the
 //     stream has passed. So room is never reused early, and nothing here waits for a caller's
 //     stream.
@@ -32,8 +33,10 @@ struct piece {
   u64 bytes = 0;  ///< 0 until it is known.
   u64 array_bytes = 0;
 
-  /// Until then: the end of its encoder, and where that leaves the length.
+  /// The end of the encoder, or of a move within the GPU, that may still be writing it.
   mark_ptr written{};
+
+  /// Where the encoder leaves the length.
   std::shared_ptr<u64> length{};
 
   /// Its place in a persisted store, to which it can go back for nothing.

@@ -102,6 +102,8 @@ class mover {
  public:
   explicit mover(backend& where) : where_{where}, stream_{where.make_stream()} {}
 
+  [[nodiscard]] stream_ref stream() const { return stream_.get(); }
+
   /// Returns the end of the move, or null if it is over. It holds the host only if a file is
   /// involved. A damaged file throws.
   [[nodiscard]] mark_ptr move(place& to, place const& from, u64 bytes) const;

@@ -14,6 +14,8 @@ EXAMPLES = [
 
 
 @pytest.mark.parametrize("code", EXAMPLES)
-def test_the_examples_own_assertions_hold(code):
+def test_the_examples_own_assertions_hold(code, request):
     assert "assert " in code
+    if "torch" in code:
+        request.getfixturevalue("torch")
     exec(code, {})

@@ -66,7 +66,7 @@ def test_views_and_repeats_are_stored_once(store, device):
             y.T.cos(),
             y * y,
             y[5].expand(9, -1).sin(),
-            y.detach()[::2] * y[1::2],
+            y[::2] * y[1::2],
         )
         return sum(view.sum() for view in views)
 
@@ -86,10 +86,31 @@ def test_a_small_part_of_a_large_tensor_is_stored_alone(store, device):
 
 
 def test_a_tensor_that_changes_between_saves_is_stored_again(store, device):
-    x, factor = noise(64, 64, device=device), torch.ones(64, 64, device=device)
+    x = noise(64, 64, device=device)
     with offload_activations(store):
-        loss = (x * factor).sum() + (x * factor.add_(1)).sum()
-    assert torch.equal(torch.autograd.grad(loss, x)[0], torch.full_like(x, 3))
+        loss = (y := x * 1).square().sum() + y.add_(1).square().sum()
+    assert torch.allclose(torch.autograd.grad(loss, x)[0], 4 * x + 2, atol=1e-5)
+
+
+# A cell's gates share memory but count their changes apart. RReLU saves its noise, then draws it.
+@pytest.mark.parametrize("make", [lambda: nn.GRUCell(64, 64), nn.RReLU])
+def test_operators_that_write_behind_autograds_back_are_exact(make, store, device):
+    model, x = nn.Sequential(make(), nn.Tanh()).to(device), noise(64, 64, device=device)
+    torch.manual_seed(0)
+    expected = outputs_and_gradients(model, x)
+    torch.manual_seed(0)
+    with offload_activations(store):
+        found = outputs_and_gradients(model, x)
+    assert all(same_bits(a, b) for a, b in zip(expected, found, strict=True))
+
+
+def test_a_relative_bound_is_of_the_views_own_range(store, device):
+    x = noise(64, 64, device=device)
+    with offload_activations(store, rel_error=1e-3):
+        y = torch.cat([x, 1e6 * x], dim=1)
+        loss = y.sin().sum() * 0 + y[:, :64].square().sum()
+    error = (torch.autograd.grad(loss, x)[0] - 2 * x).abs().max()
+    assert 0 < error <= 2e-3 * (x.max() - x.min())
 
 
 def test_parameters_are_left_alone_and_still_checked_for_changes(store, device):

@@ -79,6 +79,24 @@ def test_a_checkpoint_that_does_not_fit_is_refused_before_the_model_changes(run)
     assert all(parameter.is_meta for parameter in model.parameters())
 
 
+@pytest.mark.parametrize("change", [0, 1])
+def test_tied_weights_part_only_if_the_file_has_two_values(change, run):
+    state = state_of(Net())
+    state["head.weight"] = state["embedding.weight"] + change
+    save_file(state, "m.safetensors")
+    load_model(model := empty(), ".")
+    assert (model.head.weight is model.embedding.weight) == (change == 0)
+    assert all(torch.equal(tensor, state[name]) for name, tensor in model.state_dict().items())
+
+
+def test_a_plain_file_wins_over_its_stale_compressed_form(run):
+    save_file(state_of(Net()), "m.safetensors")
+    run("compress m.safetensors")
+    save_file(state_of(newer := Net(seed=1)), "m.safetensors")
+    load_model(model := empty(), ".")
+    assert_same_step(newer, model, tokens())
+
+
 def test_a_damaged_frame_is_never_loaded(run):
     save_file(state_of(Net()), "m.safetensors")
     run("compress m.safetensors -o packed")

@@ -147,6 +147,12 @@ def test_misuse_is_named():
         other.sum()
     with pytest.raises(gapless.Error, match="decompress_model"):
         weight.transpose_(0, 1)
+    with pytest.raises(ValueError, match="read-only"):
+        weight.numpy()[0] = 0
+    view = (model := Net()).mix.weight[0]
+    with pytest.warns(UserWarning, match="make any optimizer again"):
+        compress_model(model)
+    assert torch.equal(view, model.mix.weight[0])
 
 
 @pytest.mark.parametrize("offload", [False, True])
@@ -197,7 +203,7 @@ READS = {
     "scaled in place": lambda w: w.half().mul_(3)[1:].add_(1),
     "cat": lambda w: torch.cat([w, w.data]),
     "list": lambda w: torch.tensor(w[0].tolist()),
-    "numpy": lambda w: torch.from_numpy(w.cpu().numpy()),
+    "numpy": lambda w: torch.from_numpy(w.cpu().numpy().copy()),
     "dlpack": torch.from_dlpack,
     "copy": copy.deepcopy,
 }
@@ -287,7 +293,7 @@ def test_to_moves_and_casts_a_model_and_leaves_it_compressed(offload, device):
         assert weight.frame.nbytes < weight.nbytes
         assert weight.frame.device == (torch.device("cpu") if offload else weight.device)
         assert_same_step(change(plain), packed, tokens(weight.device))
-    assert graph.requires_grad
+    del graph
     assert packed.to("meta").mix.weight.is_meta
 
 
@@ -297,4 +303,5 @@ def test_a_weight_that_is_thawed_trains(device):
         optimizer = torch.optim.AdamW(model.requires_grad_().parameters(), foreach=False)
         outputs_and_gradients(model, tokens(device))
         optimizer.step()
+        assert model.half().mix.weight.grad.dtype == torch.float16
     assert_same_step(*models, tokens(device))

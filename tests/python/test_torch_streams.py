@@ -60,6 +60,8 @@ def test_a_forward_pass_never_stalls_and_replays_from_a_graph(offload, cupy):
             lambda _: same_bits(y, plain(x)),
         )
     assert stalls == []
+    with pytest.warns(UserWarning, match="capture its CUDA graphs again"):
+        packed.mix.weight.mul_(2)
 
 
 @pytest.mark.gpu
@@ -134,3 +136,8 @@ def test_offloaded_frames_take_bounded_memory_however_far_the_host_is_ahead(cupy
         assert is_shut()
     assert torch.cuda.max_memory_allocated() - before < 4 * plain[0].weight.nbytes
     assert all(same_bits(a, b) for a, b in zip(expected, found, strict=True))
+
+    results(packed)
+    held = torch.cuda.memory_allocated()
+    packed.cpu()
+    assert torch.cuda.memory_allocated() < held

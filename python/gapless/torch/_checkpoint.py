@@ -6,16 +6,17 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from gapless._error import Error
-from gapless._safetensors import COMPRESSED_SUFFIX, PLAIN_SUFFIX, Entry, Reader, compressed_name
+from gapless._safetensors import PLAIN_SUFFIX, Entry, Reader, compressed_name
 
 _INDEX = "*.safetensors.index.json"
 
-Checkpoint = dict[str, tuple[Reader, Entry]]
+Source = tuple[Reader, Entry]
+Checkpoint = dict[str, Source]
 
 
 def _best_form(path: Path) -> Path:
-    """An index names the plain shards, and stays valid once they are compressed."""
-    return compressed_name(path) if compressed_name(path).exists() else path
+    """An index names plain files. One that is still there may be newer than its compressed form."""
+    return path if path.exists() or not compressed_name(path).exists() else compressed_name(path)
 
 
 def _shards(index: Path) -> list[Path]:
@@ -34,10 +35,8 @@ def _files(path: Path) -> list[Path]:
         raise Error(f"'{path}' has several indexes; name one, such as '{indexes[0].name}'")
     if indexes:
         return _shards(indexes[0])
-    files = {
-        file if file.name.endswith(COMPRESSED_SUFFIX) else _best_form(file)
-        for file in path.glob(f"*{PLAIN_SUFFIX}")
-    }
+    files = set(path.glob(f"*{PLAIN_SUFFIX}"))
+    files -= {compressed_name(file) for file in files}
     if not files:
         raise Error(f"'{path}' has no {PLAIN_SUFFIX} file", "io")
     return sorted(files)

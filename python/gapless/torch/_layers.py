@@ -1,8 +1,8 @@
 """Finding the layers of a model, and putting other weights in them."""
 
+import warnings
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +11,11 @@ from torch import nn
 from gapless.torch._tensor import CompressedTensor
 
 _KINDS = nn.Linear, nn.Embedding, nn.EmbeddingBag, nn.modules.conv._ConvNd
+
+_STILL_IN_USE = (
+    "a view, a graph or the compiler still refers to a weight, so the model has a new parameter in "
+    "its place; make any optimizer again"
+)
 
 
 def is_layer(module: nn.Module) -> bool:
@@ -36,6 +41,10 @@ class Slot(NamedTuple):
     @property
     def tensor(self) -> torch.Tensor:
         return self.table[self.key]
+
+    @property
+    def is_persistent(self) -> bool:
+        return self.key not in self.module._non_persistent_buffers_set
 
     @property
     def is_weight(self) -> bool:
@@ -71,9 +80,12 @@ def install(slots: list[Slot], values: torch.Tensor, *, requires_grad: bool = Fa
     is_parameter = any(isinstance(slot.tensor, nn.Parameter) for slot in slots)
     new = nn.Parameter(values, requires_grad) if is_parameter else values
     vars(new).update(attributes)
-    with suppress(RuntimeError):
+    try:
         torch.utils.swap_tensors(old, new)
         new = old
+    except RuntimeError:
+        if is_parameter:
+            warnings.warn(_STILL_IN_USE, stacklevel=4)
     for slot in slots:
         slot.table[slot.key] = new
         for name in _OVERRIDES:
@@ -107,11 +119,13 @@ def _apply(
     for slot, weight in hidden:
         with torch.no_grad():
             changed = change(weight)
+            gradient = None if weight.grad is None else change(weight.grad)
         if changed.device.type not in ("cpu", "cuda"):
             install([slot], changed, requires_grad=weight.requires_grad)
         elif changed is not weight:
             weight.data = changed
             weight._storage.settle()
+            weight.grad = gradient
     return result
 
 

@@ -1,14 +1,16 @@
 """Filling a model from a checkpoint, with its layers' frames kept as they are."""
 
+import copy
 from os import PathLike
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 
 from gapless._error import Error
 from gapless._safetensors import Entry, Reader
-from gapless.torch._checkpoint import Checkpoint, opened
+from gapless.torch._checkpoint import Checkpoint, Source, opened
 from gapless.torch._layers import Slot, install, ties
 from gapless.torch._model import (
     Packer,
@@ -21,6 +23,8 @@ from gapless.torch._model import (
 from gapless.torch._storage import Storage
 from gapless.torch._tensor import CompressedTensor
 
+_OLD_NAMES = {"LayerNorm.weight": "LayerNorm.gamma", "LayerNorm.bias": "LayerNorm.beta"}
+
 
 def _dtype(entry: Entry) -> torch.dtype:
     dtype = getattr(torch, entry.descriptor.dtype, None) if entry.is_typed else None
@@ -29,17 +33,48 @@ def _dtype(entry: Entry) -> torch.dtype:
     return dtype
 
 
-def _find(checkpoint: Checkpoint, slots: list[Slot], prefix: str) -> tuple[Reader, Entry] | None:
-    """A Hugging Face checkpoint may be of the model without its head, or with one."""
-    names = [slot.name for slot in slots]
-    names += [other for name in names for other in (name.removeprefix(prefix), prefix + name)]
+def _find(checkpoint: Checkpoint, slot: Slot, prefix: str) -> Source | None:
+    """A Hugging Face checkpoint may be of the model without its head or with one, or be old."""
+    names = [slot.name, slot.name.removeprefix(prefix), prefix + slot.name]
+    for new, old in _OLD_NAMES.items():
+        names += [name.removesuffix(new) + old for name in names if name.endswith(new)]
     found = next((checkpoint[name] for name in names if name in checkpoint), None)
     if found is not None:
-        entry, shape = found[1], tuple(slots[0].tensor.shape)
+        entry, shape = found[1], tuple(slot.tensor.shape)
         if entry.shape != shape:
             raise Error(f"{entry.name} is {entry.shape} in the file but {shape} in the model")
         _dtype(entry)
     return found
+
+
+def _are_equal(a: Source, b: Source) -> bool:
+    if a == b or a[1].dtype != b[1].dtype:
+        return a == b
+    return np.array_equal(a[0].stored_bytes(a[1].name), b[0].stored_bytes(b[1].name))
+
+
+def _by_source(slots: list[Slot], found: dict[str, Source]) -> list[tuple[list[Slot], Source]]:
+    """Tied slots part if the file has different values for them."""
+    groups: list[tuple[list[Slot], Source]] = []
+    for slot in slots:
+        if source := found.get(slot.name):
+            same = next((group for group in groups if _are_equal(group[1], source)), None)
+            if same is None:
+                groups.append(same := ([], source))
+            same[0].append(slot)
+    if groups:
+        groups[0][0].extend(slot for slot in slots if slot.name not in found)
+    return groups
+
+
+def _untie(slots: list[Slot]) -> None:
+    own = copy.deepcopy(slots[0].tensor)
+    for slot in slots:
+        slot.table[slot.key] = own
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if names[5:] else "")
 
 
 def _computed(model: nn.Module, slot: Slot) -> torch.Tensor | None:
@@ -63,11 +98,12 @@ def _computed(model: nn.Module, slot: Slot) -> torch.Tensor | None:
     return tries[0] if not tries[0].is_meta and torch.equal(*tries) else None
 
 
-def _not_loaded(model: nn.Module, slot: Slot) -> torch.Tensor | None:
-    """The values of a tensor that the checkpoint lacks, if it may lack it."""
-    if slot.key not in slot.module._non_persistent_buffers_set:
-        return None
-    return _computed(model, slot) if slot.tensor.is_meta else slot.tensor.detach()
+def _not_loaded(model: nn.Module, slot: Slot) -> torch.Tensor:
+    """The values of a buffer that belongs in no file."""
+    values = _computed(model, slot) if slot.tensor.is_meta else slot.tensor.detach()
+    if values is None:
+        raise Error(f"buffer {slot.name} is in no file, so it must not be made on the meta device")
+    return values
 
 
 def _read(reader: Reader, entry: Entry, device: torch.device) -> torch.Tensor:
@@ -108,30 +144,29 @@ def load_model(
     with opened(Path(path)) as checkpoint, torch.inference_mode(False), torch.no_grad():
         if hasattr(model, "tie_weights"):
             model.tie_weights()  # some ways of making an empty model undo its ties
-        sources = [(slots, _find(checkpoint, slots, prefix)) for slots in ties(model)]
-        absent = [
-            (slots, _not_loaded(model, slots[0])) for slots, source in sources if source is None
-        ]
-        if missing := [slots[0].name for slots, values in absent if values is None]:
-            listed = ", ".join(missing[:5]) + (
-                f" and {len(missing) - 5} more" if missing[5:] else ""
-            )
-            raise Error(
-                f"'{path}' lacks {listed}; a buffer that is in no file must not be made on the "
-                "meta device"
-            )
+        tied = ties(model)
+        found = {
+            slot.name: source
+            for slots in tied
+            for slot in slots
+            if (source := _find(checkpoint, slot, prefix))
+        }
+        used = {entry.name for _, entry in found.values()}
+        unused = [name for name in checkpoint if name not in used]
+        absent = [slots for slots in tied if not any(slot.name in found for slot in slots)]
+        if missing := [slots[0].name for slots in absent if slots[0].is_persistent]:
+            others = f"; it has {_some(unused)}, which the model lacks" if unused else ""
+            raise Error(f"'{path}' lacks {_some(missing)}{others}")
+        unsaved = [(slots, _not_loaded(model, slots[0])) for slots in absent]
 
         packer = Packer(model, offload)
-        for slots, values in absent:
-            if values is not None:
-                install(slots, values.to(where))
-        for slots, source in sources:
-            if source is not None:
+        packer.report.skipped |= dict.fromkeys(unused, "the model has no such tensor")
+        for slots, values in unsaved:
+            install(slots, values.to(where))
+        for groups in (_by_source(slots, found) for slots in tied):
+            for slots, _ in groups[1:]:
+                _untie(slots)
+            for slots, source in groups:
                 _load(packer, slots, _read(*source, where))
                 release_cache(where)
-        used = {source[1].name for _, source in sources if source is not None}
-        used |= {slot.name for slots, _ in sources for slot in slots}
-        packer.report.skipped |= {
-            name: "the model has no such tensor" for name in checkpoint if name not in used
-        }
     return packer.report

@@ -81,6 +81,10 @@ class Offloader:
             )
             return made
 
+    def forget_arrivals(self) -> None:
+        with self._lock:
+            self._arrivals = {}
+
     def _start(self, source: HostFrame, device: torch.device) -> _Arrival:
         if device not in self._sides:
             self._sides[device] = torch.cuda.Stream(device)

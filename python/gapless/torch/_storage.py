@@ -3,12 +3,14 @@
 import copy
 import itertools
 import math
+import warnings
 import weakref
 from typing import NamedTuple
 
 import torch
 
 from gapless._codec import compress
+from gapless._error import Error
 from gapless.torch._offload import HostFrame, Offloader
 from gapless.torch._operators import decode_weight, head_of, whole_frame
 
@@ -29,6 +31,7 @@ class Storage:
         self.coding = coding
         self.device = device  # of the values
         self._host: HostFrame | None = None
+        self._was_captured = False
         self._uses = itertools.count()
         self._lent: weakref.ref[torch.UntypedStorage] | None = None
 
@@ -48,6 +51,10 @@ class Storage:
         return whole_frame(self.data)
 
     @property
+    def _is_traced(self) -> bool:
+        return type(self.data) is not torch.Tensor
+
+    @property
     def dtype(self) -> torch.dtype:
         if self.coding is None:
             return self.data.dtype
@@ -62,6 +69,8 @@ class Storage:
         """The values, contiguous."""
         if self.coding is None:
             return self.data
+        if self.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            self._was_captured = True
         shape, dtype, casts = self.coding
         values = decode_weight(self.data, shape, dtype, self.device, next(self._uses))
         for cast in casts:
@@ -90,12 +99,18 @@ class Storage:
             self._encode(self.read())
 
     def _encode(self, values: torch.Tensor) -> None:
-        fresh = Storage.of_values(values, self.device)
-        self.data, self.coding = fresh.data, fresh.coding
-        self.follow(self)
+        if self._is_traced:
+            raise Error("a compressed weight cannot be written to in a compiled function")
+        with torch.inference_mode(False), torch.no_grad():
+            fresh = Storage.of_values(values, self.device)
+            self.data, self.coding = fresh.data, fresh.coding
+            self.follow(self)
 
     def follow(self, other: "Storage") -> None:
-        """Takes the place of `other` in host memory, if it has one."""
+        """Takes the place of `other`, in host memory too if it is there."""
+        if other._was_captured:
+            other._was_captured = False
+            warnings.warn("a weight has a new frame; capture its CUDA graphs again", stacklevel=2)
         if other._host is not None:
             self.offload(other._host.offloader, other._host.layer)
 
@@ -116,7 +131,9 @@ class Storage:
         made.device, made._lent = device, None
         if dtype != self.dtype:
             made.coding = self.coding._replace(casts=(*self.coding.casts, dtype))
-        is_traced = type(self.data) is not torch.Tensor
-        if device != self.device and self._host is None and not is_traced:
-            made.make_resident()
+        if device != self.device and not self._is_traced:
+            if self._host is None:
+                made.make_resident()
+            else:
+                self._host.offloader.forget_arrivals()
         return made

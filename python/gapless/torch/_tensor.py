@@ -146,7 +146,9 @@ class CompressedTensor(torch.Tensor):  # type: ignore[misc]
         return start + self.storage_offset() * self.itemsize
 
     def numpy(self, **options: Any) -> Any:
-        return self.decoded().numpy(**options)
+        values = self.decoded().numpy(**options)
+        values.flags.writeable = False  # a write would be lost
+        return values
 
     def tolist(self) -> Any:
         return self.decoded().tolist()
