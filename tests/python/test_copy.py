@@ -174,6 +174,7 @@ def test_immediate_transfers_and_a_mailbox_wait_for_no_stream(torch, cupy):
     from no_stall import shut
 
     x, back = torch.zeros(9, dtype=torch.int32, device="cuda"), np.zeros(3, "i4")
+    torch.cuda.synchronize()  # or the zeros may land after a write that follows no stream
     gapless.prepare(x)
     with shut(0) as is_shut:
         gapless.write_now(x[2:4], np.array([5, 6], "i4"))
