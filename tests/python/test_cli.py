@@ -176,3 +176,9 @@ def test_a_pipe_is_read_to_its_end_and_an_interrupt_leaves_no_file(tmp_path, int
     else:
         values = gapless.decompress(gapless.load(tmp_path / "out.gpl"))
         assert values.tobytes() == b"piped" * 100_000
+
+
+def test_a_saved_array_becomes_a_npy_file_under_the_default_name_too(run):
+    gapless.save("a.npy.gpl", gapless.compress(values := np.arange(12).reshape(3, 4)))
+    run("decompress a.npy.gpl")
+    assert np.array_equal(np.load("a.npy"), values)

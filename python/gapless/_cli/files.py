@@ -122,19 +122,18 @@ def _original(reader: _core.FileReader, as_npy: bool, device: int, verb: str) ->
                 advance(slab.size)
 
 
-def _decoded(source: Path, output: Path | None, device: int, verb: str) -> Slabs:
+def _decoded(source: Path, wants_npy: bool, device: int, verb: str) -> Slabs:
     """The bytes of the file that `source` stands for. Opens it before it returns."""
     if looks_like_one(source):
         return tensors.original(tensors.open_compressed(source), device, verb)
     reader = _core.FileReader(source)
-
-    # A saved array was never a file, so its output's name decides what it becomes.
-    as_npy = not reader.holds_a_file and output is not None and output.suffix == ".npy"
-    return _original(reader, as_npy, device, verb)
+    return _original(reader, wants_npy and not reader.holds_a_file, device, verb)
 
 
 def decompress(*, source: Path, output: Path | None, force: bool, device: str) -> None:
-    slabs = _decoded(source, output, _ready_device(device), "decompressing")
+    # A saved array was never a file, so its output's name decides what it becomes.
+    wants_npy = (output or Path(source.stem)).suffix == ".npy"
+    slabs = _decoded(source, wants_npy, _ready_device(device), "decompressing")
     output = output or _original_name(source)
     _check_output(source, output, force)
     with closing(_core.OutputFile(output)) as file:
@@ -145,7 +144,7 @@ def decompress(*, source: Path, output: Path | None, force: bool, device: str) -
 
 
 def verify(*, source: Path) -> None:
-    total = sum(slab.size for slab in _decoded(source, None, CPU, "verifying"))
+    total = sum(slab.size for slab in _decoded(source, False, CPU, "verifying"))
     say(f"{source}: sound; it decodes to {size_text(total)}")
 
 
