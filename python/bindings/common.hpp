@@ -16,6 +16,8 @@ namespace gapless::python {
 
 namespace nb = nanobind;
 
+using without_gil = nb::call_guard<nb::gil_scoped_release>;
+
 using address = std::uintptr_t;
 
 /// A negative ordinal is the CPU.

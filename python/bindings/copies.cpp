@@ -17,7 +17,6 @@ namespace gapless::python {
 namespace {
 
 using namespace nb::literals;
-using without_gil = nb::call_guard<nb::gil_scoped_release>;
 
 /// An address and a size.
 using extent = std::tuple<address, std::size_t>;

@@ -9,7 +9,6 @@
 namespace gapless::python {
 namespace {
 
-using without_gil = nb::call_guard<nb::gil_scoped_release>;
 using path = std::filesystem::path;
 using host_bytes = nb::ndarray<std::uint8_t const, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 

@@ -15,7 +15,6 @@ namespace gapless::python {
 namespace {
 
 using namespace nb::literals;
-using without_gil = nb::call_guard<nb::gil_scoped_release>;
 
 /// From gapless._libraries.base.LooseFrame.
 frame_view loose_frame_from(nb::handle frame) {

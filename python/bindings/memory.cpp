@@ -15,7 +15,6 @@ namespace gapless::python {
 namespace {
 
 using namespace nb::literals;
-using without_gil = nb::call_guard<nb::gil_scoped_release>;
 
 /// DLPack's type code for each dtype. Together with the size in bits it names the dtype.
 constexpr auto dlpack_codes = std::to_array<std::pair<dtype, std::uint8_t>>({

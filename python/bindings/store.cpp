@@ -16,7 +16,6 @@ namespace gapless::python {
 namespace {
 
 using namespace nb::literals;
-using without_gil = nb::call_guard<nb::gil_scoped_release>;
 using path = std::filesystem::path;
 
 /// A call keeps the store alive, so `close` in another thread cannot pull it away.

@@ -9,8 +9,6 @@
 namespace gapless::python {
 namespace {
 
-using without_gil = nb::call_guard<nb::gil_scoped_release>;
-
 /// Python cannot count on a destructor to run on time, or on the same thread.
 struct closable_strict {
   std::optional<strict> open{std::in_place};

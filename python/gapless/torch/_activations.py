@@ -11,8 +11,8 @@ import torch
 
 from gapless._error import Error
 from gapless._store import Store
-from gapless.torch._operators import describe
-from gapless.torch._tensor import is_dense
+from gapless.torch._operators import is_supported
+from gapless.torch._tensor import is_dense, slowest_first
 
 # A smaller tensor saves less memory than its launches are worth.
 LEAST_BYTES = 64 << 10
@@ -100,20 +100,17 @@ def _can_park(tensor: torch.Tensor, device: str) -> bool:
     )
     if not is_ordinary or str(tensor.device) != device or _is_parameter(tensor):
         return False
-    try:
-        describe(tensor.dtype, ())
-    except Error:
-        return False
-    return tensor.numel() > 0 and tensor.untyped_storage().nbytes() >= LEAST_BYTES
+    is_large = tensor.numel() > 0 and tensor.untyped_storage().nbytes() >= LEAST_BYTES
+    return is_large and is_supported(tensor.dtype)
 
 
 def _values_from(tensor: torch.Tensor, start: int, stop: int) -> torch.Tensor:
     """This stretch of its storage, in a shape that a bounded codec can use."""
+    flat = tensor.as_strided((stop - start,), (1,), start)
     for guide in (tensor, _root(tensor)):
-        if guide.numel() == stop - start and is_dense(guide):
-            shape = [guide.shape[i] for i in sorted(range(guide.ndim), key=guide.stride)[::-1]]
-            return tensor.as_strided((stop - start,), (1,), start).view(shape)
-    return tensor.as_strided((stop - start,), (1,), start)
+        if guide.numel() == flat.numel() and is_dense(guide):
+            return flat.view([guide.shape[axis] for axis in slowest_first(guide)])
+    return flat
 
 
 class _Parker:

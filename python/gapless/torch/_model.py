@@ -11,7 +11,7 @@ from gapless._error import Error
 from gapless._places import device_number
 from gapless.torch._layers import Slot, install, is_layer, ties
 from gapless.torch._offload import Offloader
-from gapless.torch._operators import describe
+from gapless.torch._operators import is_supported
 from gapless.torch._tensor import CompressedTensor, is_dense
 
 _TRAINABLE = "it is trainable"
@@ -71,9 +71,7 @@ def _obstacle(slots: list[Slot]) -> str | None:
         return f"it is on the {weight.device.type} device"
     if weight.layout is not torch.strided or not is_dense(weight):
         return "it is sparse, or has gaps or overlaps"
-    try:
-        describe(weight.dtype, ())
-    except Error:
+    if not is_supported(weight.dtype):
         return f"gapless has no dtype {weight.dtype}"
     return None
 

@@ -33,6 +33,14 @@ def describe(dtype: torch.dtype, shape: tuple[int, ...], *options: Any) -> _core
     return _core.Descriptor(str(dtype).removeprefix("torch."), shape, *options)
 
 
+def is_supported(dtype: torch.dtype) -> bool:
+    try:
+        describe(dtype, ())
+    except Error:
+        return False
+    return True
+
+
 def _compress(values: torch.Tensor, *options: Any) -> torch.Tensor:
     what = describe(values.dtype, tuple(values.shape), *options)
     frame = torch.zeros(what.max_frame_bytes, dtype=torch.uint8, device=values.device)

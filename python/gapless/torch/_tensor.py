@@ -33,6 +33,11 @@ def is_dense(tensor: torch.Tensor) -> bool:
     return True
 
 
+def slowest_first(tensor: torch.Tensor) -> list[int]:
+    """Its axes, in their order in memory."""
+    return sorted(range(tensor.ndim), key=lambda axis: -tensor.stride(axis))
+
+
 class CompressedTensor(torch.Tensor):  # type: ignore[misc]
     __torch_function__ = torch._C._disabled_torch_function_impl
 
@@ -61,8 +66,7 @@ class CompressedTensor(torch.Tensor):  # type: ignore[misc]
     @classmethod
     def of(cls, values: torch.Tensor, device: torch.device) -> "CompressedTensor":
         """`values` are dense, and keep their strides. Waits."""
-        slowest_first = sorted(range(values.ndim), key=lambda axis: -values.stride(axis))
-        storage = Storage.of_values(values.detach().permute(slowest_first), device)
+        storage = Storage.of_values(values.detach().permute(slowest_first(values)), device)
         return cls.laid_out(storage, values.dtype, values.shape, values.stride(), 0)
 
     @property
@@ -243,8 +247,9 @@ def _view(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     is_other_kind = torch.is_inference_mode_enabled() != source.is_inference()
     with torch.inference_mode(source.is_inference()) if is_other_kind else nullcontext():
         views = [CompressedTensor(source._storage, one) for one in outlines]
-    for view in views if source.loan is not None else ():
-        view.loan = source.loan
+    if source.loan is not None:
+        for view in views:
+            view.loan = source.loan
     return views[0] if is_one else views
 
 
