@@ -35,6 +35,10 @@ add_library(gapless STATIC
   src/codec/bounded/join.cpp
   src/codec/bounded/tables.cpp
   src/codec/lossless/cpu.cpp
+  src/codec/wavelet/blocks.cpp
+  src/codec/wavelet/cpu.cpp
+  src/codec/wavelet/plan.cpp
+  src/codec/wavelet/pyramid.cpp
   src/copy/copy.cpp
   src/copy/gdrcopy.cpp
   src/copy/immediate.cpp
@@ -99,6 +103,7 @@ if(GAPLESS_WITH_CUDA)
     src/codec/bounded/gpu_tables.cpp
     src/codec/lossless/gpu_decode.cu
     src/codec/lossless/gpu_encode.cu
+    src/codec/wavelet/gpu.cu
     src/copy/gather.cu
     src/copy/gpu_copier.cpp
     src/copy/strided_gpu.cu

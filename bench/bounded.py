@@ -16,7 +16,7 @@ import nvcomp
 from timing import copy_speed, gpu_name, poison, speed
 from workloads import WORKLOADS
 
-CODECS = ("lorenzo", "cosine")
+CODECS = ("lorenzo", "cosine", "wavelet")
 FRACTIONS = (1e-2, 1e-3, 1e-4)
 
 

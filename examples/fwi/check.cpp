@@ -85,11 +85,14 @@ bool check_keepers(backend& device, survey const& plan) {
   }
 #endif
   constexpr std::size_t budget = 64 << 20;
-  stored_snapshots stored{shot,
-                          {.codec = gapless::codec::cosine, .rel_error = 1e-4},
-                          budget,
-                          budget + plan.snapshot_count() * plan.size.bytes()};
-  passed &= agrees("store, rel_error 1e-4, against exact", stored, 1e-2);
+  for (gapless::codec const method : {gapless::codec::cosine, gapless::codec::wavelet}) {
+    stored_snapshots stored{shot,
+                            {.codec = method, .rel_error = 1e-4},
+                            budget,
+                            budget + plan.snapshot_count() * plan.size.bytes()};
+    std::string const title = std::string{name_of(method)} + ", rel_error 1e-4, against exact";
+    passed &= agrees(title.c_str(), stored, 1e-2);
+  }
   return passed;
 }
 

@@ -31,8 +31,9 @@ struct store_result {
 
 class comparison {
  public:
-  comparison(solver& shot, std::size_t gpu_bytes, std::size_t host_bytes)
+  comparison(solver& shot, gapless::codec method, std::size_t gpu_bytes, std::size_t host_bytes)
       : shot_{shot},
+        method_{method},
         size_{shot.plan().size},
         on_gpu_{shot.device().device().is_cuda()},
         gpu_bytes_{gpu_bytes},
@@ -45,7 +46,7 @@ class comparison {
   void print_methods(double bound) {
     std::size_t const count = shot_.plan().snapshot_count();
     std::size_t const raw_bytes = count * size_.bytes();
-    store_result const stored = run_store({.codec = gapless::codec::cosine, .rel_error = bound});
+    store_result const stored = run_store({.codec = method_, .rel_error = bound});
     auto const print_row = [&](char const* name, double seconds, std::size_t device_bytes,
                                std::size_t host_bytes) {
       std::printf("%-12s %8.3f %9.2f %9.0f %9.0f", name, seconds, seconds / stored.seconds,
@@ -53,7 +54,7 @@ class comparison {
                   to_mib(host_bytes + (on_gpu_ ? 0 : device_bytes)));
     };
 
-    std::printf("The store uses cosine with rel_error %g.\n", bound);
+    std::printf("The store uses %s with rel_error %g.\n", name_of(method_).data(), bound);
     std::printf("%-12s %8s %9s %9s %9s %10s %10s\n", "snapshots", "seconds", "vs store", "GPU MiB",
                 "host MiB", "grad error", "deep error");
     print_row("store", stored.seconds, on_gpu_ ? gpu_bytes_ : 0, stored.full.host_bytes);
@@ -95,7 +96,7 @@ class comparison {
                 "host MiB", "PSNR", "least", "grad error", "deep error");
     for (bool const relative : {true, false}) {
       for (double const share : {1e-2, 1e-3, 1e-4}) {
-        gapless::options codec{.codec = gapless::codec::cosine};
+        gapless::options codec{.codec = method_};
         (relative ? codec.rel_error : codec.abs_error) = relative ? share : share * range;
         auto const [seconds, full, psnr] = run_store(codec);
         std::printf("%s %.0e %8.3f %7.1f %8.1f %8.1f %6.1f %6.1f", relative ? "rel" : "abs", share,
@@ -132,6 +133,7 @@ class comparison {
   }
 
   solver& shot_;
+  gapless::codec method_;
   grid size_;
   bool on_gpu_;
   std::size_t gpu_bytes_;
@@ -149,11 +151,12 @@ int compare(backend& device, flags& given) {
   double const bound = given.number("--rel-error", 1e-3, 0, 1);
   std::size_t const gpu_bytes = given.memory("--gpu-mib", device.device().is_cuda() ? 1024 : 16);
   std::size_t const host_bytes = given.memory("--host-mib", 16384);
+  gapless::codec const method = given.codec();
   given.finish();
 
   solver shot{device, plan};
   prepare(shot);
-  comparison tables{shot, gpu_bytes, host_bytes};
+  comparison tables{shot, method, gpu_bytes, host_bytes};
   tables.print_methods(bound);
   tables.print_bounds();
   return 0;

@@ -34,13 +34,6 @@ __global__ void record_kernel(record_args args) {
   if (point < args.count) record_point(args, point);
 }
 
-template <class... Args>
-void launch(void (*kernel)(Args...), dim3 blocks, dim3 block, cudaStream_t stream, Args... args) {
-  void* addresses[] = {&args...};
-  cuda_check(
-      cudaLaunchKernel(reinterpret_cast<void const*>(kernel), blocks, block, addresses, 0, stream));
-}
-
 template <int Rank>
 void launch_step(step_args const& args, cudaStream_t stream) {
   // A long run spreads the cost of filling the queue; a short one gives a small grid enough blocks.
@@ -49,8 +42,9 @@ void launch_step(step_args const& args, cudaStream_t stream) {
   dim3 const blocks(blocks_for(args.size.nx / lanes, block.x), blocks_for(args.size.ny, block.y),
                     blocks_for(args.size.nz - 2 * radius, depth));
   bool const images = args.image.snapshot != nullptr;
-  launch(images ? step_kernel<Rank, true> : step_kernel<Rank, false>, blocks, block, stream, args,
-         depth);
+  auto* const kernel = images ? step_kernel<Rank, true> : step_kernel<Rank, false>;
+  kernel<<<blocks, block, 0, stream>>>(args, depth);
+  cuda_check(cudaGetLastError());
 }
 
 class cuda_backend final : public backend {
@@ -63,13 +57,13 @@ class cuda_backend final : public backend {
   }
 
   void inject(inject_args const& args) override {
-    launch(inject_kernel, blocks_for(args.count, block_threads), block_threads, stream_.get(),
-           args);
+    inject_kernel<<<blocks_for(args.count, block_threads), block_threads, 0, stream_.get()>>>(args);
+    cuda_check(cudaGetLastError());
   }
 
   void record(record_args const& args) override {
-    launch(record_kernel, blocks_for(args.count, block_threads), block_threads, stream_.get(),
-           args);
+    record_kernel<<<blocks_for(args.count, block_threads), block_threads, 0, stream_.get()>>>(args);
+    cuda_check(cudaGetLastError());
   }
 
   void zero(void* to, std::size_t bytes) override {

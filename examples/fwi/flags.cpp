@@ -44,6 +44,13 @@ std::size_t flags::memory(std::string const& name, int fallback_mib) {
   return static_cast<std::size_t>(integer(name, fallback_mib, 1, 1 << 24)) << 20;
 }
 
+gapless::codec flags::codec() {
+  std::string const name = text("--codec", "cosine");
+  auto const named = gapless::codec_named(name);
+  if (named && *named != gapless::codec::lossless) return *named;
+  throw std::invalid_argument{"--codec is lorenzo, cosine or wavelet, not '" + name + "'"};
+}
+
 void flags::finish() const {
   if (!unread_.empty()) {
     throw std::invalid_argument{"unknown flag " + unread_.begin()->first + "; see fwi --help"};

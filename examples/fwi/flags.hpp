@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <gapless/descriptor.hpp>
 #include <map>
 #include <span>
 #include <string>
@@ -20,6 +21,9 @@ class flags {
 
   /// Given in MiB, and returned in bytes.
   [[nodiscard]] std::size_t memory(std::string const& name, int fallback_mib);
+
+  /// --codec: one that takes a bound.
+  [[nodiscard]] gapless::codec codec();
 
   /// Throws if a flag was given that nobody has asked for.
   void finish() const;

@@ -169,6 +169,7 @@ int invert(backend& device, flags& given) {
   double const bound = given.number("--rel-error", 1e-3, 0, 1);
   std::size_t const gpu_bytes = given.memory("--gpu-mib", 1024);
   std::size_t const host_bytes = given.memory("--host-mib", 4096);
+  gapless::codec const method = given.codec();
   given.finish();
   if (!folder.empty()) std::filesystem::create_directories(folder);
 
@@ -182,15 +183,14 @@ int invert(backend& device, flags& given) {
   shots.observe(truth);
 
   exact_snapshots whole{shots};
-  stored_snapshots compressed{
-      shots, {.codec = gapless::codec::cosine, .rel_error = bound}, gpu_bytes, host_bytes};
+  stored_snapshots compressed{shots, {.codec = method, .rel_error = bound}, gpu_bytes, host_bytes};
   inversion const exact = run(shots, whole, start, top, iterations);
   inversion const stored = run(shots, compressed, start, top, iterations);
 
   shots.forward(static_cast<int>(plan.sources.size() / 2), compressed);
   compressed.store().flush();
-  std::printf("store: cosine, rel_error %g, ratio %.1f on the middle shot\n\n", bound,
-              compressed.store().stats().ratio);
+  std::printf("store: %s, rel_error %g, ratio %.1f on the middle shot\n\n", name_of(method).data(),
+              bound, compressed.store().stats().ratio);
   print_misfits(exact, stored);
 
   auto const cropped = [&](field const& speed) {

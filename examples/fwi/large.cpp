@@ -54,9 +54,10 @@ int large(backend& device, flags& given) {
   std::size_t const roomy_bytes = given.memory("--gpu-mib", 4096);
   std::size_t const tight_bytes = given.memory("--tight-mib", 512);
   std::size_t const host_bytes = given.memory("--host-mib", 16384);
+  gapless::codec const method = given.codec();
   given.finish();
 
-  gapless::options const codec{.codec = gapless::codec::cosine, .rel_error = bound};
+  gapless::options const codec{.codec = method, .rel_error = bound};
   gapless::context const context{device.device()};
   solver shot{device, plan};
   prepare(shot);
@@ -72,9 +73,8 @@ int large(backend& device, flags& given) {
   if (on_gpu) std::printf("the codec alone    %.3f s\n", codec_seconds);
 
   for (std::size_t const gpu_bytes : {roomy_bytes, tight_bytes}) {
-    std::printf(
-        "\nstore: cosine, rel_error %g, within %.0f MiB of GPU and %.0f MiB of host memory\n",
-        bound, on_gpu ? to_mib(gpu_bytes) : 0, to_mib(host_bytes));
+    std::printf("\nstore: %s, rel_error %g, within %.0f MiB of GPU and %.0f MiB of host memory\n",
+                name_of(method).data(), bound, on_gpu ? to_mib(gpu_bytes) : 0, to_mib(host_bytes));
     stored_snapshots keeper{shot, codec, gpu_bytes, host_bytes};
     report_store(shot, keeper, baseline, codec_seconds);
     if (!on_gpu) break;

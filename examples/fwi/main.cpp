@@ -35,7 +35,8 @@ constexpr char const* usage = R"(usage: fwi COMMAND [--device cpu|cuda] [FLAG VA
             --gpu-mib 1024  --host-mib 4096
 
 The values are the defaults, with those for the CPU in brackets. The default device is the GPU if
-there is one. --every is the number of steps between snapshots, and --smooth is in cells.
+there is one. large, compare and invert take --codec: lorenzo, cosine (the default) or wavelet.
+--every is the number of steps between snapshots, and --smooth is in cells.
 )";
 
 std::unique_ptr<fwi::backend> make_backend(fwi::flags& given) {

@@ -115,4 +115,7 @@ using region = std::span<slice const>;
 /// The shape of `part` of an array. Throws if a slice leaves the array or has a step of 0.
 [[nodiscard]] shape shape_of(region part, shape const& whole);
 
+/// The shape of a preview: each extent divided by 2^level, and rounded up.
+[[nodiscard]] shape shape_at_level(shape const& whole, unsigned level);
+
 }  // namespace gapless

@@ -81,13 +81,16 @@ class context {
 
   /// Decodes the whole array, or `part` of it, into `out`, which must have that dtype and shape.
   /// Checks bounds but not the checksum: no frame can make it fault, hang or leave its buffers.
+  ///
+  /// A `level` above 0 decodes a `wavelet` frame's coarse bands alone, to a smoothed preview of
+  /// `shape_at_level`. No bound holds for it, and `part` is then a part of the preview.
   void decompress(compressed_array const& frame, mutable_array_view const& out, stream_ref stream,
-                  region part = {}) const;
+                  region part = {}, unsigned level = 0) const;
 
   /// Checks the frame's header and checksum.
   void verify(compressed_array const& frame, stream_ref stream) const;
 
-  /// The batch forms take as many launches for ten thousand arrays as for two.
+  /// The batch forms take as many launches for ten thousand arrays as for two, but under `wavelet`.
   [[nodiscard]] std::vector<compressed_array> compress_many(std::span<array_view const> inputs,
                                                             options const& how,
                                                             stream_ref stream) const;
@@ -101,7 +104,7 @@ class context {
   void compress(array_view const& input, options const& how, frame_slot const& slot,
                 stream_ref stream) const;
   void decompress(frame_view const& frame, mutable_array_view const& out, stream_ref stream,
-                  region part = {}) const;
+                  region part = {}, unsigned level = 0) const;
   void verify(frame_view const& frame, stream_ref stream) const;
   void compress_many(std::span<array_view const> inputs, options const& how,
                      std::span<frame_slot const> slots, stream_ref stream) const;

@@ -16,6 +16,7 @@ enum class codec : std::uint8_t {
   lossless = 1,  ///< Every bit comes back, for every dtype.
   lorenzo = 2,   ///< Floats within a bound, at the highest speed.
   cosine = 3,    ///< Floats within a bound, several times smaller if the field is smooth.
+  wavelet = 4,   ///< Floats within a bound: the smallest for large smooth fields, with previews.
 };
 
 [[nodiscard]] std::string_view name_of(codec method);

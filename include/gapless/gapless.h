@@ -58,7 +58,8 @@ enum gapless_codec {
   GAPLESS_DEFAULT_CODEC = 0, /* Lossless, or cosine if there is a bound. */
   GAPLESS_LOSSLESS = 1,
   GAPLESS_LORENZO = 2,
-  GAPLESS_COSINE = 3
+  GAPLESS_COSINE = 3,
+  GAPLESS_WAVELET = 4
 };
 
 enum gapless_option_flag { GAPLESS_ABS_ERROR = 1, GAPLESS_REL_ERROR = 2, GAPLESS_HAS_FILL = 4 };

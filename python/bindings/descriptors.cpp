@@ -7,7 +7,7 @@
 
 #include <new>
 
-#include "codec/bounded/grid.hpp"
+#include "codec/wavelet/blocks.hpp"
 #include "common.hpp"
 #include "core/fail.hpp"
 #include "frame/options.hpp"
@@ -46,7 +46,7 @@ void make_descriptor(descriptor* self, std::string_view type, nb::handle extents
     auto const named = codec_named(*method);
     if (!named) {
       fail(errc::invalid_argument, "there is no codec '", *method,
-           "'; the codecs are: lossless, lorenzo, cosine");
+           "'; the codecs are: lossless, lorenzo, cosine, wavelet");
     }
     how.codec = *named;
   }
@@ -72,12 +72,14 @@ nb::str text_of(descriptor const& what) {
   return nb::str("Descriptor({})").format(nb::str(", ").attr("join")(parts));
 }
 
-/// How many values a bounded codec's tile spans along each axis.
-std::vector<unsigned> tile_edges(nb::handle extents) {
+/// How many values a bounded codec's tile, or a `wavelet` block, spans along each axis.
+std::vector<unsigned> tile_edges(nb::handle extents, bool of_blocks) {
   shape const whole = shape_from(extents);
   auto const grid = detail::bounded::grid_for(whole);
   std::vector<unsigned> edges(whole.rank());
-  for (unsigned axis = 0; axis < edges.size(); ++axis) edges[axis] = 1U << grid.edge_bits(axis);
+  detail::wavelet::block_grid const blocks{grid};
+  for (unsigned axis = 0; axis < edges.size(); ++axis)
+    edges[axis] = of_blocks ? blocks.edges[axis] : 1U << grid.edge_bits(axis);
   return edges;
 }
 
@@ -106,7 +108,7 @@ void bind_descriptors(nb::module_& module) {
 
   module.def("dtype_number",
              [](std::string_view name) { return static_cast<int>(dtype_from(name)); });
-  module.def("tile_edges", &tile_edges);
+  module.def("tile_edges", &tile_edges, "shape"_a, "of_blocks"_a = false);
 }
 
 }  // namespace gapless::python

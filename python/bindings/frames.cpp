@@ -59,7 +59,7 @@ void compress(std::vector<compressed_array> const& into, nb::handle views, int o
 }
 
 void decompress(nb::handle frame, nb::handle view, nb::tuple const& slices, int ordinal,
-                address stream, nb::handle keep) {
+                address stream, nb::handle keep, unsigned level) {
   view_reader view_from;
   mutable_array_view const out = view_from(view);
   auto const part = each_from<slice>(slices, [](nb::handle axis) {
@@ -68,8 +68,9 @@ void decompress(nb::handle frame, nb::handle view, nb::tuple const& slices, int 
     return slice{start, stop, step};
   });
   with_frame(frame, [&](auto const& source) {
-    enqueue(ordinal, stream, keep,
-            [&](context const& where, stream_ref on) { where.decompress(source, out, on, part); });
+    enqueue(ordinal, stream, keep, [&](context const& where, stream_ref on) {
+      where.decompress(source, out, on, part, level);
+    });
   });
 }
 
@@ -176,7 +177,7 @@ void bind_frames(nb::module_& module) {
   module.def("checked_frame", &checked_frame);
   module.def("compress", &compress, "into"_a, "views"_a, "device"_a, "stream"_a, "keep"_a.none());
   module.def("decompress", &decompress, "frame"_a, "view"_a, "slices"_a, "device"_a, "stream"_a,
-             "keep"_a.none());
+             "keep"_a.none(), "level"_a = 0);
   module.def("decompress_many", &decompress_many, "frames"_a, "views"_a, "device"_a, "stream"_a,
              "keep"_a.none());
   module.def("verify", &verify, "frame"_a, "device"_a, "stream"_a, "keep"_a.none());

@@ -9,7 +9,7 @@ from gapless._compressed import Compressed, choose_stream, frame_of
 from gapless._error import Error
 from gapless._libraries.base import Library, LooseFrame, View
 from gapless._places import CPU, stream_handle
-from gapless._region import Region, select
+from gapless._region import Region, select, shape_at_level
 
 
 def _same_length(items: Sequence[Any], others: Iterable[Any], role: str) -> list[Any]:
@@ -43,7 +43,8 @@ def compress(
 
     With no bound every bit is kept. With one, each finite value comes back within `abs_error`, or
     within `rel_error` times the range; NaN, infinities and `fill_value` come back exactly. The
-    codec is then "cosine", for the smallest frame, unless you choose "lorenzo", for speed.
+    codec is then "cosine", unless you choose "lorenzo", for speed, or "wavelet", for the smallest
+    frames of large smooth fields.
 
     The frame goes to a new worst-case buffer from the array's library, or replaces the one in
     `out` and keeps its options. Only `compact()` saves memory. `stream` defaults to the library's
@@ -154,6 +155,7 @@ def decompress(
     *,
     out: Any = None,
     region: Region | None = None,
+    level: int = 0,
     stream: object = None,
 ) -> Any:
     """Enqueue the decoding of a `Compressed`, or of a uint8 frame with its `descriptor`.
@@ -161,8 +163,11 @@ def decompress(
     Returns `out`, or a new array of the frame's library. `region` takes slices and integers as
     NumPy does, and only the tiles that it touches are decoded. `stream` defaults to the current one
     of the result's library. On a GPU, a damaged frame is reported by `wait()` or `check`.
+
+    A `level` above 0 decodes a wavelet frame's coarse bands alone, to a smoothed preview that has
+    the shape of `x[::2**level]` along every axis. No bound holds for it, and `region` indexes it.
     """
-    whole_into_out = out is not None and region is None
+    whole_into_out = out is not None and region is None and level == 0
     if whole_into_out and descriptor is None and isinstance(compressed, Compressed):
         # A model's inner loop: every microsecond here is one that the host falls behind.
         device = compressed._device
@@ -177,11 +182,12 @@ def decompress(
     held: list[object] = []
     source = _Source.of(compressed, descriptor)
     what, device = source.descriptor, source.device
-    part = None if region is None else select(region, what.shape)
+    shape = shape_at_level(what.shape, level)
+    part = None if region is None else select(region, shape)
     library = source.library if out is None else _libraries.of(out)
     handle, owner = choose_stream(library, device, stream)
     if out is None:
-        wanted = what if part is None else _core.Descriptor(what.dtype, part.shape)
+        wanted = _core.Descriptor(what.dtype, shape if part is None else part.shape)
         result, view = _new_output(source, wanted, handle, owner, held)
     else:
         view = _given_output(out, device, handle, owner, held)
@@ -191,7 +197,7 @@ def decompress(
         view = (*view[:2], part.full_rank_shape, *view[3:5], part.full_rank_strides(view[5]))
 
     frame = source.open(handle, held)
-    _core.decompress(frame, view, part.slices if part else (), device, handle, held or None)
+    _core.decompress(frame, view, part.slices if part else (), device, handle, held or None, level)
     return library.publish(result, device, handle) if out is None else out
 
 

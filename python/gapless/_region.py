@@ -40,6 +40,12 @@ def _axis_range(index: Index, axis: int, extent: int) -> range:
     return chosen
 
 
+def shape_at_level(shape: tuple[int, ...], level: int) -> tuple[int, ...]:
+    if isinstance(level, bool) or not isinstance(level, SupportsIndex) or not 0 <= level <= 32:
+        raise Error(f"level is a whole number from 0 to 32, not {level!r}")
+    return tuple(-(-extent >> operator.index(level)) for extent in shape)
+
+
 def select(region: Region, shape: tuple[int, ...]) -> Selection:
     indices = list(region) if isinstance(region, tuple) else [region]
     gap = next((i for i, index in enumerate(indices) if index is ...), len(indices))

@@ -2,6 +2,7 @@
 
 #include "api/array_checks.hpp"
 #include "codec/lossless/format.hpp"
+#include "codec/wavelet/plan.hpp"
 #include "core/fail.hpp"
 #include "frame/options.hpp"
 
@@ -17,7 +18,10 @@ struct frame_sizes {
 frame_sizes sizes_of(descriptor const& what) {
   check_options(what.options, what.dtype);
   frame_sizes sizes{};
-  if (is_bounded(what.options.codec)) {
+  if (what.options.codec == codec::wavelet) {
+    wavelet::frame_needs const needs = wavelet::needs_of(what);
+    sizes = {needs.least_frame_bytes, needs.most_frame_bytes};
+  } else if (is_bounded(what.options.codec)) {
     bounded::frame_layout const layout = bounded::layout_of(what);
     sizes = {layout.frame_bytes(0), layout.max_frame_bytes()};
   } else {
@@ -54,11 +58,16 @@ std::vector<array_pair> stage_each(std::span<detour const> detours, call_memory&
   return copies;
 }
 
-bounded::tile_region cells_of(region part, shape const& whole) {
-  bounded::tile_region kept{{}, part.empty()};
+/// The cells of the whole array that a part of its preview stands for.
+bounded::tile_region cells_of(region part, shape const& whole, u32 level) {
+  shape const preview = shape_at_level(whole, level);
+  bounded::tile_region kept{{}, whole.rank() == 0};
   for (std::size_t axis = 0; axis < whole.rank(); ++axis) {
-    kept.slices[axis] = axis < part.size() ? part[axis] : slice{0, whole[axis]};
-    kept.slices[axis].step = lesser(kept.slices[axis].step, whole[axis] + 1);
+    slice const own = axis < part.size() ? part[axis] : slice{0, preview[axis]};
+    auto const cell = [&](u64 index) {
+      return index < preview[axis] ? index << level : whole[axis];
+    };
+    kept.slices[axis] = {cell(own.start), cell(own.stop), greater<u64>(cell(own.step), 1)};
   }
   return kept;
 }
@@ -83,17 +92,18 @@ void encode_batch::add(array_view const& input, options const& how, frame_slot c
     return;
   }
   require_aligned(array, input.dtype, "the input");
-  bounded.push_back({.grid = bounded::grid_for(input.shape),
-                     .input = array,
-                     .layout = bounded::layout_of(what),
-                     .frame = frame,
-                     .length = slot.length,
-                     .bound = how.abs_error.value_or(how.rel_error.value_or(0)),
-                     .fill = fill_bits(how.fill_value, input.dtype),
-                     .type = input.dtype,
-                     .is_relative = how.rel_error.has_value(),
-                     .tries_cosine = how.codec == codec::cosine,
-                     .descriptor = store_descriptor(what)});
+  (how.codec == codec::wavelet ? wavelet : bounded)
+      .push_back({.grid = bounded::grid_for(input.shape),
+                  .input = array,
+                  .layout = bounded::layout_of(what),
+                  .frame = frame,
+                  .length = slot.length,
+                  .bound = how.abs_error.value_or(how.rel_error.value_or(0)),
+                  .fill = fill_bits(how.fill_value, input.dtype),
+                  .type = input.dtype,
+                  .is_relative = how.rel_error.has_value(),
+                  .tries_cosine = how.codec == codec::cosine,
+                  .descriptor = store_descriptor(what)});
 }
 
 std::vector<array_pair> encode_batch::stage(call_memory& memory) {
@@ -104,12 +114,20 @@ std::vector<array_pair> encode_batch::stage(call_memory& memory) {
 }
 
 void decode_batch::add(frame_view const& frame, u32 owner, mutable_array_view const& out,
-                       region part) {
+                       region part, u32 preview) {
   descriptor const& what = frame.descriptor;
-  if (shape const wanted = shape_of(part, what.shape);
+  bool const is_wavelet = what.options.codec == codec::wavelet;
+  if (preview != 0 && !is_wavelet) {
+    fail(errc::invalid_argument, "only the wavelet codec has levels, and this frame is ",
+         name_of(what.options.codec), "; a region with steps takes every nth value");
+  }
+  if (shape const wanted = shape_of(part, shape_at_level(what.shape, preview));
       out.dtype != what.dtype || out.shape != wanted) {
     fail(errc::invalid_argument, "out is ", to_string(out.dtype, out.shape), " but the ",
-         part.empty() ? "frame holds " : "region is ", to_string(what.dtype, wanted));
+         !part.empty()  ? "region is "
+         : preview != 0 ? "preview is "
+                        : "frame holds ",
+         to_string(what.dtype, wanted));
   }
   checked_array const array = check_output(out, "out");
   require_apart(array, frame.bytes, "out");
@@ -123,9 +141,11 @@ void decode_batch::add(frame_view const& frame, u32 owner, mutable_array_view co
     return;
   }
   require_aligned(array, out.dtype, "out");
-  if (!part.empty()) kept_cells = cells_of(part, what.shape);
-  bounded.push_back(
-      {expected, bounded::grid_for(what.shape), array, bounded::layout_of(what), what.dtype});
+  level = preview;
+  if (!part.empty() || level != 0) kept_cells = cells_of(part, what.shape, level);
+  (is_wavelet ? wavelet : bounded)
+      .push_back(
+          {expected, bounded::grid_for(what.shape), array, bounded::layout_of(what), what.dtype});
 }
 
 std::vector<array_pair> decode_batch::stage(call_memory& memory) {

@@ -36,6 +36,7 @@ struct encode_batch {
   batch_summary summary;
   std::vector<encode_job> lossless;
   std::vector<bounded::encode_job> bounded;
+  std::vector<bounded::encode_job> wavelet;
   std::vector<detour> detours;
 
   void add(array_view const& input, options const& how, frame_slot const& slot);
@@ -48,12 +49,15 @@ struct decode_batch {
   batch_summary summary;
   std::vector<decode_job> lossless;
   std::vector<bounded::decode_job> bounded;
+  std::vector<bounded::decode_job> wavelet;
   std::vector<detour> detours;
   selection kept_bytes{};
   bounded::tile_region kept_cells{};
+  u32 level = 0;
 
-  /// Only a batch of one may have a `part`.
-  void add(frame_view const& frame, u32 owner, mutable_array_view const& out, region part = {});
+  /// Only a batch of one may have a `part`, or a `preview` level.
+  void add(frame_view const& frame, u32 owner, mutable_array_view const& out, region part = {},
+           u32 preview = 0);
 
   /// Points the detoured jobs at scratch, and returns the copies that must follow them.
   [[nodiscard]] std::vector<array_pair> stage(call_memory& memory);

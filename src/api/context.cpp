@@ -65,8 +65,9 @@ void require_reachable(backend& where, array_view const& array, char const* role
 }
 
 void add_decode(decode_batch& batch, backend& where, frame_view const& frame, u32 owner,
-                mutable_array_view const& out, region part, stream_ref stream) {
-  batch.add(frame, owner, out, part);
+                mutable_array_view const& out, stream_ref stream, region part = {},
+                unsigned level = 0) {
+  batch.add(frame, owner, out, part, level);
   require_reachable(where, out, "out", stream);
   if (owner == 0) where.require_reachable(frame.bytes.data(), "the frame", stream);
 }
@@ -75,7 +76,8 @@ char const* route_of(backend const& where, std::optional<codec> method = {}) {
   constexpr char const* names[][2] = {{"cpu", "gpu"},
                                       {"cpu lossless", "gpu lossless"},
                                       {"cpu lorenzo", "gpu lorenzo"},
-                                      {"cpu cosine", "gpu cosine"}};
+                                      {"cpu cosine", "gpu cosine"},
+                                      {"cpu wavelet", "gpu wavelet"}};
   return names[method ? static_cast<int>(*method) : 0][where.where().is_cuda() ? 1 : 0];
 }
 
@@ -161,11 +163,11 @@ void context::compress_many_into(std::span<array_view const> inputs,
 }
 
 void context::decompress(compressed_array const& frame, mutable_array_view const& out,
-                         stream_ref stream, region part) const {
+                         stream_ref stream, region part, unsigned level) const {
   tidy(*backend_);
   decode_batch batch;
-  add_decode(batch, *backend_, view_of(frame), state_on(*backend_, frame).owner(), out, part,
-             stream);
+  add_decode(batch, *backend_, view_of(frame), state_on(*backend_, frame).owner(), out, stream,
+             part, level);
   frame_state::use({&frame, 1}, access::read, stream,
                    [&] { run(*backend_, batch, setup_, stream); });
 }
@@ -176,7 +178,7 @@ void context::decompress_many(std::span<compressed_array const> frames,
   decode_batch batch;
   for_each_item(frames.size(), outs.size(), [&](std::size_t i) {
     u32 const owner = state_on(*backend_, frames[i]).owner();
-    add_decode(batch, *backend_, view_of(frames[i]), owner, outs[i], {}, stream);
+    add_decode(batch, *backend_, view_of(frames[i]), owner, outs[i], stream);
   });
   if (frames.empty()) return;
   frame_state::use(frames, access::read, stream, [&] { run(*backend_, batch, setup_, stream); });
@@ -211,10 +213,10 @@ void context::compress_many(std::span<array_view const> inputs, options const& h
 }
 
 void context::decompress(frame_view const& frame, mutable_array_view const& out, stream_ref stream,
-                         region part) const {
+                         region part, unsigned level) const {
   tidy(*backend_);
   decode_batch batch;
-  add_decode(batch, *backend_, frame, 0, out, part, stream);
+  add_decode(batch, *backend_, frame, 0, out, stream, part, level);
   run(*backend_, batch, setup_, stream);
 }
 
@@ -223,7 +225,7 @@ void context::decompress_many(std::span<frame_view const> frames,
   tidy(*backend_);
   decode_batch batch;
   for_each_item(frames.size(), outs.size(), [&](std::size_t i) {
-    add_decode(batch, *backend_, frames[i], 0, outs[i], {}, stream);
+    add_decode(batch, *backend_, frames[i], 0, outs[i], stream);
   });
   if (!frames.empty()) run(*backend_, batch, setup_, stream);
 }

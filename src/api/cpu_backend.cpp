@@ -5,6 +5,7 @@
 #include "api/backend.hpp"
 #include "codec/bounded/cpu.hpp"
 #include "codec/lossless/cpu.hpp"
+#include "codec/wavelet/cpu.hpp"
 #include "copy/strided.hpp"
 #include "core/driver.hpp"
 #include "core/fail.hpp"
@@ -92,6 +93,7 @@ class cpu final : public backend {
     copy_strided_on_cpu(batch.stage(here), setup.threads);
     run_jobs(batch.lossless, &encode_job::input_bytes, setup.threads, lossless::encode_on_cpu);
     run_jobs(batch.bounded, bounded_bytes, setup.threads, bounded::encode_on_cpu);
+    if (!batch.wavelet.empty()) wavelet::encode_on_cpu(batch.wavelet, here, setup.threads);
   }
 
   void decode(decode_batch& batch, context_options const& setup, stream_ref /*stream*/) override {
@@ -105,6 +107,8 @@ class cpu final : public backend {
              [&](bounded::decode_job const& job, unsigned threads) {
                bounded::decode_on_cpu(job, batch.kept_cells, threads);
              });
+    if (!batch.wavelet.empty())
+      wavelet::decode_on_cpu(batch.wavelet, batch.kept_cells, batch.level, here, setup.threads);
     copy_strided_on_cpu(copies, setup.threads);
   }
 

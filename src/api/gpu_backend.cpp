@@ -6,6 +6,7 @@
 #include "api/backend.hpp"
 #include "codec/bounded/gpu.hpp"
 #include "codec/lossless/gpu.hpp"
+#include "codec/wavelet/gpu.hpp"
 #include "copy/gpu_copier.hpp"
 #include "copy/strided.hpp"
 #include "core/cuda.hpp"
@@ -129,6 +130,7 @@ class gpu final : public backend {
     if (!batch.detours.empty()) copy_strided_on_gpu(batch.stage(here), here, stream);
     if (!batch.lossless.empty()) lossless_encoder_.enqueue(batch.lossless, here, stream);
     if (!batch.bounded.empty()) bounded_encoder_.enqueue(batch.bounded, here, stream);
+    if (!batch.wavelet.empty()) wavelet_.encode(batch.wavelet, here, stream);
     here.finish();
   }
 
@@ -141,6 +143,8 @@ class gpu final : public backend {
     if (!batch.bounded.empty()) {
       bounded_decoder_.enqueue(batch.bounded, batch.kept_cells, here.faults(), here, stream);
     }
+    if (!batch.wavelet.empty())
+      wavelet_.decode(batch.wavelet, batch.kept_cells, batch.level, here.faults(), here, stream);
     if (!copies.empty()) copy_strided_on_gpu(copies, here, stream);
     here.finish();
   }
@@ -256,6 +260,7 @@ class gpu final : public backend {
   bounded::gpu_tables bounded_tables_;
   bounded::gpu_encoder bounded_encoder_{bounded_tables_};
   bounded::gpu_decoder bounded_decoder_{bounded_tables_};
+  wavelet::gpu_codec wavelet_{bounded_tables_, bounded_encoder_};
 };
 
 }  // namespace

@@ -22,7 +22,7 @@ struct gapless_store {
 namespace {
 
 static_assert(GAPLESS_MISSING_KEY == static_cast<int>(errc::missing_key) &&
-              GAPLESS_COSINE == static_cast<int>(codec::cosine) &&
+              GAPLESS_WAVELET == static_cast<int>(codec::wavelet) &&
               GAPLESS_COMPLEX128 == static_cast<int>(dtype::complex128) &&
               GAPLESS_REVERSE == static_cast<int>(read_order::reverse));
 

@@ -97,4 +97,13 @@ shape shape_of(region part, shape const& whole) {
   return shape{std::span{extents.data(), whole.rank()}};
 }
 
+shape shape_at_level(shape const& whole, unsigned level) {
+  constexpr unsigned most = 32;
+  if (level > most) fail(errc::invalid_argument, "level is ", level, ", and can be at most ", most);
+  std::array<std::uint64_t, shape::max_rank> extents{};
+  for (std::size_t axis = 0; axis < whole.rank(); ++axis)
+    extents[axis] = whole[axis] == 0 ? 0 : ((whole[axis] - 1) >> level) + 1;
+  return shape{std::span{extents.data(), whole.rank()}};
+}
+
 }  // namespace gapless

@@ -2,7 +2,6 @@
 
 #include "api/host_frame.hpp"
 #include "codec/bounded/join.hpp"
-#include "frame/options.hpp"
 #include "gapless/file.hpp"
 
 namespace gapless {
@@ -39,7 +38,8 @@ compressed_array load(context const& where, std::filesystem::path const& path, s
     compressed_array const only = reader.read_frame(0);
     if (only.descriptor() == reader.descriptor()) return where.compact(only, stream);
   }
-  if (is_bounded(reader.descriptor().options.codec)) {
+  if (codec const method = reader.descriptor().options.codec;
+      method == codec::lorenzo || method == codec::cosine) {
     if (auto const frame = joined(reader); !frame.empty()) return where.from_bytes(frame, stream);
   }
   return where.compact(recompressed(reader), stream);

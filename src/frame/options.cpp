@@ -12,7 +12,8 @@ namespace gapless {
 namespace {
 
 /// In the order of the enumerators, which start at 1.
-constexpr auto codec_names = std::to_array<std::string_view>({"lossless", "lorenzo", "cosine"});
+constexpr auto codec_names =
+    std::to_array<std::string_view>({"lossless", "lorenzo", "cosine", "wavelet"});
 
 bool same_number(std::optional<double> a, std::optional<double> b) {
   using detail::same_bits;
@@ -71,7 +72,7 @@ void check_options(options const& how, dtype type) {
   if (!is_bounded(how.codec)) {
     if (!how.abs_error && !how.rel_error && !how.fill_value) return;
     fail(errc::invalid_argument, "the ", method, " codec keeps every bit, so it takes no ",
-         how.abs_error || how.rel_error ? "error bound; choose the cosine or lorenzo codec"
+         how.abs_error || how.rel_error ? "error bound; choose the cosine, lorenzo or wavelet codec"
                                         : "fill_value; give a bound too, or leave it out");
   }
   if (how.abs_error.has_value() == how.rel_error.has_value()) {

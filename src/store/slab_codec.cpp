@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "codec/wavelet/plan.hpp"
 #include "copy/gpu_copier.hpp"
 #include "copy/strided.hpp"
 #include "core/fail.hpp"
@@ -31,10 +32,18 @@ class scratch_in final : public allocator {
   std::span<std::byte> left_;
 };
 
-/// Each codec takes a word for a tile, and the bounded ones two for a page and one for 16 KiB.
-u64 scratch_bytes(descriptor const& what) {
+/// A codec of tiles takes a word for each, and a bounded one two for a page and one for 16 KiB.
+u64 encoder_scratch(descriptor const& what) {
+  if (what.options.codec == codec::wavelet)
+    return round_up(wavelet::needs_of(what).encoder_bytes, alignment);
   u64 const tiles = is_bounded(what.options.codec) ? bounded::grid_for(what.shape).tiles : 0;
   return round_up(9 * tiles + array_bytes(what) / 1000 + 256, alignment);
+}
+
+u64 decoder_scratch(descriptor const& what) {
+  return what.options.codec == codec::wavelet
+             ? round_up(wavelet::needs_of(what).decoder_bytes, alignment)
+             : 0;
 }
 
 u8* as_u8(std::byte const* bytes) { return reinterpret_cast<u8*>(const_cast<std::byte*>(bytes)); }
@@ -145,14 +154,22 @@ void slab_codec::find_range(std::shared_ptr<value_range> room) {
       .find_range(whole, range_.get(), setup_, stream_);
 }
 
+u64 slab_codec::copy_room(part const& own) const {
+  return needs_copy(own) ? round_up(own.bytes(), alignment) : 0;
+}
+
+context_options slab_codec::with_scratch(std::span<std::byte> room) const {
+  return {std::make_shared<scratch_in>(room), setup_.threads};
+}
+
 u64 slab_codec::room_to_decode(u64 index) const {
   part const own = part_at(index);
-  return needs_copy(own) ? round_up(own.bytes(), alignment) : 0;
+  return copy_room(own) + decoder_scratch(own.what);
 }
 
 u64 slab_codec::room_to_encode(u64 index) const {
   part const own = part_at(index);
-  return frame_room(own) + room_to_decode(index) + (array_.is_raw ? 0 : scratch_bytes(own.what));
+  return frame_room(own) + copy_room(own) + (array_.is_raw ? 0 : encoder_scratch(own.what));
 }
 
 void slab_codec::encode(u64 index, std::span<std::byte> room, u64* length) const {
@@ -167,10 +184,10 @@ void slab_codec::encode(u64 index, std::span<std::byte> room, u64* length) const
   batch.add(needs_copy(own) ? mutable_array_view{rest.data(), own.what.dtype, own.what.shape}
                             : own.view(),
             own.what.options, {room.first(frame_room(own)), length});
-  if (range_ != nullptr) batch.bounded.front().outer_range = range_.get();
-  where_.encode(batch,
-                {std::make_shared<scratch_in>(rest.subspan(room_to_decode(index))), setup_.threads},
-                stream_);
+  for (auto* const jobs : {&batch.bounded, &batch.wavelet}) {
+    if (!jobs->empty()) jobs->front().outer_range = range_.get();
+  }
+  where_.encode(batch, with_scratch(rest.subspan(copy_room(own))), stream_);
 }
 
 void slab_codec::decode(u64 index, std::span<std::byte const> frame,
@@ -181,7 +198,7 @@ void slab_codec::decode(u64 index, std::span<std::byte const> frame,
   batch.add({frame, own.what}, 0,
             needs_copy(own) ? mutable_array_view{room.data(), own.what.dtype, own.what.shape}
                             : own.view());
-  where_.decode(batch, setup_, stream_);
+  where_.decode(batch, with_scratch(room.subspan(copy_room(own))), stream_);
   if (needs_copy(own)) scatter(own, room.data());
 }
 

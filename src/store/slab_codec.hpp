@@ -2,7 +2,7 @@
 //
 //   room := frame     at its worst case
 //           values    a dense copy of the slab, if the codec cannot work on the caller's own
-//           scratch   the encoder's
+//           scratch   the codec's
 #pragma once
 
 #include "api/array_checks.hpp"
@@ -56,6 +56,8 @@ class slab_codec {
   [[nodiscard]] part part_at(u64 index) const;
   [[nodiscard]] u64 frame_room(part const& own) const;
   [[nodiscard]] bool needs_copy(part const& own) const;
+  [[nodiscard]] u64 copy_room(part const& own) const;
+  [[nodiscard]] context_options with_scratch(std::span<std::byte> room) const;
   void gather(part const& own, std::byte* dense) const;
   void scatter(part const& own, std::byte const* dense) const;
 

@@ -2,15 +2,42 @@
 
 #include <algorithm>
 
-#include "codec/bounded/grid.hpp"
+#include "codec/wavelet/plan.hpp"
+#include "frame/options.hpp"
 
 namespace gapless::detail {
+namespace {
 
-shape slab_extents(shape const& whole, u64 width, u64 most_bytes, bool keeps_tiles) {
+/// Halves the axes that are not transformed, and then the longest one, until the frame, the scratch
+/// and a copy of the values take less room than another codec's frame and copy.
+shape wavelet_extents(descriptor slab, u64 most_bytes) {
+  bounded::tile_grid const grid = bounded::grid_for(slab.shape);
+  std::vector<u64> extents{slab.shape.extents().begin(), slab.shape.extents().end()};
+  auto const priority = [&](u64 const& extent) {
+    return std::pair{extent > 1 && grid.edge_bits(static_cast<u32>(&extent - extents.data())) == 0,
+                     extent};
+  };
+  while (slab.shape.count() > 1) {
+    wavelet::frame_needs const needs = wavelet::needs_of(slab);
+    if (needs.most_frame_bytes + needs.encoder_bytes + array_bytes(slab) <= most_bytes / 4 * 7)
+      break;
+    u64& longest = *std::ranges::max_element(extents, {}, priority);
+    longest = divide_up(longest, 2);
+    slab.shape = shape{extents};
+  }
+  return slab.shape;
+}
+
+}  // namespace
+
+shape slab_extents(descriptor const& what, u64 most_bytes) {
+  if (what.options.codec == codec::wavelet) return wavelet_extents(what, most_bytes);
+  shape const& whole = what.shape;
   std::array<u64, shape::max_rank> extents{};
   std::ranges::copy(whole.extents(), extents.begin());
-  bounded::tile_grid const grid = keeps_tiles ? bounded::grid_for(whole) : bounded::tile_grid{};
-  u64 bytes = whole.count() * width;
+  bounded::tile_grid const grid =
+      is_bounded(what.options.codec) ? bounded::grid_for(whole) : bounded::tile_grid{};
+  u64 bytes = array_bytes(what);
   for (u32 axis = 0; axis < whole.rank() && bytes > most_bytes; ++axis) {
     u64 const layer = bytes / extents[axis];
     u64 const edge = u64{1} << grid.edge_bits(axis);

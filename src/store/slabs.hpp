@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/portable.hpp"
-#include "gapless/array.hpp"
+#include "gapless/descriptor.hpp"
 
 namespace gapless::detail {
 
@@ -15,9 +15,10 @@ struct slab {
   shape extents;
 };
 
-/// The extents of the largest slab of at most `most_bytes`: whole inner axes, and whole tiles if
-/// `keeps_tiles`. Without that a dense array's slabs are dense.
-[[nodiscard]] shape slab_extents(shape const& whole, u64 width, u64 most_bytes, bool keeps_tiles);
+/// The extents of the largest slab of at most `most_bytes`. A dense array's lossless slabs are
+/// dense. Those of `lorenzo` and `cosine` have whole tiles, and those of `wavelet` are near cubes
+/// that leave room for its scratch.
+[[nodiscard]] shape slab_extents(descriptor const& what, u64 most_bytes);
 
 [[nodiscard]] u64 slab_count(shape const& whole, shape const& each);
 

@@ -60,9 +60,7 @@ class store_state {
     check_options(what.options, what.dtype);
     u64 const slab_bytes = engine_.space().slab_bytes;
     auto const own = std::make_shared<entry>();
-    own->array = {
-        what, !method,
-        slab_extents(what.shape, size_of(what.dtype), slab_bytes, is_bounded(what.options.codec))};
+    own->array = {what, !method, slab_extents(what, slab_bytes)};
     slab_codec coder = coder_for("put", own->array, check_array(view, "the array"), stream);
     traced const event{"put",
                        method ? name_of(method->codec).data() : "raw",

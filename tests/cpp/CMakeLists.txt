@@ -16,6 +16,7 @@ add_executable(gapless_tests
   staging_test.cpp
   store_test.cpp
   thread_pool_test.cpp
+  wavelet_test.cpp
   support/fields.cpp
   support/rig.cpp
   support/samples.cpp)

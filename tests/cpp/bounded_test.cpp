@@ -14,35 +14,7 @@
 namespace gapless::test {
 namespace {
 
-class Bounded : public OnEveryDevice {
- protected:
-  /// Checks the frame against the reference and the values against the bound. Returns the ratio.
-  double round_trip(field const& original, std::size_t skew = 0) {
-    descriptor const& what = original.what;
-    std::size_t const array_skew = skew * size_of(what.dtype);
-    fenced const input = put(original.values, array_skew);
-    fenced const frame = garbage(max_frame_bytes(what), skew);
-    fenced const out = garbage(original.values.size(), array_skew);
-    ctx().compress(original.in(input), what.options, {frame.span()}, stream());
-    ctx().verify({frame.span(), what}, stream());
-    ctx().decompress({frame.span(), what}, original.in(out), stream());
-    ctx().check(stream());
-
-    bytes written = frame.read();
-    written.resize(read_header(written).frame_bytes);
-    EXPECT_EQ(read_header(written).descriptor, what);
-    EXPECT_TRUE(same_bytes(written, reference_frame(original))) << original;
-    EXPECT_TRUE(same_bytes(out.read(), reference_values(written, what))) << original;
-    EXPECT_TRUE(keeps_its_bound(original, out.read()));
-    EXPECT_TRUE(same_bytes(input.read(), original.values)) << original;
-    return static_cast<double>(original.values.size()) / static_cast<double>(written.size());
-  }
-
-  double ratio_of(std::string const& kind, shape const& extents, options const& how,
-                  dtype type = dtype::float32) {
-    return round_trip(make_field(kind, {type, extents, how}));
-  }
-};
+class Bounded : public UnderABound {};
 GAPLESS_ON_EVERY_DEVICE(Bounded);
 
 TEST_P(Bounded, RandomFieldsKeepTheirBoundAtAnyAlignment) {
@@ -75,7 +47,8 @@ TEST_P(Bounded, ManyPagesOfTilesAreSmallAndCosineBeatsLorenzo) {
 TEST_P(Bounded, MostlyEmptyAndMostlyRawFramesArePackedAlike) {
   for (char const* kind : {"zeros", "pulse", "any_bits"}) {
     ratio_of(kind, {3'000'001}, {.codec = codec::lorenzo, .abs_error = 0.1});
-    ratio_of(kind, {9000, 257}, {.codec = codec::cosine, .abs_error = 0.1}, dtype::float16);
+    for (codec const method : {codec::cosine, codec::wavelet})
+      ratio_of(kind, {9000, 257}, {.codec = method, .abs_error = 0.1}, dtype::float16);
   }
 }
 
@@ -135,9 +108,12 @@ TEST_P(Bounded, ABatchOfMixedCodecsAndOptionsMatchesSingleCalls) {
 }
 
 TEST_P(Bounded, TheCallersRoundingAndFlushingChangeNothing) {
-  for (char const* kind : {"subnormal", "smooth"}) {
-    field const original = make_field(
-        kind, {dtype::float32, {20, 20, 20}, {.codec = codec::cosine, .rel_error = 1e-3}});
+  for (auto const& [kind, method] : {std::pair{"subnormal", codec::cosine},
+                                     {"smooth", codec::cosine},
+                                     {"subnormal", codec::wavelet},
+                                     {"smooth", codec::wavelet}}) {
+    field const original =
+        make_field(kind, {dtype::float32, {20, 20, 20}, {.codec = method, .rel_error = 1e-3}});
     fenced const input = put(original.values);
     fenced const out = garbage(original.values.size());
 
@@ -166,7 +142,7 @@ TEST_P(Bounded, UnsoundOptionsNameTheirCause) {
   };
   auto const says = [](char const* words) { return Fails(errc::invalid_argument, words); };
   constexpr double nan = std::numeric_limits<double>::quiet_NaN();
-  EXPECT_THAT(attempt({.abs_error = 1}), says("choose the cosine or lorenzo codec"));
+  EXPECT_THAT(attempt({.abs_error = 1}), says("choose the cosine, lorenzo or wavelet codec"));
   EXPECT_THAT(attempt({.fill_value = 1}), says("takes no fill_value"));
   EXPECT_THAT(attempt({codec::cosine}), says("needs either abs_error or rel_error"));
   EXPECT_THAT(attempt({codec::cosine, 1, 1}), says("not both"));
@@ -218,17 +194,19 @@ TEST_P(Bounded, AFrameOfMoreThanTwoBillionValuesComesBack) {
   field const plane = make_field("any_bits", {dtype::float16, {1, 1001, 1031}});
   fenced const input = put(plane.values);
   std::int64_t const strides[] = {0, 1031, 1};
-  compressed_array const frame =
-      ctx().compress({input.span().data(), dtype::float16, {planes, 1001, 1031}, strides},
-                     {.codec = codec::lorenzo, .abs_error = 0}, stream());
-  ctx().verify(frame, stream());
-  EXPECT_GT(frame.wait_for_size(), std::uint64_t{1} << 32);
-  for (std::uint64_t const index : {std::uint64_t{0}, planes / 2, planes - 1}) {
-    fenced const out = garbage(plane.values.size());
-    slice const one{index, index + 1};
-    ctx().decompress(frame, plane.in(out), stream(), {&one, 1});
-    frame.wait();
-    EXPECT_TRUE(same_bytes(out.read(), plane.values)) << index;
+  for (codec const method : {codec::lorenzo, codec::wavelet}) {
+    compressed_array const frame =
+        ctx().compress({input.span().data(), dtype::float16, {planes, 1001, 1031}, strides},
+                       {.codec = method, .abs_error = 0}, stream());
+    ctx().verify(frame, stream());
+    EXPECT_GT(frame.wait_for_size(), std::uint64_t{1} << 32);
+    for (std::uint64_t const index : {std::uint64_t{0}, planes / 2, planes - 1}) {
+      fenced const out = garbage(plane.values.size());
+      slice const one{index, index + 1};
+      ctx().decompress(frame, plane.in(out), stream(), {&one, 1});
+      frame.wait();
+      EXPECT_TRUE(same_bytes(out.read(), plane.values)) << index;
+    }
   }
 }
 

@@ -87,7 +87,10 @@ TEST_F(NoStall, WithARelativeBoundPitchedViewsAndAMeasurement) {
   auto const interior = [&](fenced const& memory) -> mutable_array_view {
     return {&memory.span()[4 * 1641], grid.dtype, {38, 38, 38}, strides};
   };
-  for (options const& how : {options{}, {codec::lorenzo, {}, 1e-3}, {codec::cosine, {}, 1e-3}}) {
+  for (options const& how : {options{},
+                             {codec::lorenzo, {}, 1e-3},
+                             {codec::cosine, {}, 1e-3},
+                             {codec::wavelet, {}, 1e-3}}) {
     std::optional<measurement> errors;
     stream_call const work{
         .prepare = [&](int round) { input.write(make_field("smooth", grid, round).values); },

@@ -91,13 +91,12 @@ class Store : public OnEveryDevice {
           random() % 2 == 0 ? store_key{number} : store_key{std::to_string(number)};
       auto const action = random() % 20;
       if (action < 9) {
-        field made =
-            random() % 2 == 0
-                ? random_field(random)
-                : make_field(
-                      "rough",
-                      {dtype::float32, {17, 40 + random() % 90, 33}, {codec::cosine, {}, 1e-5}},
-                      random() % 99);
+        field made = random() % 2 == 0 ? random_field(random)
+                                       : make_field("rough",
+                                                    {dtype::float32,
+                                                     {17, 40 + random() % 90, 33},
+                                                     {bounded_codecs[1 + random() % 2], {}, 1e-5}},
+                                                    random() % 99);
         if (action < 4) made.what.options = {};
         fenced const input{ctx(), on, made.values, 0};
         try {

@@ -38,7 +38,7 @@ def awkward_case(seed):
     return values, options | ({"fill_value": -999} if random.integers(2) else {})
 
 
-@pytest.mark.parametrize("codec", ["lorenzo", "cosine"])
+@pytest.mark.parametrize("codec", ["lorenzo", "cosine", "wavelet"])
 def test_every_value_keeps_its_bound_in_rational_arithmetic(codec, device):
     for seed in range(160):
         values, options = awkward_case(seed)

@@ -108,7 +108,12 @@ def test_compare_tabulates_what_compress_gives_and_plots_it(run, tmp_path, shape
     np.save("a.npy", values)
     printed = run(f"compare a.npy --fill-value 1e20 --plot --device {device}")
     rows = [line.split() for line in printed.splitlines()[2:-1]]
-    assert [row[0] for row in rows] == ["lossless", *["lorenzo"] * 3, *["cosine"] * 3]
+    assert [row[0] for row in rows] == [
+        "lossless",
+        *["lorenzo"] * 3,
+        *["cosine"] * 3,
+        *["wavelet"] * 3,
+    ]
     for codec, fraction, bound, ratio, error, *_ in rows[1:]:
         c = gapless.compress(values, codec=codec, rel_error=float(fraction), fill_value=1e20)
         assert ratio == f"{values.nbytes / c.nbytes:.2f}"

@@ -36,13 +36,13 @@ def test_arrays_come_back_in_reverse_in_their_own_library(arrays, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("codec", ["raw", "lossless", "lorenzo"])
+@pytest.mark.parametrize("codec", ["raw", "lossless", "lorenzo", "wavelet"])
 def test_pitched_arrays_on_either_side_of_the_link(mutable_arrays, device, codec):
     if device == "cpu" and mutable_arrays.device != "cpu":
         device = mutable_arrays.device
     values, interior = field((40, 50, 60)), np.s_[2:-2, 2:-2, 2:-2]
     grid, expected = mutable_arrays.make(np.zeros_like(values)), np.zeros_like(values)
-    bound = {"rel_error": 1e-3} if codec == "lorenzo" else {}
+    bound = {"rel_error": 1e-3} if codec in ("lorenzo", "wavelet") else {}
     with gapless.Store(gpu="1MiB", host="2MiB", device=device, abs_error=1) as store:
         store.put("u", mutable_arrays.make(values)[interior], codec=codec, **bound)
         store.read("u", out=grid[interior])

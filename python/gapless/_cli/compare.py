@@ -18,7 +18,7 @@ from gapless._dtypes import numpy_dtype
 from gapless._places import CPU
 
 MOST_BYTES = 512 << 20
-CODECS = ("lorenzo", "cosine")
+CODECS = ("lorenzo", "cosine", "wavelet")
 FRACTIONS = (1e-2, 1e-3, 1e-4)
 
 

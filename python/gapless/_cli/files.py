@@ -12,10 +12,11 @@ from numpy.lib import format as npy
 from gapless import Descriptor, Error, _core
 from gapless._cli import tensors
 from gapless._cli.display import print_facts, progress, say, size_text
-from gapless._cli.slabs import Slabs, decode_slabs, encode_slab, reshaped
+from gapless._cli.slabs import Slabs, decode_slabs, encode_slab, preview_slabs, reshaped
 from gapless._cli.source import Source
 from gapless._dtypes import numpy_dtype
 from gapless._places import CPU, device_number
+from gapless._region import shape_at_level
 from gapless._safetensors import COMPRESSED_SUFFIX, PLAIN_SUFFIX, compressed_name, looks_like_one
 
 SUFFIX = ".gpl"
@@ -122,6 +123,32 @@ def _original(reader: _core.FileReader, as_npy: bool, device: int, verb: str) ->
                 advance(slab.size)
 
 
+def _preview(reader: _core.FileReader, as_npy: bool, level: int, device: int) -> Slabs:
+    whole = reader.descriptor
+    if as_npy:
+        header = _npy_header(reshaped(whole, shape_at_level(whole.shape, level)))
+        yield np.frombuffer(header, np.uint8)
+    before = 0
+    for index in range(reader.frame_count):
+        frame = reader.read_frame(index)
+        shape = frame.descriptor.shape
+        start = (
+            tuple(map(int, np.unravel_index(before, whole.shape))) if before else (0,) * len(shape)
+        )
+        if len(shape) != len(whole.shape) or any(np.add(start, shape) > whole.shape):
+            raise Error("the file's frames are not boxes of its array, so it has no preview")
+        yield from preview_slabs(frame, start, level, device)
+        before += math.prod(shape)
+
+
+def _previewed(source: Path, wants_npy: bool, level: int, device: int) -> Slabs:
+    reader = None if looks_like_one(source) else _core.FileReader(source)
+    if reader is None or reader.descriptor.codec != "wavelet":
+        raise Error(f"--level needs a file compressed with --codec wavelet, and '{source}' is not")
+    shape_at_level((), level)
+    return _preview(reader, wants_npy, level, device)
+
+
 def _decoded(source: Path, wants_npy: bool, device: int, verb: str) -> Slabs:
     """The bytes of the file that `source` stands for. Opens it before it returns."""
     if looks_like_one(source):
@@ -130,11 +157,17 @@ def _decoded(source: Path, wants_npy: bool, device: int, verb: str) -> Slabs:
     return _original(reader, wants_npy and not reader.holds_a_file, device, verb)
 
 
-def decompress(*, source: Path, output: Path | None, force: bool, device: str) -> None:
+def decompress(*, source: Path, output: Path | None, force: bool, device: str, level: int) -> None:
     # A saved array was never a file, so its output's name decides what it becomes.
     wants_npy = (output or Path(source.stem)).suffix == ".npy"
-    slabs = _decoded(source, wants_npy, _ready_device(device), "decompressing")
-    output = output or _original_name(source)
+    where = _ready_device(device)
+    if level == 0:
+        slabs = _decoded(source, wants_npy, where, "decompressing")
+    else:
+        slabs = _previewed(source, wants_npy, level, where)
+    if output is None:
+        output = _original_name(source)
+        output = output.with_stem(f"{output.stem}.level{level}") if level else output
     _check_output(source, output, force)
     with closing(_core.OutputFile(output)) as file:
         for slab in slabs:

@@ -17,6 +17,12 @@ def _shape(text: str) -> tuple[int, ...]:
     return tuple(int(extent) for extent in re.split("[,x]", text))
 
 
+def _whole(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
+
+
 def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
@@ -59,6 +65,13 @@ def _parser() -> argparse.ArgumentParser:
         )
         writes.add_argument("-f", "--force", action="store_true", help="replace OUT if it exists")
         writes.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
+    decompress.add_argument(
+        "--level",
+        type=_whole,
+        default=0,
+        metavar="K",
+        help="of a wavelet file: write a preview with 1/2^K of each edge",
+    )
     compress.add_argument(
         "--codec",
         choices=["lossless", *compare.CODECS],

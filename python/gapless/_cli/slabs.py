@@ -12,10 +12,11 @@ from gapless._compressed import copy_frame
 from gapless._device_array import upload
 from gapless._libraries.base import View
 from gapless._places import CPU, LEGACY_STREAM
+from gapless._region import select, shape_at_level
 
 SLAB_BYTES = 32 << 20
 
-# A slab grows by up to this factor to hold a whole layer of tiles.
+# A slab grows by up to this factor to hold a whole layer of tiles or blocks.
 _GROWTH = 16
 
 Slices = tuple[tuple[int, int, int], ...]
@@ -32,13 +33,14 @@ def _cut(what: Descriptor) -> tuple[int, int, int]:
     """The axis to cut, how much of it a slab takes, and the least that the last one may have."""
     shape, item_bytes = what.shape, reshaped(what, ()).array_bytes
     layer_bytes = [item_bytes * math.prod(shape[i + 1 :]) for i in range(len(shape))]
-    edges = [1] * len(shape) if what.codec == "lossless" else _core.tile_edges(shape)
+    has_blocks = what.codec == "wavelet"
+    edges = [1] * len(shape) if what.codec == "lossless" else _core.tile_edges(shape, has_blocks)
     for axis, (edge, layer) in enumerate(zip(edges, layer_bytes, strict=True)):
         room = SLAB_BYTES * (_GROWTH if edge > 1 else 1)
         if min(edge, shape[axis]) * layer <= room:
-            return axis, max(SLAB_BYTES // layer // edge, 1) * edge, edge
-        if layer <= room:
-            return axis, room // layer, 1
+            return axis, max(SLAB_BYTES // layer // edge, 1) * edge, 1 if has_blocks else edge
+        if layer <= room:  # a power of two, so that every slab starts on a preview's grid
+            return axis, 1 << (room // layer).bit_length() - 1, 1
     raise AssertionError("one value always fits in a slab")
 
 
@@ -69,13 +71,35 @@ def encode_slab(slab: NDArray[np.uint8], what: Descriptor, device: int) -> Compr
     return encoded
 
 
+def _decode(
+    frame: _core.Frame, part: Descriptor, slices: Slices, device: int, level: int = 0
+) -> NDArray[np.uint8]:
+    room = Descriptor("uint8", (part.array_bytes,))
+    raw, _ = _libraries.on_device("numpy", device).empty(room, device, LEGACY_STREAM, LEGACY_STREAM)
+    _core.decompress(frame, _view_as(part, raw, device), slices, device, LEGACY_STREAM, None, level)
+    frame.wait()
+    values: NDArray[np.uint8] = raw if device == CPU else raw.to_numpy()
+    return values
+
+
+def _on_device(frame: _core.Frame, device: int) -> _core.Frame:
+    return frame if device == CPU else copy_frame(frame, "gapless", device, None)._frame
+
+
 def decode_slabs(frame: _core.Frame, device: int) -> Slabs:
-    if device != CPU:
-        frame = copy_frame(frame, "gapless", device, None)._frame
-    library = _libraries.on_device("numpy", device)
+    frame = _on_device(frame, device)
     for slices, part in regions(frame.descriptor):
-        room = Descriptor("uint8", (part.array_bytes,))
-        raw, _ = library.empty(room, device, LEGACY_STREAM, LEGACY_STREAM)
-        _core.decompress(frame, _view_as(part, raw, device), slices, device, LEGACY_STREAM, None)
-        frame.wait()
-        yield raw if device == CPU else raw.to_numpy()
+        yield _decode(frame, part, slices, device)
+
+
+def preview_slabs(frame: _core.Frame, start: tuple[int, ...], level: int, device: int) -> Slabs:
+    """What a frame holds of the preview of an array in which it lies at `start`."""
+    what = frame.descriptor
+    firsts = [-at % 2**level for at in start]
+    if any(first >= extent for first, extent in zip(firsts, what.shape, strict=True)):
+        return
+    # The frame's own preview must have a value at each first position.
+    own = min(((first & -first).bit_length() - 1 for first in firsts if first), default=level)
+    steps = tuple(slice(first >> own, None, 2 ** (level - own)) for first in firsts)
+    kept = select(steps, shape_at_level(what.shape, own))
+    yield _decode(_on_device(frame, device), reshaped(what, kept.shape), kept.slices, device, own)

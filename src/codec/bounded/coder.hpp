@@ -24,8 +24,9 @@ inline constexpr u32 stream_groups = tile_groups / warp_lanes;
 struct integer_context {
   tile_box box;
   bool is_cosine;
+  bool is_tall = false;
 
-  [[nodiscard]] GAPLESS_INLINE grouping groups() const { return {box.rank, is_cosine}; }
+  [[nodiscard]] GAPLESS_INLINE grouping groups() const { return {box.rank, is_cosine, is_tall}; }
 
   /// The lowest frequencies fall off fastest, so they always take the heaviest tails.
   [[nodiscard]] GAPLESS_INLINE u32 table_for(u32 family, u32 group, u32 group_class) const {

@@ -99,14 +99,14 @@ GAPLESS_OUTLINE void transform_short(workspace& work, short_cosines const& cosin
 }
 
 /// Transforms along x, then y, then z, either way. Cells outside the box are zero and stay so, as
-/// are all from plane `planes` on.
+/// are all from plane `planes` on. `axes` has a bit for each that is transformed.
 template <bool Forward, class Warp>
 GAPLESS_INLINE void transform(Warp warp, workspace& work, tile_box const& box,
-                              short_cosines const& cosines, u32 planes = 16) {
+                              short_cosines const& cosines, u32 planes = 16, u32 axes = 7) {
   auto const length_from = [&](u32 cell, u32 axis) {
     return box.is_full() ? 16 : box.run_from(cell, axis, 16);
   };
-  warp.for_each(planes * tile_runs / 16, [&](u32 run) {
+  warp.for_each(axes % 2 * planes * tile_runs / 16, [&](u32 run) {
     if (u32 const length = length_from(16 * run, 0); length < 16) {
       return transform_short(work, cosines, Forward, 16 * run, 1, length);
     }
@@ -120,6 +120,7 @@ GAPLESS_INLINE void transform(Warp warp, workspace& work, tile_box const& box,
   using columns = column<bundle>;
   GAPLESS_NO_UNROLL
   for (u32 axis = 1; axis < box.rank; ++axis) {
+    if ((axes >> axis & 1) == 0) continue;
     warp.for_each(columns::in_a_tile / 16 * (axis == 1 ? planes : 16), [&](u32 index) {
       columns const lines{index, box.stride(axis)};
       if (u32 const length = length_from(lines.first_cell(), axis); length < 16) {

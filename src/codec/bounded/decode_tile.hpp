@@ -36,20 +36,19 @@ GAPLESS_INLINE opened_frame open_frame(Warp warp, decode_job const& job) {
           header.frame_bytes - job.layout.payloads_at() - end_margin_bytes, step};
 }
 
-/// Leaves a mark in `work.marks` for each hole.
+/// Leaves a flag in `holes` for each hole.
 template <class Warp>
-GAPLESS_INLINE bool read_holes(Warp warp, workspace& work, bit_source& source) {
-  warp.each([&](u32 lane) { work.marks.set_lane(lane, {}); });
-  if (!read_list(warp, source, 0, [&](u32 cell, u32) { work.marks.set(warp, cell, 1); }))
-    return false;
+GAPLESS_INLINE bool read_holes(Warp warp, cell_flags& holes, bit_source& source) {
+  warp.each([&](u32 lane) { holes.set_lane(lane, {}); });
+  if (!read_list(warp, source, 0, [&](u32 cell, u32) { holes.set(warp, cell, 1); })) return false;
 
   // A cell is a hole if an odd number of edges lie at or before it.
   u32 const odd_lanes = warp.ballot([&](u32 lane) {
-    chunk const edges = work.marks.of_lane(lane);
+    chunk const edges = holes.of_lane(lane);
     return count_ones(edges.word[0] ^ edges.word[1] ^ edges.word[2] ^ edges.word[3]) % 2 != 0;
   });
   warp.each([&](u32 lane) {
-    chunk flags = work.marks.of_lane(lane);
+    chunk flags = holes.of_lane(lane);
     u32 is_open = count_ones(odd_lanes & low_bits(lane)) % 2;
     GAPLESS_UNROLL
     for (u32& word : flags.word) {
@@ -58,7 +57,7 @@ GAPLESS_INLINE bool read_holes(Warp warp, workspace& work, bit_source& source) {
       word ^= 0 - is_open;
       is_open = word >> 31;
     }
-    work.marks.set_lane(lane, flags);
+    holes.set_lane(lane, flags);
   });
   return true;
 }
@@ -134,6 +133,17 @@ GAPLESS_INLINE void write_zeros(Warp warp, u32 width, tile_view const& view) {
   });
 }
 
+/// For a payload that is the tile's values.
+template <class Warp>
+GAPLESS_INLINE void write_raw(Warp warp, u32 width, tile_view const& view,
+                              bit_source const& source) {
+  with_bits(width, [&]<class Bits>(Bits) {
+    write_one_by_one<Bits>(warp, view, [&](u32 cell) {
+      return source.peek_value<Bits>(source.position() + view.box.ordinal(cell) * 8 * width);
+    });
+  });
+}
+
 /// Decodes what `view` keeps of tile `tile`.
 template <class Warp>
 GAPLESS_INLINE errc decode_tile(Warp warp, workspace& work, decode_job const& job,
@@ -154,11 +164,7 @@ GAPLESS_INLINE errc decode_tile(Warp warp, workspace& work, decode_job const& jo
   warp.touch(payload, place.bytes);
   bit_source source{payload, place.bytes};
   if (place.bytes == raw_bytes) {
-    with_bits(width, [&]<class Bits>(Bits) {
-      write_one_by_one<Bits>(warp, view, [&](u32 cell) {
-        return source.peek_value<Bits>(source.position() + view.box.ordinal(cell) * 8 * width);
-      });
-    });
+    write_raw(warp, width, view, source);
     return errc::ok;
   }
 
@@ -167,7 +173,7 @@ GAPLESS_INLINE errc decode_tile(Warp warp, workspace& work, decode_job const& jo
   u32 const lows_at = source.skip(view.box.count() * how.low_bits);
   float steps = 1;
   bool const is_sound =
-      (!how.has_holes || read_holes(warp, work, source)) &&
+      (!how.has_holes || read_holes(warp, work.marks, source)) &&
       read_field(warp, work, integers, tables, source, steps) &&
       with_float_format(type,
                         [&]<class Format>(Format) {

@@ -110,12 +110,12 @@ GAPLESS_INLINE void code_tile(Warp warp, encode_workspace& work, dtype type, boo
   }
   sink.append(is_cosine ? rung : order, is_cosine ? field::cosine_rung : field::lorenzo_order);
 
-  float const corner = round_coefficients(four_of(work.cell(0) * scale))[0];
+  float const corner = rounded_with(four_of(work.cell(0) * scale), tuning::rounding::offset)[0];
   sink.append_golomb(zigzag(static_cast<i32>(corner)), field::corner_order);
   warp.barrier();
   warp.for_each(1, [&](u32) { work.set_cell(0, 0); });
-  u32 const family = is_cosine ? quantise<true>(warp, work, integers, scale)
-                               : quantise<false>(warp, work, integers, scale);
+  u32 const family = is_cosine ? quantise<tuning::rounding>(warp, work, integers, scale)
+                               : quantise<void>(warp, work, integers, scale);
   u32 const active = write_integers(warp, work, integers, tables.coders, family, sink);
 
   if (is_cosine) {

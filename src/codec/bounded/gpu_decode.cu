@@ -17,14 +17,6 @@ struct array_job {
   u32 end_turn;
 };
 
-/// Runs are dealt to the blocks in turn, which needs no scratch. Within a block, a warp that is
-/// free draws the next tile.
-GAPLESS_INLINE u32 draw(u32& drawn) {
-  u32 const own = gpu_warp::from_first_lane(gpu_warp::lane() == 0 ? atomicAdd(&drawn, 1) : 0);
-  return (own / tuning::run_tiles * gridDim.x + blockIdx.x) * tuning::run_tiles +
-         own % tuning::run_tiles;
-}
-
 __global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
     decode_tiles(__grid_constant__ job_list<array_job> const jobs, u32 turns,
                  __grid_constant__ tile_region const kept, fixed_tables const* tables,
@@ -36,11 +28,11 @@ __global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
   copy_tables(coders, tables->decode);
   workspace& work = decode_workspaces[gpu_warp::index()];
 
-  for (u32 turn = draw(drawn); turn < turns;) {
+  for (u32 turn = draw_in_block(drawn); turn < turns;) {
     array_job const& job = jobs[jobs.index_for(turn, &array_job::first_turn)];
     opened_frame const frame = open_frame(gpu_warp{}, job.decode);
     errc fault = frame.fault;
-    for (; turn < job.end_turn; turn = draw(drawn)) {
+    for (; turn < job.end_turn; turn = draw_in_block(drawn)) {
       u32 const tile = job.tiles.first + (turn - job.first_turn);
       if (fault != errc::ok || tile == job.tiles.end) continue;
       tile_view const view = view_tile(job.decode.grid, job.decode.out, tile, &kept);

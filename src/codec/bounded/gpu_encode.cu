@@ -33,6 +33,12 @@ __global__ void __launch_bounds__(tuning::range_threads)
   }
 }
 
+void launch_ranges(job_list<array_job> const& jobs, encode_scratch const& scratch, u32 most_blocks,
+                   stream_ref stream) {
+  u32 const blocks = lesser(divide_up(scratch.tiles, range_warps), most_blocks);
+  launch(find_ranges, {blocks, tuning::range_threads}, stream, jobs, scratch);
+}
+
 /// A crew of warps draws a run of tiles together. The encoder is larger than the instruction cache,
 /// and warps that start together on neighbouring tiles share their misses.
 GAPLESS_INLINE u32 draw(encode_scratch const& scratch) {
@@ -107,9 +113,7 @@ void gpu_encoder::find_range(encode_job const& job, value_range* range, stream_r
   scratch.frames = reinterpret_cast<frame_progress*>(range);
   scratch.tiles = job.grid.tiles;
   check_cuda(cudaMemsetAsync(range, 0, sizeof *range, stream.get()), "clearing a range");
-  launch(find_ranges,
-         {lesser(divide_up(scratch.tiles, range_warps), range_blocks_), tuning::range_threads},
-         stream, {nullptr, 1, {job, 0, 0, 0, 0}}, scratch);
+  launch_ranges({nullptr, 1, {job, 0, 0, 0, 0}}, scratch, range_blocks_, stream);
 }
 
 void gpu_encoder::enqueue(std::span<encode_job const> jobs, call_memory& memory,
@@ -129,10 +133,8 @@ void gpu_encoder::enqueue(std::span<encode_job const> jobs, call_memory& memory,
   job_list<array_job> const list = list_jobs(arrays, memory);
 
   if (scratch.tiles != 0) {
-    if (std::ranges::any_of(jobs, &encode_job::finds_range)) {
-      u32 const blocks = lesser(divide_up(scratch.tiles, range_warps), range_blocks_);
-      launch(find_ranges, {blocks, tuning::range_threads}, stream, list, scratch);
-    }
+    if (std::ranges::any_of(jobs, &encode_job::finds_range))
+      launch_ranges(list, scratch, range_blocks_, stream);
     launch(encode_tiles, shape_for(shape_, scratch.tiles), stream, list, scratch, tables_);
   }
   finish_frames(list, scratch, pack_blocks_, stream);

@@ -9,6 +9,7 @@
 //   - The block that packs a frame's last piece, in time, writes its header.
 
 #include "codec/bounded/gpu_pack.cuh"
+#include "codec/bounded/seal.hpp"
 #include "frame/scan.cuh"
 
 namespace gapless::detail::bounded {
@@ -143,23 +144,6 @@ struct payload_map {
   }
 };
 
-/// A whole warp calls this once the frame's index and payloads are in place and summed.
-GAPLESS_INLINE void finish_frame(encode_job const& job, frame_progress& frame) {
-  frame_layout const& layout = job.layout;
-  double const bound = absolute_bound(job, frame);
-  u64 const scale[] = {same_bits<u64>(bound), same_bits<u64>(scale_for(job.type, bound).step)};
-  u64 const checksum = device_word{frame.checksum}.load(cuda::memory_order_relaxed) +
-                       word_term(scale[0], layout.bound_at() / 8) +
-                       word_term(scale[1], layout.step_at() / 8);
-  u64 const frame_bytes = layout.frame_bytes(frame.payload_bytes);
-  write_header(gpu_warp{}, job.frame, job.descriptor.words, layout.header_bytes, frame_bytes,
-               checksum);
-  if (gpu_warp::lane() != 0) return;
-  store_u64(job.frame + layout.bound_at(), scale[0]);
-  store_u64(job.frame + layout.step_at(), scale[1]);
-  if (job.length != nullptr) *job.length = frame_bytes;
-}
-
 __global__ void __launch_bounds__(tuning::pack_threads)
     pack_payloads(__grid_constant__ job_list<array_job> const jobs, encode_scratch scratch) {
   __shared__ u32 drawn;
@@ -235,7 +219,8 @@ __global__ void __launch_bounds__(tuning::pack_threads)
     }
     __syncwarp();
     if (gpu_warp::from_first_lane(packed) == divide_up(packed_bytes, piece_bytes)) {
-      finish_frame(job.encode, frame);
+      seal(gpu_warp{}, job.encode, absolute_bound(job.encode, frame), payloads_at + packed_bytes,
+           device_word{frame.checksum}.load(cuda::memory_order_relaxed));
     }
   }
 }

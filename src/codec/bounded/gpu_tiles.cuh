@@ -28,6 +28,14 @@ inline launch_shape shape_for(tile_launch const& fit, u32 tiles) {
           fit.block_warps * warp_lanes, fit.shared_bytes};
 }
 
+/// Runs are dealt to the blocks in turn, which needs no scratch. Within a block, a warp that is
+/// free draws the next tile.
+GAPLESS_INLINE u32 draw_in_block(u32& drawn) {
+  u32 const own = gpu_warp::from_first_lane(gpu_warp::lane() == 0 ? atomicAdd(&drawn, 1) : 0);
+  return (own / tuning::run_tiles * gridDim.x + blockIdx.x) * tuning::run_tiles +
+         own % tuning::run_tiles;
+}
+
 /// The whole block calls this.
 template <class Table>
 GAPLESS_INLINE void copy_tables(table_set<Table>& own, table_set<Table> const& source) {

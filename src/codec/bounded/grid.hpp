@@ -136,7 +136,7 @@ GAPLESS_INLINE kept_run clip(slice const& along, u64 start, u32 size) {
   u64 const end = lesser(along.stop, start + size);
   if (first >= end) return {0, 0, 0, 1};
   return {skipped, static_cast<u32>(first - start), static_cast<u32>(end - first),
-          static_cast<u32>(lesser<u64>(along.step, tile_cells))};
+          static_cast<u32>(lesser<u64>(along.step, size))};
 }
 
 /// `kept` may be null, for the whole array.

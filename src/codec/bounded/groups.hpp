@@ -16,9 +16,11 @@ namespace gapless::detail::bounded {
 /// three the groups, so that a group's cells are alike: neighbours, or the same few frequencies.
 class grouping {
  public:
-  GAPLESS_INLINE grouping(u32 rank, bool is_cosine)
+  /// In a plane that is not a spectrum a group is 16 cells by 4, or 4 by 16 if it `is_tall`.
+  GAPLESS_INLINE grouping(u32 rank, bool is_cosine, bool is_tall)
       : shifts_{rank == 3   ? 0x84062U
                 : is_cosine ? 0x86042U
+                : is_tall   ? 0x82064U
                 : rank == 2 ? 0x86240U
                             : 0x86420U} {}
 

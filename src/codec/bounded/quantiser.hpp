@@ -20,11 +20,6 @@ GAPLESS_INLINE u32 class_for(u32 log_sum, u32 count) {
   return greater((same_bits<u32>(mean) >> 22) - (same_bits<u32>(0x1p-6F) >> 22), 1);
 }
 
-/// Rounds towards zero a little more often than away, as zeros are cheap.
-GAPLESS_INLINE quad round_coefficients(quad const& scaled) {
-  return rounded_with(scaled, tuning::rounding_offset);
-}
-
 struct group_sums {
   u32 count;
   u32 log_sum;
@@ -33,7 +28,7 @@ struct group_sums {
 };
 
 /// count_at(offset) says how many cells of a quad hold values.
-template <bool Rounds, class Count>
+template <class Rounding, class Count>
 GAPLESS_INLINE group_sums sum_group(workspace& work, u32 base, float scale, Count const& count_at) {
   quad sizes{};
   quad products{};
@@ -49,9 +44,9 @@ GAPLESS_INLINE group_sums sum_group(workspace& work, u32 base, float scale, Coun
     for (u32 j = 0; j < 4; ++j) {
       if (j >= held) values[j] = 0;
     }
-    if constexpr (Rounds) {
+    if constexpr (!std::is_void_v<Rounding>) {
       quad const scaled = values * scale;
-      values = round_coefficients(scaled);
+      values = rounded_with(scaled, Rounding::offset);
       products = fused(scaled, values, products);
       work.set_at_offset(offset, values);
     }
@@ -62,9 +57,9 @@ GAPLESS_INLINE group_sums sum_group(workspace& work, u32 base, float scale, Coun
           total_of(products)};
 }
 
-/// Sets each group's class and returns the tile's family. With `Rounds`, the cells are first scaled
-/// and rounded, and a group is dropped if it removes too little error for its bits.
-template <bool Rounds, class Warp>
+/// Sets each group's class and returns the tile's family. Unless `Rounding` is void, the cells are
+/// first scaled and rounded, and a group is dropped if it removes too little error for its bits.
+template <class Rounding, class Warp>
 GAPLESS_INLINE u32 quantise(Warp warp, workspace& work, integer_context const& tile, float scale) {
   tile.groups().prepare_walk(warp, work);
   typename Warp::template lanes<u32> excess{};  // of the plain mean's logarithm over the mean one
@@ -72,12 +67,14 @@ GAPLESS_INLINE u32 quantise(Warp warp, workspace& work, integer_context const& t
   warp.for_each(tile_groups, [&](u32 group) {
     u32 const base = tile.groups().offset_of(group);
     auto [count, log_sum, size, product] = with_quad_counts(tile.box, [&](auto const& count_at) {
-      return sum_group<Rounds>(work, base, scale, count_at);
+      return sum_group<Rounding>(work, base, scale, count_at);
     });
-    if (Rounds && size > 0 && tuning::is_worth_dropping(size, 2 * product - size)) {
-      GAPLESS_UNROLL_BY(4)
-      for (u16 const step : work.walk) work.set_at_offset(base ^ step, quad{});
-      log_sum = 0;
+    if constexpr (!std::is_void_v<Rounding>) {
+      if (size > 0 && Rounding::is_worth_dropping(size, 2 * product - size)) {
+        GAPLESS_UNROLL_BY(4)
+        for (u16 const step : work.walk) work.set_at_offset(base ^ step, quad{});
+        log_sum = 0;
+      }
     }
     work.classes[group] = static_cast<u8>(class_for(log_sum, count));
     if (log_sum == 0 || (tile.is_cosine && group == 0)) return;
@@ -89,8 +86,14 @@ GAPLESS_INLINE u32 quantise(Warp warp, workspace& work, integer_context const& t
                             warp.sum([&](u32 lane) { return weight[lane]; }));
 }
 
-/// The rung for the coefficients in the workspace. The less energy lies below the bound, the
-/// coarser a step can be before errors add up to need corrections.
+/// For coefficients of this mean square, in bounds, with each cut off at 1. The less energy lies
+/// below the bound, the coarser a step can be before errors add up to need corrections.
+GAPLESS_INLINE u32 rung_for(float mean_square, u32 rank) {
+  float const steps = tuning::coefficient_steps(std::sqrt(mean_square), rank);
+  return lesser((same_bits<u32>(steps) - same_bits<u32>(0.5F) + (1U << 19)) >> 20, 31);
+}
+
+/// The rung for the coefficients in the workspace.
 template <class Warp>
 GAPLESS_INLINE u32 choose_rung(Warp warp, workspace const& work, tile_box const& box) {
   u32 const energy = warp.sum([&](u32 lane) {
@@ -104,8 +107,7 @@ GAPLESS_INLINE u32 choose_rung(Warp warp, workspace const& work, tile_box const&
     return static_cast<u32>(total_of(sum) * 1024);
   });
   float const mean = static_cast<float>(energy + 1) / static_cast<float>(256 * box.count());
-  float const steps = tuning::coefficient_steps(std::sqrt(mean), box.rank);
-  return lesser((same_bits<u32>(steps) - same_bits<u32>(0.5F) + (1U << 19)) >> 20, 31);
+  return rung_for(mean, box.rank);
 }
 
 }  // namespace gapless::detail::bounded

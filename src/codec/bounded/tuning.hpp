@@ -7,12 +7,16 @@ namespace gapless::detail::bounded::tuning {
 
 // -- Choices that change a frame. They were fitted to simulated and measured fields. -------------
 
-inline constexpr float rounding_offset = 0.47F;
+/// The rules of `quantise` for a cosine tile.
+struct rounding {
+  /// Under a half, since zeros are cheap.
+  static constexpr float offset = 0.47F;
 
-/// For a group of `ones` coefficients that removes `gain` of squared error, in steps.
-constexpr bool is_worth_dropping(float ones, float gain) {
-  return ones < 16 && gain < 2 + 0.3F * ones;
-}
+  /// For a group of `ones` coefficients that removes `gain` of squared error, in steps.
+  static constexpr bool is_worth_dropping(float ones, float gain) {
+    return ones < 16 && gain < 2 + 0.3F * ones;
+  }
+};
 
 /// `rms` is that of the coefficients, each cut off at the bound, in bounds. A smaller transform
 /// spreads a coefficient's error over fewer values, so it gets less leeway.

@@ -201,4 +201,25 @@ testing::AssertionResult keeps_its_bound(field const& original, bytes const& res
   return testing::AssertionSuccess();
 }
 
+double UnderABound::round_trip(field const& original, std::size_t skew) {
+  descriptor const& what = original.what;
+  std::size_t const array_skew = skew * size_of(what.dtype);
+  fenced const input = put(original.values, array_skew);
+  fenced const frame = garbage(max_frame_bytes(what), skew);
+  fenced const out = garbage(original.values.size(), array_skew);
+  ctx().compress(original.in(input), what.options, {frame.span()}, stream());
+  ctx().verify({frame.span(), what}, stream());
+  ctx().decompress({frame.span(), what}, original.in(out), stream());
+  ctx().check(stream());
+
+  bytes written = frame.read();
+  written.resize(read_header(written).frame_bytes);
+  EXPECT_EQ(read_header(written).descriptor, what);
+  EXPECT_TRUE(same_bytes(written, reference_frame(original))) << original;
+  EXPECT_TRUE(same_bytes(out.read(), reference_values(written, what))) << original;
+  EXPECT_TRUE(keeps_its_bound(original, out.read()));
+  EXPECT_TRUE(same_bytes(input.read(), original.values)) << original;
+  return static_cast<double>(original.values.size()) / static_cast<double>(written.size());
+}
+
 }  // namespace gapless::test

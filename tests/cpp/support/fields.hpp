@@ -10,7 +10,7 @@ namespace gapless::test {
 
 inline constexpr dtype float_dtypes[] = {dtype::float32, dtype::float64, dtype::float16,
                                          dtype::bfloat16};
-inline constexpr codec bounded_codecs[] = {codec::lorenzo, codec::cosine};
+inline constexpr codec bounded_codecs[] = {codec::lorenzo, codec::cosine, codec::wavelet};
 
 /// What the kind "land" puts in its missing cells.
 inline constexpr double land_fill = -999;
@@ -44,5 +44,16 @@ std::ostream& operator<<(std::ostream& out, field const& shown);
 /// Checks every value against the options, in exact arithmetic.
 [[nodiscard]] testing::AssertionResult keeps_its_bound(field const& original,
                                                        bytes const& restored);
+
+class UnderABound : public OnEveryDevice {
+ protected:
+  /// Checks the frame against the reference and the values against the bound. Returns the ratio.
+  double round_trip(field const& original, std::size_t skew = 0);
+
+  double ratio_of(std::string const& kind, shape const& extents, options const& how,
+                  dtype type = dtype::float32) {
+    return round_trip(make_field(kind, {type, extents, how}));
+  }
+};
 
 }  // namespace gapless::test

@@ -1,0 +1,205 @@
+// The passes that code the tiles of a block's bands, with the other bounded codecs' coder.
+//
+//   payload := axes       a bit for each: whether the tile has the cosine transform along it
+//              low bits   if there is none: a flag, how many, and those of each integer in box
+//              order is tall    in a plane with none along x: how its groups lie integers   what is
+//              left of them
+//
+// The encoder leaves in scratch what the decoder will find there.
+#pragma once
+
+#include "codec/bounded/decode_tile.hpp"
+#include "codec/bounded/quantiser.hpp"
+#include "codec/bounded/survey.hpp"
+#include "codec/wavelet/index.hpp"
+#include "codec/wavelet/probe.hpp"
+
+namespace gapless::detail::wavelet {
+
+/// A tile of a band.
+struct band_tile {
+  GAPLESS_INLINE band_tile(stack_work const& work, band_list const& bands, block_part const& part) {
+    band const& own = bands.holding(part.index);
+    u32 const index = part.index - own.first_tile;
+    view = work.in_scratch(part.block, own.place).tile(work.rank, index);
+    unit = work.blocks[part.block].scaling.unit() * own.unit;
+    slot_at = own.slots_at + view.values_before * own.slot_width + index * slot_margin_bytes;
+    slot_bytes = lesser(view.box.count() * own.slot_width + slot_margin_bytes, 0xFFFC);
+  }
+
+  /// Whether a payload with these transformed `axes` says how its groups lie.
+  [[nodiscard]] GAPLESS_INLINE bool may_be_tall(u32 axes) const {
+    return view.box.rank == 2 && axes % 2 == 0;
+  }
+
+  tile_view view;
+  float unit;
+  u64 slot_at;  ///< Within its block's slots.
+  u32 slot_bytes;
+};
+
+/// Writes the workspace's integers out as coefficients.
+template <class Real, class Warp>
+GAPLESS_INLINE void write_coefficients(Warp warp, bounded::workspace const& cells,
+                                       band_tile const& tile) {
+  using bounded::four;
+  auto const coefficient = [unit = Real{tile.unit}](Real whole) { return whole * unit; };
+  if (!bounded::moves_in_quads<Real>(tile.view)) {
+    return bounded::write_one_by_one<Real>(warp, tile.view,
+                                           [&](u32 cell) { return coefficient(cells.cell(cell)); });
+  }
+  bounded::quad_addresses<Real> const address{tile.view};
+  warp.template pipeline<4>(
+      bounded::tile_quads, [&](slot at) { return cells.at_offset(bounded::quad_offset(at)); },
+      [&](slot at, quad const& own) {
+        store(address(at), four<Real>{{coefficient(own[0]), coefficient(own[1]),
+                                       coefficient(own[2]), coefficient(own[3])}});
+      });
+}
+
+struct encode_bands {
+  using memory = bounded::workspace;
+  using table = bounded::encode_table;
+
+  /// The workspace's floats hold integers of this many bits with room to round.
+  static constexpr u32 high_bits = 22;
+
+  stack_work work;
+  band_list bands;
+  u8* slots;
+  u64 slots_pitch;
+  u16* sizes;
+
+  template <class Warp>
+  GAPLESS_INLINE void operator()(Warp warp, memory& cells, pass_tables<table> const& tables,
+                                 u32 unit) const {
+    block_part const part{unit, work.band_tiles};
+    band_tile const tile{work, bands, part};
+    float const peak =
+        with_real(work.type, [&]<class Real>(Real) { return take<Real>(warp, cells, tile); });
+    if (peak < tuning::least_peak) return bounded::write_zeros(warp, work.real_width(), tile.view);
+
+    u8* const slot = slots + part.block * slots_pitch + tile.slot_at;
+    assume_global(slot);
+    bounded::bit_sink<Warp> sink{slot, tile.slot_bytes};
+    u32 const low = greater(bit_width(static_cast<u64>(peak)), high_bits) - high_bits;
+    bounded::tile_box const& box = tile.view.box;
+    u32 const axes = peak < tuning::most_cosine_units ? choose_axes(warp, cells, box) : 0;
+    sink.append(axes, work.rank);
+    if (axes == 0) sink.append(low != 0 ? 1 | low << 1 : 0, low != 0 ? 1 + low_bits_field : 1);
+    if (low != 0) [[unlikely]]
+      with_real(work.type, [&]<class Real>(Real) { split<Real>(warp, cells, tile, low, sink); });
+    bounded::transform<true>(warp, cells, box, tables.cosines, 16, axes);
+    bounded::integer_context integers{box, axes % 2 != 0};
+    if (tile.may_be_tall(axes)) {
+      integers.is_tall = prefers_tall_groups(warp, cells);
+      sink.append(integers.is_tall ? 1 : 0, 1);
+    }
+    u32 const family = low == 0
+                           ? bounded::quantise<bounded::tuning::rounding>(warp, cells, integers, 1)
+                           : bounded::quantise<void>(warp, cells, integers, 1);
+    u32 const active = bounded::write_integers(warp, cells, integers, tables.coders, family, sink);
+    warp.barrier();
+    if (low == 0) {
+      bounded::transform<false>(warp, cells, box, tables.cosines, 16, active != 0 ? axes : 0);
+      with_real(work.type, [&]<class Real>(Real) { write_coefficients<Real>(warp, cells, tile); });
+    }
+    if (active == 0 && low == 0) return;
+
+    // One that outgrows its slot makes its block too large to keep.
+    constexpr u64 beyond_any_block = u64{1} << 40;
+    warp.for_each(1, [&](u32) {
+      sizes[part.block * work.layout.pages * page_payloads + part.index] =
+          static_cast<u16>(sink.bytes());
+      shared_word::add(work.blocks[part.block].bytes,
+                       sink.fits() ? 2 + sink.bytes() : beyond_any_block);
+    });
+  }
+
+  /// Fills the workspace with the coefficients in units, and returns the largest size.
+  template <class Real, class Warp>
+  static GAPLESS_INLINE float take(Warp warp, memory& cells, band_tile const& tile) {
+    Real const per_unit = 1 / Real{tile.unit};
+    quad sizes{};
+    bounded::read_quads_into<Real>(warp, cells, tile.view, [&](slot at, auto const& values) {
+      auto const scaled = [&](u32 i) { return static_cast<float>(values.of[i] * per_unit); };
+      quad const own{scaled(0), scaled(1), scaled(2), scaled(3)};
+      cells.set_at_offset(bounded::quad_offset(at), own);
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < 4; ++i) sizes[i] = greater(sizes[i], std::fabs(own[i]));
+    });
+    return bounded::largest_in_warp(
+        warp, greater(greater(sizes[0], sizes[1]), greater(sizes[2], sizes[3])));
+  }
+
+  /// Rounds large coefficients, writes their low bits, and leaves the rest in the workspace.
+  template <class Real, class Warp>
+  static GAPLESS_INLINE void split(Warp warp, memory& cells, band_tile const& tile, u32 low,
+                                   bounded::bit_sink<Warp>& sink) {
+    u32 const lows_at = sink.reserve(tile.view.box.count() * low);
+    Real const per_unit = 1 / Real{tile.unit};
+    bounded::read_one_by_one<Real>(warp, tile.view, [&](u32 cell, Real value) {
+      auto const whole = static_cast<i64>(std::rint(value * per_unit));
+      cells.set_cell(cell, static_cast<float>(whole >> low));
+      store(tile.view.address(cell), static_cast<Real>(whole) * Real{tile.unit});
+      if (sink.fits())
+        sink.put_value(lows_at + tile.view.box.ordinal(cell) * low, whole & ((u64{1} << low) - 1));
+    });
+  }
+};
+
+struct decode_bands {
+  using memory = bounded::workspace;
+  using table = bounded::decode_table;
+
+  stack_work work;
+  band_list bands;
+  u32 tiles;  ///< Of each block. A preview needs only the first few.
+
+  template <class Warp>
+  GAPLESS_INLINE errc operator()(Warp warp, memory& cells, pass_tables<table> const& tables,
+                                 u32 unit) const {
+    block_part const part{unit, tiles};
+    block_state const& block = work.blocks[part.block];
+    if (block.is_skipped) return errc::ok;
+    found_payload const payload = find_payload(warp, work, block, part.index);
+    band_tile const tile{work, bands, part};
+    if (!payload.is_sound) return errc::corrupt;
+    if (payload.bytes == 0) {
+      bounded::write_zeros(warp, work.real_width(), tile.view);
+      return errc::ok;
+    }
+    return read(warp, cells, tables, tile, payload) ? errc::ok : errc::corrupt;
+  }
+
+  template <class Warp>
+  GAPLESS_INLINE bool read(Warp warp, memory& cells, pass_tables<table> const& tables,
+                           band_tile const& tile, found_payload const& payload) const {
+    warp.touch(payload.data, payload.bytes);
+    bounded::bit_source source{payload.data, payload.bytes};
+    u32 const axes = source.take(work.rank);
+    u32 const low = axes == 0 && source.take(1) != 0 ? source.take(low_bits_field) : 0;
+    u32 const lows_at = source.skip(tile.view.box.count() * low);
+    bounded::integer_context const integers{tile.view.box, axes % 2 != 0,
+                                            tile.may_be_tall(axes) && source.take(1) != 0};
+    u32 active = 0;
+    if (low > most_low_bits ||
+        !bounded::read_integers(warp, cells, integers, tables.coders, source, active) ||
+        source.has_overrun()) {
+      return false;
+    }
+    bounded::transform<false>(warp, cells, tile.view.box, tables.cosines, 16, axes);
+    with_real(work.type, [&]<class Real>(Real) {
+      if (low == 0) return write_coefficients<Real>(warp, cells, tile);
+      bounded::write_one_by_one<Real>(warp, tile.view, [&](u32 cell) {
+        u64 const bits = source.peek_value<u64>(lows_at + tile.view.box.ordinal(cell) * low);
+        u64 const high = static_cast<i64>(cells.cell(cell));
+        auto const whole = static_cast<i64>(high << low | (bits & ((u64{1} << low) - 1)));
+        return static_cast<Real>(whole) * Real{tile.unit};
+      });
+    });
+    return true;
+  }
+};
+
+}  // namespace gapless::detail::wavelet

@@ -1,0 +1,95 @@
+// Threads take runs of each pass's units, and run the kernels' own code on them.
+
+#include "codec/wavelet/cpu.hpp"
+
+#include <memory>
+
+#include "codec/bounded/cpu.hpp"
+#include "codec/wavelet/decode.hpp"
+#include "codec/wavelet/encode.hpp"
+#include "core/cpu_floats.hpp"
+#include "core/fail.hpp"
+#include "core/thread_pool.hpp"
+
+namespace gapless::detail::wavelet {
+namespace {
+
+struct serial_crew {
+  template <class T>
+  using lanes = std::array<T, crew_threads>;
+
+  template <class Body>
+  static GAPLESS_INLINE void each(Body const& body) {
+    serial_warp::for_each(crew_threads, body);
+  }
+  template <class Body>
+  static GAPLESS_INLINE void each_alone(Body const& body) {
+    each(body);
+  }
+};
+
+class cpu_runner {
+ public:
+  explicit cpu_runner(unsigned threads) : threads_{threads} {}
+
+  [[nodiscard]] u32 crews() const { return threads_; }
+
+  static void clear(void* data, u64 bytes) { std::memset(data, 0, bytes); }
+
+  void find_range(bounded::encode_job const& job, value_range* range) const {
+    bounded::find_range_on_cpu(job, range, threads_);
+  }
+
+  template <class Pass>
+  void by_warps(Pass const& pass, u32 units) const {
+    constexpr u32 run_units = 32;
+    in_runs<Pass>(units, run_units, [&](auto& memory, u32 unit) {
+      return run_unit(pass, serial_warp{}, memory, coders_for<Pass>(tables_), tables_.cosines,
+                      unit);
+    });
+  }
+
+  template <class Pass>
+  void by_crews(Pass const& pass, u32 units) const {
+    in_runs<Pass>(units, divide_up(units, 8 * threads_), [&](auto& memory, u32 unit) {
+      pass(serial_crew{}, memory, unit);
+      return errc::ok;
+    });
+  }
+
+ private:
+  template <class Pass, class Body>
+  void in_runs(u32 units, u32 run_units, Body const& body) const {
+    parallel_for(divide_up(units, run_units), threads_, [&](std::size_t run) {
+      auto const memory = std::make_unique<typename Pass::memory>();
+      auto const first = static_cast<u32>(run * run_units);
+      raise_frame_fault(with_exact_floats([&] {
+        errc fault = errc::ok;
+        for (u32 unit = first; unit < lesser(first + run_units, units) && fault == errc::ok; ++unit)
+          fault = body(*memory, unit);
+        return fault;
+      }));
+    });
+  }
+
+  bounded::fixed_tables const& tables_ = bounded::host_tables();
+  unsigned threads_;
+};
+
+}  // namespace
+
+void encode_on_cpu(std::span<bounded::encode_job const> jobs, call_memory& memory,
+                   unsigned threads) {
+  u8* const scratch = scratch_for(jobs, &frame_needs::encoder_bytes, memory);
+  cpu_runner run{threads};
+  for (bounded::encode_job const& job : jobs) encode_frame(run, job, scratch);
+}
+
+void decode_on_cpu(std::span<bounded::decode_job const> jobs, bounded::tile_region const& kept,
+                   u32 level, call_memory& memory, unsigned threads) {
+  u8* const scratch = scratch_for(jobs, &frame_needs::decoder_bytes, memory);
+  cpu_runner run{threads};
+  for (bounded::decode_job const& job : jobs) decode_frame(run, job, kept, level, scratch);
+}
+
+}  // namespace gapless::detail::wavelet

@@ -1,0 +1,70 @@
+// The body of a `wavelet` frame (docs/format-wavelet.md).
+//
+//   body  := bound, step   as in the other bounded codecs
+//            index         for each block: its scaling, then an entry for each page of 64 payloads
+//            pages         the sizes of the payloads that are not empty, then those payloads
+//
+// A block has a payload for each tile of each band of its transform, the coarsest first, and then
+// one for each tile of its values: the mends, which bring every value within the bound.
+#pragma once
+
+#include "codec/bounded/grid.hpp"
+
+namespace gapless::detail::wavelet {
+
+using bounded::tile_cells;
+
+inline constexpr u32 page_payloads = 64;
+
+/// By the number of axes that are transformed.
+constexpr u32 longest_edge(u32 rank) { return rank == 3 ? 512 : rank == 2 ? 8192 : 1U << 26; }
+constexpr u32 most_levels(u32 rank) { return rank == 3 ? 6 : rank == 2 ? 9 : 12; }
+
+/// The transform stops once no edge is longer than this.
+constexpr u32 coarsest_edge(u32 rank) { return rank == 3 ? 8 : rank == 2 ? 16 : 64; }
+
+/// An extent after so many levels.
+constexpr u32 halved(u32 extent, u32 levels = 1) { return (extent + low_bits(levels)) >> levels; }
+
+/// What an index says of a block: value = origin + step * what the inverse transform gives.
+struct block_scaling {
+  u64 origin;  ///< As the dtype's bits.
+  u32 shrink;  ///< 32nds that are cut from a correction, and from the coefficients' unit.
+  u32 rung;    ///< That unit, in steps.
+
+  static constexpr u32 field_limit = 32;
+
+  [[nodiscard]] constexpr float unit() const {
+    return bounded::shrunk_step(bounded::rung_steps(rung), shrink);
+  }
+};
+
+/// The width in bits of a payload's count of low bits, and the largest count.
+inline constexpr u32 low_bits_field = 6;
+inline constexpr u32 most_low_bits = 40;
+
+/// Where the parts of a frame lie. All of it follows from the descriptor.
+struct frame_layout {
+  u32 header_bytes;
+  u32 blocks;
+  u32 pages;  ///< Of each block: as many as the first one needs.
+
+  [[nodiscard]] constexpr u64 bound_at() const { return header_bytes; }
+  [[nodiscard]] constexpr u64 step_at() const { return header_bytes + 8; }
+  [[nodiscard]] constexpr u64 scaling_at(u32 block) const {
+    return header_bytes + bounded::scale_bytes + 16 * u64{block} * (1 + pages);
+  }
+
+  /// Two words: where the page starts, from `pages_at`; and which of its payloads are not empty.
+  [[nodiscard]] constexpr u64 entry_at(u32 block, u32 page) const {
+    return scaling_at(block) + 16 * (1 + page);
+  }
+  [[nodiscard]] constexpr u64 pages_at() const { return scaling_at(blocks); }
+};
+
+/// Pages with the zeros after them, which let any payload be read in aligned words.
+constexpr u64 with_margin(u64 bytes) {
+  return round_up(bytes + bounded::end_margin_bytes, chunk_bytes);
+}
+
+}  // namespace gapless::detail::wavelet

@@ -1,0 +1,81 @@
+// Opening an untrusted frame, and finding a payload in it.
+#pragma once
+
+#include "codec/bounded/jobs.hpp"
+#include "codec/wavelet/passes.hpp"
+
+namespace gapless::detail::wavelet {
+
+/// Checks the header, and sets up each block's state. With no blocks, one unit still does the
+/// first.
+struct open_blocks {
+  using memory = no_memory;
+
+  stack_work work;
+  stack blocks;
+  expected_frame frame;
+
+  template <class Warp>
+  GAPLESS_INLINE errc operator()(Warp warp, memory&, u32 unit) const {
+    header_facts const header = check_header(warp, frame);
+    auto const step = same_bits<double>(load_u64(frame.bytes + work.layout.step_at()));
+    bool is_sound = step >= 0 && step <= bounded::largest_step(work.type);
+    if (unit < work.count) {
+      placed_block const block = blocks.place(unit);
+      u8 const* const entry = frame.bytes + work.layout.scaling_at(block.number);
+      u64 const fields = load_u64(entry + 8);
+      block_scaling const scaling{load_u64(entry), static_cast<u32>(fields),
+                                  static_cast<u32>(fields >> 32)};
+      is_sound = is_sound && (scaling.shrink | scaling.rung) < block_scaling::field_limit &&
+                 with_float_format(
+                     work.type,
+                     [&]<class Format>(Format) {
+                       auto const origin = static_cast<typename Format::bits>(scaling.origin);
+                       return origin == scaling.origin && is_finite(Format::widen(origin));
+                     });
+      warp.for_each(1, [&](u32) {
+        work.blocks[unit] = {
+            .values = block.values,
+            .scaling = scaling,
+            .step = step,
+            .number = block.number,
+            .is_skipped = header.fault != errc::ok || !is_sound || block.values.kept_count() == 0,
+            .page_bytes = header.frame_bytes - work.layout.pages_at() - bounded::end_margin_bytes};
+      });
+    }
+    return header.fault == errc::ok && !is_sound ? errc::corrupt : header.fault;
+  }
+};
+
+GAPLESS_INLINE u32 count_payloads(u64 mask) {
+  return count_ones(static_cast<u32>(mask)) + count_ones(static_cast<u32>(mask >> 32));
+}
+
+struct found_payload {
+  u8 const* data;
+  u32 bytes;
+  bool is_sound;  ///< It lies within the frame.
+};
+
+template <class Warp>
+GAPLESS_INLINE found_payload find_payload(Warp warp, stack_work const& work,
+                                          block_state const& block, u32 payload) {
+  u8 const* const entry = work.frame + work.layout.entry_at(block.number, payload / page_payloads);
+  u64 const start = load_u64(entry);
+  u64 const mask = load_u64(entry + 8);
+  u64 const own = u64{1} << payload % page_payloads;
+  if ((mask & own) == 0) return {nullptr, 0, true};
+  u32 const sizes_bytes = 2 * count_payloads(mask);
+  if (start > block.page_bytes || sizes_bytes > block.page_bytes - start) return {};
+
+  u8 const* const page = work.frame + work.layout.pages_at() + start;
+  u32 const rank = count_payloads(mask & (own - 1));
+  auto const size_of = [&](u32 i) -> u32 { return page[2 * i] | page[2 * i + 1] << 8; };
+  u32 const bytes = size_of(rank);
+  u32 const offset = sizes_bytes + warp.sum([&](u32 lane) {
+    return (lane < rank ? size_of(lane) : 0) + (lane + 32 < rank ? size_of(lane + 32) : 0);
+  });
+  return {page + offset, bytes, bytes != 0 && start + offset + bytes <= block.page_bytes};
+}
+
+}  // namespace gapless::detail::wavelet

@@ -1,0 +1,202 @@
+// A tile's mends: what brings each of its values within the bound after the inverse transform.
+//
+//   payload := is exact      whether the next two follow
+//              holes         a flag, and if set a value and the edges of the runs that have it
+//              patches       cells that are given exactly
+//              corrections   cells that move by one step, each with its sign
+//
+// A payload as long as the tile's values is those values.
+#pragma once
+
+#include "codec/bounded/decode_tile.hpp"
+#include "codec/wavelet/index.hpp"
+#include "codec/wavelet/levels.hpp"
+#include "codec/wavelet/tuning.hpp"
+
+namespace gapless::detail::wavelet {
+
+/// A coded payload is put together in a warp's workspace, so none is longer.
+inline constexpr u32 most_mend_bytes = sizeof(bounded::workspace::cells);
+
+template <class Each>
+GAPLESS_INLINE chunk chunk_of(Each const& each) {
+  return {{each(0), each(1), each(2), each(3)}};
+}
+
+/// Lists the cells that have the likeliest of the exact values, if there are enough. They are left
+/// in `holes`.
+template <class Bits, class Warp>
+GAPLESS_INLINE void write_holes(Warp warp, bounded::cell_flags& holes, mend_flags const& flags,
+                                tile_view const& view, u64 fill, bounded::bit_sink<Warp>& sink) {
+  auto const for_each_exact = [&](auto const& use) {
+    warp.each([&](u32 lane) {
+      GAPLESS_NO_UNROLL
+      for (u32 word = 4 * lane; word < 4 * lane + 4; ++word) {
+        u32 rest =
+            load<u32>(flags.signs.bytes + 4 * word) & ~load<u32>(flags.marks.bytes + 4 * word);
+        for (; rest != 0; rest &= rest - 1) {
+          u32 const cell = 32 * word + trailing_zeros(rest);
+          use(cell, load<Bits>(view.address(cell)));
+        }
+      }
+    });
+  };
+  u64 largest = 0;
+  bool has_fill = false;
+  for_each_exact([&](u32, Bits value) {
+    largest = greater<u64>(largest, value);
+    has_fill |= value == static_cast<Bits>(fill);
+  });
+  largest = warp.max([&](u32) { return largest; });
+  auto const hole =
+      static_cast<Bits>(warp.ballot([&](u32) { return has_fill; }) != 0 ? fill : largest);
+
+  typename Warp::template lanes<u32> found{};
+  for_each_exact([&](u32 cell, Bits value) {
+    holes.set(warp, cell, value == hole ? 1 : 0);
+    found[cell / 128] += value == hole ? 1 : 0;
+  });
+  bool const pays = warp.sum([&](u32 lane) { return found[lane]; }) >= tuning::least_holes;
+  sink.append(pays ? 1 : 0, 1);
+  if (!pays) return warp.each([&](u32 lane) { holes.set_lane(lane, {}); });
+
+  sink.append_value(hole, sizeof hole);
+  auto const edges = [&](u32 lane) {
+    chunk const own = holes.of_lane(lane);
+    u32 const before = lane > 0 && holes.test(128 * lane - 1) ? ~0U : 0;
+    return chunk_of([&](u32 i) {
+      return own.word[i] ^ funnel_left(i == 0 ? before : own.word[i - 1], own.word[i], 1);
+    });
+  };
+  bounded::write_list(warp, sink, edges, 0, [](u32, u32) {});
+}
+
+/// Writes nothing if no cell is flagged.
+template <class Warp>
+GAPLESS_INLINE void write_mends(Warp warp, bounded::cell_flags& holes, mend_flags const& flags,
+                                stack_work const& work, block_part const& part,
+                                bounded::bit_sink<Warp>& sink) {
+  auto const exact = [&](u32 lane) {
+    chunk const marks = flags.marks.of_lane(lane);
+    chunk const signs = flags.signs.of_lane(lane);
+    return chunk_of([&](u32 i) { return signs.word[i] & ~marks.word[i]; });
+  };
+  auto const corrected = [&](u32 lane) { return flags.marks.of_lane(lane); };
+  auto const has_any = [&](auto const& cells) {
+    return warp.ballot([&](u32 lane) {
+      chunk const own = cells(lane);
+      return (element<8>(own, 0) | element<8>(own, 1)) != 0;
+    }) != 0;
+  };
+  bool const is_exact = has_any(exact);
+  if (!is_exact && !has_any(corrected)) return;
+
+  sink.append(is_exact ? 1 : 0, 1);
+  if (is_exact) {
+    tile_view const view = work.blocks[part.block].values.tile(work.rank, part.index);
+    warp.each([&](u32 lane) { holes.set_lane(lane, {}); });
+    bounded::with_bits(work.width(), [&]<class Bits>(Bits) {
+      write_holes<Bits>(warp, holes, flags, view, work.fill, sink);
+      auto const patched = [&](u32 lane) {
+        chunk const all = exact(lane);
+        chunk const listed = holes.of_lane(lane);
+        return chunk_of([&](u32 i) { return all.word[i] & ~listed.word[i]; });
+      };
+      bounded::write_list(warp, sink, patched, 8 * sizeof(Bits), [&](u32 cell, u32 at) {
+        sink.put_value(at, load<Bits>(view.address(cell)));
+      });
+    });
+  }
+  bounded::write_list(warp, sink, corrected, 1,
+                      [&](u32 cell, u32 at) { sink.put(at, flags.signs.test(cell) ? 1 : 0); });
+  warp.barrier();
+}
+
+GAPLESS_INLINE u32 raw_tile_bytes(stack_work const& work, u32 tile) {
+  return volume::dense(nullptr, work.extents, 0).tile(work.rank, tile).box.count() * work.width();
+}
+
+/// Only measures: mends are written once their places are known.
+struct measure_mends {
+  using memory = bounded::cell_flags;
+
+  stack_work work;
+  mend_flags const* flags;
+  u16* sizes;
+
+  template <class Warp>
+  GAPLESS_INLINE void operator()(Warp warp, memory& holes, u32 unit) const {
+    block_part const part{unit, work.value_tiles};
+    bounded::bit_sink<Warp> sink{nullptr, 0};
+    write_mends(warp, holes, flags[unit], work, part, sink);
+    if (sink.bytes() == 0) return;
+    u32 const raw_bytes = raw_tile_bytes(work, part.index);
+    u32 const bytes = sink.bytes() <= most_mend_bytes ? lesser(sink.bytes(), raw_bytes) : raw_bytes;
+    warp.for_each(1, [&](u32) {
+      sizes[part.block * work.layout.pages * page_payloads + work.band_tiles + part.index] =
+          static_cast<u16>(bytes);
+      shared_word::add(work.blocks[part.block].bytes, 2 + bytes);
+    });
+  }
+};
+
+struct apply_mends {
+  using memory = bounded::cell_flags;
+
+  stack_work work;
+  bool corrects;  ///< A preview takes the exact values alone.
+
+  template <class Warp>
+  GAPLESS_INLINE errc operator()(Warp warp, memory& holes, u32 unit) const {
+    block_part const part{unit, work.value_tiles};
+    block_state const& block = work.blocks[part.block];
+    if (block.is_skipped) return errc::ok;
+    found_payload const payload = find_payload(warp, work, block, work.band_tiles + part.index);
+    if (payload.is_sound && payload.bytes == 0) return errc::ok;
+    tile_view const view = block.values.tile(work.rank, part.index);
+    if (view.is_empty) return errc::ok;
+    u32 const raw_bytes = view.box.count() * work.width();
+    if (!payload.is_sound || payload.bytes > raw_bytes) return errc::corrupt;
+
+    bounded::bit_source source{payload.data, payload.bytes};
+    if (payload.bytes == raw_bytes) {
+      bounded::write_raw(warp, work.width(), view, source);
+      return errc::ok;
+    }
+    bool const is_sound = (source.take(1) == 0 || read_exact(warp, holes, view, source)) &&
+                          (!corrects || read_corrections(warp, block, view, source));
+    return is_sound ? errc::ok : errc::corrupt;
+  }
+
+  template <class Warp>
+  GAPLESS_INLINE bool read_exact(Warp warp, memory& holes, tile_view const& view,
+                                 bounded::bit_source& source) const {
+    if (source.take(1) != 0) {
+      u64 const hole = source.take_value(work.width());
+      if (!bounded::read_holes(warp, holes, source)) return false;
+      bounded::with_bits(work.width(), [&]<class Bits>(Bits) {
+        warp.for_each(tile_cells, [&](u32 cell) {
+          u8* const address = holes.test(cell) ? view.find(cell) : nullptr;
+          if (address != nullptr) store(address, static_cast<Bits>(hole));
+        });
+      });
+    }
+    return bounded::read_patches(warp, work.width(), view, source);
+  }
+
+  template <class Warp>
+  GAPLESS_INLINE bool read_corrections(Warp warp, block_state const& block, tile_view const& view,
+                                       bounded::bit_source& source) const {
+    return bounded::read_list(warp, source, 1, [&](u32 cell, u32 at) {
+      u8* const address = view.find(cell);
+      if (address == nullptr) return;
+      with_float_format(work.type, [&]<class Format>(Format) {
+        restorer<Format> const restore{block.step, block.scaling};
+        store(address,
+              restore.corrected(load<typename Format::bits>(address), source.peek(at) % 2 != 0));
+      });
+    });
+  }
+};
+
+}  // namespace gapless::detail::wavelet

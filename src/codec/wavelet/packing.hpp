@@ -1,0 +1,232 @@
+// The encoder's passes from payloads of known sizes to a finished frame.
+//
+// The bands' payloads wait in the frame's own buffer, where the pages are to go. So the pages are
+// put together in scratch, whose coefficients have served by then, and copied back.
+#pragma once
+
+#include "codec/bounded/seal.hpp"
+#include "codec/wavelet/bands.hpp"
+#include "codec/wavelet/mends.hpp"
+#include "codec/wavelet/plan.hpp"
+
+namespace gapless::detail::wavelet {
+
+/// Sums each page. A block that has grown loses its bands here, and keeps its values raw.
+struct size_pages {
+  using memory = no_memory;
+
+  stack_work work;
+  u16* sizes;
+  u64* page_starts;
+
+  template <class Warp>
+  GAPLESS_INLINE void operator()(Warp warp, memory&, u32 unit) const {
+    block_part const part{unit, work.layout.pages};
+    block_state const& block = work.blocks[part.block];
+    u16* const own = sizes + unit * page_payloads;
+    if (block.bytes > u64{work.extents.count()} * work.width() + 2 * work.value_tiles) {
+      warp.for_each(page_payloads, [&](u32 i) {
+        u32 const tile = part.index * page_payloads + i - work.band_tiles;
+        own[i] = static_cast<u16>(tile < work.value_tiles ? raw_tile_bytes(work, tile) : 0);
+      });
+    }
+    u64 const mask = join_words(warp.ballot([&](u32 lane) { return own[lane] != 0; }),
+                                warp.ballot([&](u32 lane) { return own[32 + lane] != 0; }));
+    u32 const bytes = warp.sum([&](u32 lane) -> u32 { return own[lane] + own[32 + lane]; });
+    warp.for_each(1, [&](u32) {
+      page_starts[unit] = 2 * count_payloads(mask) + bytes;
+      store_u64(work.frame + work.layout.entry_at(block.number, part.index) + 8, mask);
+    });
+  }
+};
+
+/// One unit, which turns the pages' sizes into their places within the stack.
+struct place_pages {
+  using memory = no_memory;
+
+  stack_work work;
+  u64* page_starts;
+  frame_progress* progress;
+
+  template <class Warp>
+  GAPLESS_INLINE void operator()(Warp warp, memory&, u32 /*unit*/) const {
+    u32 const pages = work.count * work.layout.pages;
+    u32 const share = divide_up(pages, warp_lanes);
+    auto const end_of = [&](u32 lane) { return lesser((lane + 1) * share, pages); };
+    typename Warp::template lanes<u64> starts{};
+    warp.each_alone([&](u32 lane) {
+      for (u32 page = lane * share; page < end_of(lane); ++page) starts[lane] += page_starts[page];
+    });
+    u64 const bytes = warp.scan(starts);
+    warp.each([&](u32 lane) {
+      for (u32 page = lane * share; page < end_of(lane); ++page) {
+        u64 const size = page_starts[page];
+        page_starts[page] = starts[lane];
+        starts[lane] += size;
+      }
+    });
+    warp.for_each(static_cast<u32>(with_margin(bytes) - bytes),
+                  [&](u32 i) { work.coefficients[bytes + i] = 0; });
+    warp.for_each(1, [&](u32) {
+      progress->stack_start = progress->stack_end;
+      progress->stack_end += with_margin(bytes);
+    });
+  }
+};
+
+/// From aligned words to any address.
+template <class Warp>
+GAPLESS_INLINE void copy_payload(Warp warp, u8* to, u8 const* from, u32 bytes) {
+  u32 const head = lesser(static_cast<u32>(0 - reinterpret_cast<std::uintptr_t>(to)) % 4, bytes);
+  u32 const words = (bytes - head) / 4;
+  bounded::bit_source const source{from, bytes};
+  warp.for_each(words, [&](u32 i) { store(to + head + 4 * i, source.peek(8 * head + 32 * i)); });
+  warp.for_each(bytes - 4 * words, [&](u32 i) {
+    u32 const at = i < head ? i : i + 4 * words;
+    to[at] = from[at];
+  });
+}
+
+/// Puts each payload and its size in their page. The first of a page writes where the page starts.
+struct fill_pages {
+  using memory = bounded::workspace;
+
+  stack_work work;
+  band_list bands;
+  u8 const* slots;
+  u64 slots_pitch;
+  mend_flags const* flags;
+  u16 const* sizes;
+  u64 const* page_starts;
+  frame_progress const* progress;
+
+  [[nodiscard]] constexpr u32 units_a_block() const { return work.layout.pages * page_payloads; }
+
+  template <class Warp>
+  GAPLESS_INLINE void operator()(Warp warp, memory& shared, u32 unit) const {
+    block_part const part{unit, units_a_block()};
+    u32 const own = unit % page_payloads;
+    u32 const bytes = sizes[unit];
+    if (bytes == 0 && own != 0) return;
+    u64 const start = page_starts[unit / page_payloads];
+    warp.for_each(own == 0 ? 1 : 0, [&](u32) {
+      u32 const block = work.blocks[part.block].number;
+      store_u64(work.frame + work.layout.entry_at(block, part.index / page_payloads),
+                progress->stack_start + start);
+    });
+    if (bytes == 0) return;
+
+    u16 const* const in_page = sizes + (unit - own);
+    auto const sum_below = [&](u32 end, auto const& term) {
+      return warp.sum([&](u32 lane) -> u32 {
+        return (lane < end ? term(in_page[lane]) : 0) +
+               (lane + 32 < end ? term(in_page[lane + 32]) : 0);
+      });
+    };
+    auto const size_bytes = [](u32 size) { return size != 0 ? 2U : 0; };
+    u8* const page = work.coefficients + start;
+    u8* const size = page + sum_below(own, size_bytes);
+    u8* const to =
+        page + sum_below(page_payloads, size_bytes) + sum_below(own, [](u32 s) { return s; });
+    warp.for_each(2, [&](u32 i) { size[i] = static_cast<u8>(bytes >> 8 * i); });
+    if (part.index < work.band_tiles) {
+      copy_payload(warp, to,
+                   slots + part.block * slots_pitch + band_tile{work, bands, part}.slot_at, bytes);
+    } else {
+      put_mends(warp, shared,
+                {part.block * work.value_tiles + part.index - work.band_tiles, work.value_tiles},
+                to, bytes);
+    }
+  }
+
+  template <class Warp>
+  GAPLESS_INLINE void put_mends(Warp warp, memory& shared, block_part const& part, u8* to,
+                                u32 bytes) const {
+    tile_view const view = work.blocks[part.block].values.tile(work.rank, part.index);
+    if (bytes < view.box.count() * work.width()) {
+      bounded::bit_sink<Warp> sink{shared.cells, bytes};
+      write_mends(warp, shared.marks, flags[part.block * work.value_tiles + part.index], work, part,
+                  sink);
+      return copy_payload(warp, to, shared.cells, bytes);
+    }
+    bounded::with_bits(work.width(), [&]<class Bits>(Bits) {
+      bounded::read_one_by_one<Bits>(warp, view, [&](u32 cell, Bits value) {
+        u8* const address = to + view.box.ordinal(cell) * sizeof value;
+        GAPLESS_UNROLL
+        for (u32 i = 0; i < sizeof value; ++i) address[i] = static_cast<u8>(value >> 8 * i);
+      });
+    });
+  }
+};
+
+/// Only the device knows how long a stack's pages are, so the units of the next two passes take
+/// runs of chunks by turns.
+template <class Warp, class Body>
+GAPLESS_INLINE void for_each_chunk(Warp warp, u64 bytes, u32 unit, u32 units, Body const& body) {
+  constexpr u32 run_chunks = 256;
+  for (u64 run = u64{unit} * run_chunks; run < bytes / chunk_bytes;
+       run += u64{units} * run_chunks) {
+    auto const count = static_cast<u32>(lesser<u64>(bytes / chunk_bytes - run, run_chunks));
+    warp.for_each(count, [&](u32 i) { body((run + i) * chunk_bytes); });
+  }
+}
+
+constexpr u32 chunk_units(u64 most_bytes) {
+  return static_cast<u32>(lesser<u64>(divide_up(most_bytes, 16384), 4096));
+}
+
+struct return_pages {
+  using memory = no_memory;
+
+  stack_work work;
+  frame_progress const* progress;
+  u32 units;
+
+  template <class Warp>
+  GAPLESS_INLINE void operator()(Warp warp, memory&, u32 unit) const {
+    u8* const to = work.frame + work.layout.pages_at() + progress->stack_start;
+    for_each_chunk(warp, progress->stack_end - progress->stack_start, unit, units,
+                   [&](u64 at) { store_chunk(to + at, load<chunk>(work.coefficients + at)); });
+  }
+};
+
+/// Sums the terms of the index and the pages.
+struct sum_frame {
+  using memory = no_memory;
+
+  u8 const* frame;
+  frame_layout layout;
+  frame_progress* progress;
+  u32 units;
+
+  template <class Warp>
+  GAPLESS_INLINE void operator()(Warp warp, memory&, u32 unit) const {
+    u64 const first = layout.scaling_at(0);
+    typename Warp::template lanes<u64> terms{};
+    for_each_chunk(warp, layout.pages_at() + progress->stack_end - first, unit, units, [&](u64 at) {
+      terms[at / chunk_bytes % warp_lanes] +=
+          chunk_terms(load_chunk(frame + first + at), first + at);
+    });
+    u64 const sum = warp.sum([&](u32 lane) { return terms[lane]; });
+    warp.for_each(sum != 0 ? 1 : 0, [&](u32) { shared_word::add(progress->checksum, sum); });
+  }
+};
+
+/// One unit, which writes the bound, the step, the header and the length.
+struct seal_frame {
+  using memory = no_memory;
+
+  bounded::encode_job job;
+  frame_layout layout;
+  value_range const* range;
+  frame_progress const* progress;
+
+  template <class Warp>
+  GAPLESS_INLINE void operator()(Warp warp, memory&, u32 /*unit*/) const {
+    bounded::seal(warp, job,
+                  range != nullptr ? bounded::bound_within(*range, job.bound) : job.bound,
+                  layout.pages_at() + progress->stack_end, progress->checksum);
+  }
+};
+
+}  // namespace gapless::detail::wavelet

@@ -1,0 +1,169 @@
+// The codec is a sequence of passes over a stack of blocks, written once for both back ends.
+//
+// A pass is a plain value, and falls into units that share nothing but atomic updates. A `Runner`
+// takes passes in order, on threads or as kernels:
+//
+//   clear(data, bytes)
+//   by_warps(pass, units)   pass(warp, memory, unit), or with a coder pass(warp, memory, tables,
+//   unit).
+//                           It may return a fault.
+//   by_crews(pass, units)   pass(crew, memory, unit); see lifting.hpp
+//   crews()                 how many can run at once
+//
+// A pass names its `memory`, which on a GPU is shared, and any `table` type of the coder.
+#pragma once
+
+#include <atomic>
+
+#include "codec/bounded/scaling.hpp"
+#include "codec/bounded/tables.hpp"
+#include "codec/wavelet/blocks.hpp"
+#include "codec/wavelet/pyramid.hpp"
+#include "gapless/error.hpp"
+
+namespace gapless::detail::wavelet {
+
+struct no_memory {};
+
+template <class Pass>
+concept has_coder = requires { typename Pass::table; };
+
+template <class Pass>
+constexpr decltype(auto) coders_for(bounded::fixed_tables const& all) {
+  if constexpr (!has_coder<Pass>) {
+    return no_memory{};
+  } else if constexpr (std::is_same_v<typename Pass::table, bounded::encode_table>) {
+    return (all.encode);
+  } else {
+    return (all.decode);
+  }
+}
+
+template <class Table>
+struct pass_tables {
+  bounded::table_set<Table> const& coders;
+  bounded::short_cosines const& cosines;
+};
+
+/// Calls a warp's pass, whichever form it has.
+template <class Pass, class Warp, class Coders>
+GAPLESS_INLINE errc run_unit(Pass const& pass, Warp warp, typename Pass::memory& memory,
+                             Coders const& coders, bounded::short_cosines const& cosines,
+                             u32 unit) {
+  auto const call = [&] {
+    if constexpr (has_coder<Pass>) {
+      return pass(warp, memory, {coders, cosines}, unit);
+    } else {
+      return pass(warp, memory, unit);
+    }
+  };
+  if constexpr (std::is_void_v<decltype(call())>) {
+    call();
+    return errc::ok;
+  } else {
+    return call();
+  }
+}
+
+/// What the passes know of a block. The first one fills it in.
+struct block_state {
+  volume values{};
+  block_scaling scaling{};
+  double step{};
+  u32 number{};
+  bool is_skipped{};  ///< The frame is damaged, or a region keeps nothing here.
+
+  // The decoder's.
+  u64 page_bytes{};  ///< The most that the frame's pages can have.
+
+  // The encoder's. Passes update the words atomically.
+  double bound{};
+  u64 largest{};  ///< The size of the largest ordinary value, as a double's bits.
+  u64 has_specials{};
+  u64 energy[2]{};  ///< The sum over a sample, and the sum of the squares.
+  u64 bytes{};      ///< Of its payloads and their sizes.
+};
+
+/// What every pass is given.
+struct stack_work {
+  block_state* blocks{};
+  u8* coefficients{};
+  u64 block_bytes{};  ///< Of coefficients.
+  u8* frame{};
+  frame_layout layout{};
+  box extents{};
+  u32 count{};
+  u32 rank{};
+  u32 band_tiles{};
+  u32 value_tiles{};
+  u64 fill{};
+  dtype type = dtype::float32;
+
+  [[nodiscard]] constexpr u32 payloads() const { return band_tiles + value_tiles; }
+  [[nodiscard]] constexpr u32 width() const { return bounded::width_of(type); }
+  [[nodiscard]] constexpr u32 real_width() const { return type == dtype::float64 ? 8 : 4; }
+  [[nodiscard]] constexpr volume in_scratch(u32 block, scratch_box const& place) const {
+    return place.in(coefficients + block * block_bytes, real_width());
+  }
+};
+
+/// A unit that is one of `each` in every block.
+struct block_part {
+  u32 block;
+  u32 index;
+
+  constexpr block_part(u32 unit, u32 each) : block{unit / each}, index{unit % each} {}
+};
+
+/// Calls `body` with a value of the type that `type` is worked in.
+template <class Body>
+GAPLESS_INLINE auto with_real(dtype type, Body const& body) {
+  return type == dtype::float64 ? body(double{}) : body(float{});
+}
+
+/// As `with_float_format`, for a dtype that is known to be worked in `Real`.
+template <class Real, class Body>
+GAPLESS_INLINE void with_format_of(dtype type, Body const& body) {
+  if constexpr (sizeof(Real) == 8) {
+    body(float_format<dtype::float64>{});
+  } else if (type == dtype::float32) {
+    body(float_format<dtype::float32>{});
+  } else if (type == dtype::float16) {
+    body(float_format<dtype::float16>{});
+  } else {
+    body(float_format<dtype::bfloat16>{});
+  }
+}
+
+template <class Real>
+inline constexpr dtype dtype_of = sizeof(Real) == 8 ? dtype::float64 : dtype::float32;
+
+/// Updates that any unit of a pass may aim at one word.
+namespace shared_word {
+
+#ifdef __CUDACC__
+GAPLESS_INLINE void add(u64& word, u64 amount) {
+  atomicAdd(reinterpret_cast<unsigned long long*>(&word), amount);
+}
+GAPLESS_INLINE void raise(u64& word, u64 least) {
+  atomicMax(reinterpret_cast<unsigned long long*>(&word), least);
+}
+GAPLESS_INLINE void set_bits(u32& word, u32 bits) { atomicOr(&word, bits); }
+#else
+inline void add(u64& word, u64 amount) {
+  std::atomic_ref{word}.fetch_add(amount, std::memory_order_relaxed);
+}
+inline void raise(u64& word, u64 least) {
+  std::atomic_ref const own{word};
+  u64 seen = own.load(std::memory_order_relaxed);
+  while (seen < least && !own.compare_exchange_weak(seen, least, std::memory_order_relaxed)) {
+  }
+}
+inline void set_bits(u32& word, u32 bits) {
+  std::atomic_ref{word}.fetch_or(bits, std::memory_order_relaxed);
+}
+#endif
+
+}  // namespace shared_word
+
+}  // namespace gapless::detail::wavelet

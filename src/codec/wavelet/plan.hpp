@@ -1,0 +1,66 @@
+// What the host works out for a stack: its pyramid, and the memory that its passes need.
+#pragma once
+
+#include "codec/bounded/jobs.hpp"
+#include "codec/wavelet/passes.hpp"
+#include "memory/call_memory.hpp"
+
+namespace gapless::detail::wavelet {
+
+/// The first words of an encoder's scratch. They start at zero and last for the whole frame.
+struct alignas(16) frame_progress {
+  value_range range;  ///< Under a relative bound.
+  u64 stack_start;    ///< Where the latest stack's pages start, from the first page.
+  u64 stack_end;
+  u64 checksum;
+};
+
+/// Offsets are in bytes, from the start of scratch.
+struct stack_plan {
+  stack_plan(block_grid const& grid, stack const& blocks, dtype type);
+
+  [[nodiscard]] stack_work work_in(u8* scratch, u8* frame, frame_layout const& layout,
+                                   u64 fill) const;
+
+  pyramid shape;
+  stack_work work{};
+
+  /// The most that its pages can take, with their margin.
+  u64 most_page_bytes;
+
+  /// The encoder works in the frame's buffer too, from where those pages could start at the latest.
+  u64 borrowed_bytes;
+
+  u64 blocks_at = sizeof(frame_progress);
+  u64 coefficients_at;
+  u64 decoder_bytes;
+  u64 page_starts_at;
+  u64 sizes_at;  ///< From here on it starts at zero.
+  u64 flags_at;
+  u64 encoder_bytes;
+};
+
+[[nodiscard]] constexpr frame_layout layout_of(block_grid const& grid, u32 header_bytes) {
+  return {header_bytes, grid.blocks, grid.pages};
+}
+
+struct frame_needs {
+  u64 least_frame_bytes;
+  u64 most_frame_bytes;
+  u64 encoder_bytes;  ///< Of scratch, like the next.
+  u64 decoder_bytes;
+};
+
+[[nodiscard]] frame_needs needs_of(bounded::tile_grid const& tiles, dtype type, u32 header_bytes);
+[[nodiscard]] frame_needs needs_of(descriptor const& what);
+
+/// One piece, for jobs that take turns.
+template <class Job>
+u8* scratch_for(std::span<Job const> jobs, u64 frame_needs::* bytes, call_memory& memory) {
+  u64 most = chunk_bytes;
+  for (Job const& job : jobs)
+    most = greater(most, needs_of(job.grid, job.type, job.layout.header_bytes).*bytes);
+  return static_cast<u8*>(memory.scratch(most));
+}
+
+}  // namespace gapless::detail::wavelet

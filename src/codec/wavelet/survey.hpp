@@ -1,0 +1,163 @@
+// The encoder's passes that look at a block before it is coded. None of this is part of the format.
+//
+// A value is special if it is not finite, is the fill value, or lies too many steps from the
+// block's origin for the arithmetic. The transform sees a neighbour's value in its place.
+#pragma once
+
+#include "codec/bounded/intake.hpp"
+#include "codec/wavelet/plan.hpp"
+#include "codec/wavelet/tuning.hpp"
+
+namespace gapless::detail::wavelet {
+
+template <class Format>
+struct value_sorter {
+  using real = typename Format::real;
+  using bits = typename Format::bits;
+
+  GAPLESS_INLINE value_sorter(block_state const& block, u64 fill_bits)
+      : origin{Format::widen(static_cast<bits>(block.scaling.origin))},
+        per_step{1 / static_cast<real>(block.step)},
+        fill{static_cast<bits>(fill_bits)} {}
+
+  [[nodiscard]] GAPLESS_INLINE real steps(bits value) const {
+    return (Format::widen(value) - origin) * per_step;
+  }
+
+  /// With a step of 0, none is.
+  [[nodiscard]] GAPLESS_INLINE bool is_ordinary(bits value) const {
+    return std::fabs(steps(value)) < tuning::farthest_steps<real> && value != fill;
+  }
+
+  real origin;
+  real per_step;
+  bits fill;
+};
+
+/// The same positions on every device, spread over `count`.
+GAPLESS_INLINE u32 sample_position(u32 sample, u32 count) {
+  return static_cast<u32>((word_term(0, sample) >> 32) * count >> 32);
+}
+
+/// Sets up each block's state. Its origin is 0, or the median of a sample if that is far away.
+struct start_blocks {
+  using memory = no_memory;
+
+  stack_work work;
+  stack blocks;
+  double bound;
+  value_range const* range;  ///< Of which the bound is a fraction, unless null.
+
+  template <class Warp>
+  GAPLESS_INLINE void operator()(Warp warp, memory&, u32 unit) const {
+    placed_block const block = blocks.place(unit);
+    bounded::frame_scale const scale = bounded::scale_for(
+        work.type, range != nullptr ? bounded::bound_within(*range, bound) : bound);
+    u64 const origin = with_float_format(work.type, [&]<class Format>(Format) {
+      return origin_of<Format>(warp, block.values, scale.step);
+    });
+    warp.for_each(1, [&](u32) {
+      work.blocks[unit] = {.values = block.values,
+                           .scaling = {origin, 0, 0},
+                           .step = scale.step,
+                           .number = block.number,
+                           .bound = scale.bound};
+    });
+  }
+
+  template <class Format, class Warp>
+  [[nodiscard]] GAPLESS_INLINE u64 origin_of(Warp warp, volume const& values, double step) const {
+    using bits = typename Format::bits;
+    constexpr u32 most_tries = 32;
+    u32 const* const size = values.extents.size;
+    typename Warp::template lanes<u64> samples;
+    u32 const valid = warp.ballot([&](u32 lane) {
+      for (u32 i = 0; i < most_tries; ++i) {
+        u32 const at = sample_position(i * warp_lanes + lane, values.extents.count());
+        bits const value =
+            load<bits>(values.at(at % size[0], at / size[0] % size[1], at / size[0] / size[1]));
+        samples[lane] = value;
+        if (is_finite(Format::widen(value)) && value != static_cast<bits>(work.fill)) return true;
+      }
+      return false;
+    });
+    u64 const median = bounded::median_of<Format>(warp, samples, valid);
+    double const distance = std::fabs(Format::widen(static_cast<bits>(median)));
+    return distance < tuning::near_steps * step ? 0 : median;
+  }
+};
+
+/// Finds the largest ordinary value, and whether any is special.
+struct survey_values {
+  using memory = no_memory;
+
+  stack_work work;
+
+  template <class Warp>
+  GAPLESS_INLINE void operator()(Warp warp, memory&, u32 unit) const {
+    block_part const part{unit, work.value_tiles};
+    block_state& block = work.blocks[part.block];
+    tile_view const view = block.values.tile(work.rank, part.index);
+    bool has_specials = false;
+    double const largest = with_float_format(work.type, [&]<class Format>(Format) -> double {
+      value_sorter<Format> const sort{block, work.fill};
+      bounded::peak_of<typename Format::real> sizes;
+      auto const absent = static_cast<typename Format::bits>(block.scaling.origin);
+      bounded::read_quads(warp, view, absent, [&](slot, auto const& values) {
+        GAPLESS_UNROLL
+        for (u32 i = 0; i < 4; ++i) {
+          bool const is_ordinary = sort.is_ordinary(values.of[i]);
+          has_specials |= !is_ordinary;
+          sizes.include(i, is_ordinary ? Format::widen(values.of[i]) : 0);
+        }
+      });
+      return sizes.in_warp(warp);
+    });
+    has_specials = warp.ballot([&](u32) { return has_specials; }) != 0;
+    warp.for_each(1, [&](u32) {
+      shared_word::raise(block.largest, same_bits<u64>(largest));
+      if (has_specials) shared_word::raise(block.has_specials, 1);
+    });
+  }
+};
+
+/// Copies a block that has special values, in steps, with each of them bridged.
+struct bridge_specials {
+  using memory = bounded::workspace;
+
+  stack_work work;
+  u8* copies;
+  u64 copy_pitch;
+
+  template <class Warp>
+  GAPLESS_INLINE void operator()(Warp warp, memory& tile, u32 unit) const {
+    block_part const part{unit, work.value_tiles};
+    block_state const& block = work.blocks[part.block];
+    if (block.has_specials == 0) return;
+    tile_view const from = block.values.tile(work.rank, part.index);
+    tile_view const to =
+        volume::dense(copies + part.block * copy_pitch, work.extents, work.real_width())
+            .tile(work.rank, part.index);
+
+    typename Warp::template lanes<bool> has_gaps{};
+    with_float_format(work.type, [&]<class Format>(Format) {
+      value_sorter<Format> const sort{block, work.fill};
+      bounded::read_one_by_one<typename Format::bits>(warp, from, [&](u32 cell, auto value) {
+        auto const steps = sort.is_ordinary(value) ? sort.steps(value) : NAN;
+        has_gaps[cell % warp_lanes] |= !is_finite(steps);
+        tile.set_cell(cell, static_cast<float>(steps));
+        store(to.address(cell), steps);
+      });
+    });
+    if (warp.ballot([&](u32 lane) { return has_gaps[lane]; }) == 0) return;
+    bounded::bridge_gaps(warp, tile, from.box);
+    with_real(work.type, [&]<class Real>(Real) {
+      warp.for_each(tile_cells, [&](u32 cell) {
+        if (to.box.holds(cell) && !is_finite(load<Real>(to.address(cell))))
+          store<Real>(to.address(cell), tile.cell(cell));
+      });
+    });
+  }
+};
+
+}  // namespace gapless::detail::wavelet
