@@ -26,7 +26,7 @@ def errors(array: cp.ndarray, out: cp.ndarray, bound: float) -> dict[str, float]
 
 
 def measure_gapless(codec: str, array: cp.ndarray, out: cp.ndarray, bound: float) -> dict[str, Any]:
-    roomy = gapless.compress(array, codec=codec, abs_error=bound)
+    roomy = gapless.compress(array, codec=codec, abs_error=bound or None)
     compress = speed(lambda: gapless.compress(array, out=roomy), array.nbytes)
     frame = roomy.compact()
     poison(out)
@@ -37,7 +37,7 @@ def measure_gapless(codec: str, array: cp.ndarray, out: cp.ndarray, bound: float
         sys.exit(f"{codec} broke its bound")
     ratio = round(array.nbytes / frame.nbytes, 3)
     figures = {"ratio": ratio, "compress": compress, "decompress": decompress}
-    return {"codec": codec, **figures, **errors(array, out, bound)}
+    return {"codec": codec, **figures, **(errors(array, out, bound) if bound else {})}
 
 
 def measure_bitcomp(
@@ -57,7 +57,7 @@ def measure(name: str, with_peers: bool) -> dict[str, Any]:
     array = cp.ascontiguousarray(WORKLOADS[name]())
     out = cp.empty_like(array)
     value_range = float(array.max()) - float(array.min())
-    runs = []
+    runs = [{"bound": 0, **measure_gapless("lossless", array, out, 0)}]
     for fraction in FRACTIONS:
         bound = fraction * value_range
         found = [measure_gapless(codec, array, out, bound) for codec in CODECS]

@@ -9,7 +9,17 @@ from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parents[1] / "docs"
 COLOURS = {"gapless": "#0072b2", "ANS": "#d55e00", "Bitcomp": "#009e73", "Cascaded": "#cc79a7"}
-BOUNDED_COLOURS = {"lorenzo": "#56b4e9", "cosine": "#0072b2", "Bitcomp": "#009e73"}
+OURS = {"lossless": "#000000", "lorenzo": "#56b4e9", "cosine": "#0072b2", "wavelet": "#3b1e8f"}
+POINT_COLOURS = OURS | {
+    "Bitcomp": "#009e73",
+    "cuSZp 3.0": "#d55e00",
+    "FZ-GPU": "#e69f00",
+    "PFPL": "#cc79a7",
+    "cuSZ-Hi": "#8c564b",
+    "SZ3": "#999933",
+    "SPERR": "#777777",
+}
+BOUNDED_CODECS = ("lorenzo", "cosine", "wavelet", "Bitcomp")
 FIGURES = ("ratio", "compress", "decompress")
 
 
@@ -18,12 +28,16 @@ def markdown(results: dict[str, Any], rows: list[list[str]]) -> str:
     return caption + "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
-def cell(runs: list[dict[str, Any]], codec: str) -> str:
+def best(runs: list[dict[str, Any]], codec: str) -> list[float]:
     """Each figure is the best of the codec's settings, though no one setting may give all three."""
     own = [run for run in runs if run["codec"] == codec]
-    if not own:
+    return [max(run[figure] for run in own) for figure in FIGURES] if own else []
+
+
+def cell(runs: list[dict[str, Any]], codec: str) -> str:
+    if not (figures := best(runs, codec)):
         return "not run"
-    ratio, compress, decompress = (max(run[figure] for run in own) for figure in FIGURES)
+    ratio, compress, decompress = figures
     return f"{ratio:#.4g}, {compress:.0f} / {decompress:.0f}"
 
 
@@ -56,28 +70,35 @@ def lossless_plot(results: dict[str, Any]) -> Figure:
 
 
 def bounded_table(results: dict[str, Any]) -> str:
-    rows = [["Workload", "Bound", *BOUNDED_COLOURS], ["---"] * (2 + len(BOUNDED_COLOURS))]
+    rows = [["Workload", "Bound", *BOUNDED_CODECS], ["---"] * (2 + len(BOUNDED_CODECS))]
     for name, found in results["workloads"].items():
-        for bound in dict.fromkeys(run["bound"] for run in found["runs"]):
+        for bound in dict.fromkeys(run["bound"] for run in found["runs"] if run["bound"]):
             runs = [run for run in found["runs"] if run["bound"] == bound]
-            rows.append([name, f"{bound:g}", *(cell(runs, codec) for codec in BOUNDED_COLOURS)])
+            rows.append([name, f"{bound:g}", *(cell(runs, codec) for codec in BOUNDED_CODECS)])
     return markdown(results, rows)
 
 
 def bounded_plot(results: dict[str, Any]) -> Figure:
-    figure = Figure(figsize=(12, 4), layout="constrained")
+    """At the one bound for which the peers' speeds are known."""
+    peers = json.loads((DOCS / "peers.json").read_text())
+    figure = Figure(figsize=(12, 5.5), layout="constrained")
     panels = figure.subplots(1, len(results["workloads"]), sharey=True, squeeze=False)[0]
     for panel, (name, found) in zip(panels, results["workloads"].items(), strict=True):
+        runs = [run for run in found["runs"] if run["bound"] in (0, peers["bound"])]
+        points = {codec: best(runs, codec) for codec in ("lossless", *BOUNDED_CODECS)}
+        for codec, figures in (points | peers["workloads"].get(name, {})).items():
+            if figures:
+                ratio, compress, decompress = figures
+                style = {"color": POINT_COLOURS[codec], "marker": "o" if codec in OURS else "s"}
+                panel.loglog([ratio] * 2, [compress, decompress], mfc="white", **style)
+                panel.loglog(ratio, decompress, linestyle="", label=codec, **style)
         panel.axhline(found["copy"], color="grey", linestyle=":", label="plain copy")
-        for codec, colour in BOUNDED_COLOURS.items():
-            runs = [run for run in found["runs"] if run["codec"] == codec]
-            for way, face in (("decompress", colour), ("compress", "none")):
-                points = [run["ratio"] for run in runs], [run[way] for run in runs]
-                panel.semilogx(*points, "o", color=colour, mfc=face, label=f"{codec}, {way}")
         panel.set(title=name, xlabel="ratio")
-    panels[0].set(ylabel="GB/s", ylim=(0, None))
+    panels[0].set(ylabel="GB/s: decompress (filled) and compress (hollow)")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
-    figure.suptitle(f"Bounds of 1e-4, 1e-3 and 1e-2 of the range, on an {results['gpu']}")
+    figure.suptitle(
+        f"Within 1e-3 of the range, on an {results['gpu']}; SZ3 and SPERR on a CPU core"
+    )
     return figure
 
 

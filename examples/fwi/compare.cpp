@@ -54,7 +54,8 @@ class comparison {
                   to_mib(host_bytes + (on_gpu_ ? 0 : device_bytes)));
     };
 
-    std::printf("The store uses %s with rel_error %g.\n", name_of(method_).data(), bound);
+    std::printf("The store uses %s with rel_error %g.\n", std::string{name_of(method_)}.c_str(),
+                bound);
     std::printf("%-12s %8s %9s %9s %9s %10s %10s\n", "snapshots", "seconds", "vs store", "GPU MiB",
                 "host MiB", "grad error", "deep error");
     print_row("store", stored.seconds, on_gpu_ ? gpu_bytes_ : 0, stored.full.host_bytes);

@@ -189,8 +189,8 @@ int invert(backend& device, flags& given) {
 
   shots.forward(static_cast<int>(plan.sources.size() / 2), compressed);
   compressed.store().flush();
-  std::printf("store: %s, rel_error %g, ratio %.1f on the middle shot\n\n", name_of(method).data(),
-              bound, compressed.store().stats().ratio);
+  std::printf("store: %s, rel_error %g, ratio %.1f on the middle shot\n\n",
+              std::string{name_of(method)}.c_str(), bound, compressed.store().stats().ratio);
   print_misfits(exact, stored);
 
   auto const cropped = [&](field const& speed) {

@@ -74,7 +74,8 @@ int large(backend& device, flags& given) {
 
   for (std::size_t const gpu_bytes : {roomy_bytes, tight_bytes}) {
     std::printf("\nstore: %s, rel_error %g, within %.0f MiB of GPU and %.0f MiB of host memory\n",
-                name_of(method).data(), bound, on_gpu ? to_mib(gpu_bytes) : 0, to_mib(host_bytes));
+                std::string{name_of(method)}.c_str(), bound, on_gpu ? to_mib(gpu_bytes) : 0,
+                to_mib(host_bytes));
     stored_snapshots keeper{shot, codec, gpu_bytes, host_bytes};
     report_store(shot, keeper, baseline, codec_seconds);
     if (!on_gpu) break;

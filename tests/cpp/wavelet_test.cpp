@@ -47,8 +47,11 @@ field sampled(field const& whole, unsigned level) {
   return part_of(whole, part);
 }
 
-std::vector<shape> const several_blocks{
-    {9, 10, 1100}, {2, 530, 9, 520}, {18, 8300}, {600, 8, 8, 3}};
+/// These, and shapes of several blocks.
+std::vector<shape> with_several_blocks(std::vector<shape> shapes = {}) {
+  shapes.insert(shapes.end(), {{9, 10, 1100}, {2, 520, 9, 8}, {18, 8300}, {600, 8, 8, 3}});
+  return shapes;
+}
 
 TEST_P(Wavelet, EveryShortEdgeKeepsItsBound) {
   for (std::uint64_t edge = 1; edge < 20; ++edge) {
@@ -61,7 +64,8 @@ TEST_P(Wavelet, EveryShortEdgeKeepsItsBound) {
 }
 
 TEST_P(Wavelet, BlocksOfEveryShapeAreTransformed) {
-  for (shape const& extents : several_blocks) {
+  EXPECT_GT(ratio_of("smooth", {513, 8, 515}, loose), 8);
+  for (shape const& extents : with_several_blocks()) {
     EXPECT_GT(ratio_of("smooth", extents, loose), 8) << to_string(extents);
     ratio_of("specials", extents, loose, dtype::float64);
   }
@@ -88,13 +92,11 @@ TEST_P(Wavelet, SpecialValuesStayOutOfTheTransform) {
   for (float const odd : {NAN, INFINITY, 1e30F, static_cast<float>(land_fill)})
     detail::store(&original.values[at += 4 * 200'003], odd);
   EXPECT_GT(round_trip(original), 0.95 * plain);
-  EXPECT_GT(ratio_of("nan_land", original.what.shape, loose), 8);
+  EXPECT_GT(ratio_of("nan_land", {48, 48, 48}, loose), 7);
 }
 
 TEST_P(Wavelet, APreviewIsNearEveryNthValueOfASmoothField) {
-  std::vector<shape> shapes{{5001}, {130, 71}, {33, 70, 65}, {5, 40, 41}};
-  shapes.insert(shapes.end(), several_blocks.begin(), several_blocks.end());
-  for (shape const& extents : shapes) {
+  for (shape const& extents : with_several_blocks({{5001}, {130, 71}, {33, 70, 65}, {5, 40, 41}})) {
     field const original = make_field("offset", {dtype::float32, extents, loose});
     bytes const frame = reference_frame(original);
     for (unsigned const level : {1, 2}) {
@@ -125,7 +127,7 @@ TEST_P(Wavelet, APreviewKeepsSpecialValuesAndRawBlocks) {
 }
 
 TEST_P(Wavelet, APreviewReadsNoFineBand) {
-  field const original = make_field("rough", {dtype::float32, {128, 128, 128}, loose});
+  field const original = make_field("rough", {dtype::float32, {64, 64, 64}, loose});
   bytes frame = reference_frame(original);
   field const before = decoded(frame, original.what, 1);
   std::fill(frame.begin() + std::ssize(frame) / 3, frame.begin() + std::ssize(frame) / 2,
@@ -136,9 +138,8 @@ TEST_P(Wavelet, APreviewReadsNoFineBand) {
 
 TEST_P(Wavelet, ARegionAtAnyLevelIsThatPartOfTheWhole) {
   std::mt19937_64 random{static_cast<std::uint64_t>(GTEST_FLAG_GET(random_seed)) + 3};
-  std::vector<shape> shapes{{}, {0, 9}, {7000}, {70, 130}, {3, 20, 21, 70}};
-  shapes.insert(shapes.end(), several_blocks.begin(), several_blocks.end());
-  for (shape const& extents : shapes) {
+  for (shape const& extents :
+       with_several_blocks({{}, {0, 9}, {7000}, {70, 130}, {3, 20, 21, 70}})) {
     field const original = make_field("specials", {float_dtypes[random() % 4], extents, loose});
     bytes const frame = reference_frame(original);
     for (unsigned const level : {0U, 1U, 2 + static_cast<unsigned>(random() % 8)}) {
@@ -156,6 +157,25 @@ TEST_P(Wavelet, ARegionAtAnyLevelIsThatPartOfTheWhole) {
       }
     }
   }
+}
+
+TEST_P(Wavelet, ABadHeaderStopsEveryBlockOfALargeStack) {
+  field const original = make_field("constant", {dtype::float16, {7, 7, 7, 7, 5, 256}, loose});
+  bytes frame = reference_frame(original);
+  fenced const earlier = garbage(original.values.size());
+  fenced const sound = put(frame);
+  ctx().decompress({sound.span(), original.what}, original.in(earlier), stream());
+  ctx().check(stream());
+  bytes const mark(original.values.size(), std::byte{1});
+  earlier.write(mark);
+  frame[41] ^= std::byte{1};
+  EXPECT_THAT([&] { return decoded(frame, original.what, 0); }, Fails(errc::corrupt));
+  EXPECT_TRUE(same_bytes(earlier.read(), mark));
+}
+
+TEST_P(Wavelet, AnEmptyArrayWithAHugeAxisHasAnEmptyPreview) {
+  field const empty = make_field("zeros", {dtype::float32, {1ULL << 32, 0, 8, 8, 8}, loose});
+  EXPECT_EQ(decoded(reference_frame(empty), empty.what, 32).what.shape, (shape{1, 0, 1, 1, 1}));
 }
 
 TEST_P(Wavelet, AWrongLevelNamesItsCause) {

@@ -88,7 +88,7 @@ def read_group(stream, state, coder, uncoded, quads, integers, seen):
     return state
 
 
-def read_integers(stream, rank, is_cosine, in_box, seen):
+def read_integers(stream, rank, is_cosine, in_box, seen, is_tall=False):
     integers = np.zeros(4096, f32)
     groups = stream.golomb(1)
     if groups == 0:
@@ -103,6 +103,7 @@ def read_integers(stream, rank, is_cosine, in_box, seen):
     seen["family", family] += 1
 
     places = "13024" if rank == 3 else "12034" if is_cosine else "02134" if rank == 2 else "01234"
+    places = "23014" if is_tall else places
     for own, length in itertools.zip_longest(runs, lengths):
         start, state = stream.at, stream.take(8)
         for g in own:
@@ -146,8 +147,8 @@ def full_run(spectrum, n=16):
     return out
 
 
-def undo_transform(box, seen):
-    for axis in range(box.ndim):
+def undo_transform(box, seen, axes=7):
+    for axis in (axis for axis in range(box.ndim) if axes >> axis & 1):
         lines = np.moveaxis(box, -1 - axis, 0)[..., None]
         for run in (lines[at : at + 16] for at in range(0, len(lines), 16)):
             n = len(run)

@@ -5,6 +5,7 @@ import struct
 from collections import Counter
 
 import plain_bounded
+import plain_wavelet
 
 DTYPE_BYTES = [None, 1, 1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8, 4, 8, 16, *[1] * 8]
 TILE = 8192
@@ -33,7 +34,7 @@ def terms(data, start, stop):
 
 def read_descriptor(data):
     codec, dtype, rank = data[:3]
-    assert codec in (1, 2, 3)
+    assert codec in (1, 2, 3, 4)
     shape = struct.unpack_from(f"<{rank}Q", data, 8)
     return shape, math.prod(shape) * DTYPE_BYTES[dtype]
 
@@ -154,7 +155,8 @@ def decode_frame(frame):
     assert checksum == terms(frame, header, length)
     shape, size = read_descriptor(frame[32:header])
     if frame[32] != 1:
-        return shape, plain_bounded.decode_body(frame[header:length], frame[33], shape, seen)
+        codec = plain_wavelet if frame[32] == 4 else plain_bounded
+        return shape, codec.decode_body(frame[header:length], frame[33], shape, seen)
     book = read_code_book(frame[header:]) if size >= 512 else None
     index = header + (144 if size >= 512 else 0)
     entries = struct.unpack_from(f"<{-(-size // TILE)}Q", frame, index)

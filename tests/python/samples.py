@@ -65,7 +65,7 @@ def field(shape, dtype="float32", seed=0):
 
 
 def every_bounded_feature():
-    """By name, small arrays and options that between them use all of docs/format-bounded.md."""
+    """By name, small arrays and options that between them use all of the bounded formats."""
     rng = np.random.default_rng(0)
 
     def orders(*tile):
@@ -80,6 +80,7 @@ def every_bounded_feature():
     land[land > 3000.5] = -999
     land[5, 5:8] = np.nan, np.inf, 1e30
     lorenzo = {"codec": "lorenzo", "abs_error": 0.5}
+    wavelet = {"codec": "wavelet"}
     return {
         "lorenzo1": (orders(4096), lorenzo),
         "lorenzo2": (orders(64, 64).astype("f4"), lorenzo),
@@ -91,6 +92,12 @@ def every_bounded_feature():
         "tight": (field((9, 9, 9), "f8"), {"abs_error": 1e-11}),
         "exact": (noise((3, 4, 5, 2), "float32"), {"abs_error": 0}),
         "scalar": (np.array(2.5, "f8"), {"abs_error": 0.1}),
+        "wavelet1": (field((5001,), "float16"), wavelet | {"abs_error": 0.002}),
+        "wavelet2": (land.astype("f4"), wavelet | {"abs_error": 0.01, "fill_value": -999}),
+        "wavelet3": (field((2, 33, 35, 37)), wavelet | {"rel_error": 1e-3}),
+        "wavelet-blocks": (field((8, 8, 515), "bfloat16"), wavelet | {"abs_error": 0.03}),
+        "wavelet-tight": (field((3, 17, 18), "f8"), wavelet | {"abs_error": 1e-11}),
+        "wavelet-exact": (noise((3, 4, 5, 2), "float32"), wavelet | {"abs_error": 0}),
     }
 
 

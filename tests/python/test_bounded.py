@@ -125,3 +125,32 @@ def test_options_survive_pickles_files_and_reuse(tmp_path):
 def test_unsound_options_name_their_cause(dtype, options, words):
     with pytest.raises(gapless.Error, match=words):
         gapless.compress(np.zeros(4, dtype), **options)
+
+
+def test_a_preview_has_the_shape_of_every_nth_value_and_takes_a_region(device):
+    values = field((70, 90, 101))
+    c = gapless.compress(values, codec="wavelet", abs_error=1e-3).to(device)
+
+    def decoded(**options):
+        found = gapless.decompress(c, **options)
+        return found if device == "cpu" else np.asarray(found.to_numpy())
+
+    preview = decoded(level=2)
+    assert preview.shape == values[::4, ::4, ::4].shape
+    assert np.abs(preview - values[::4, ::4, ::4])[2:-2, 2:-2, 2:-2].max() < 0.06
+    np.testing.assert_array_equal(decoded(level=2, region=(3, slice(2, None, 5))), preview[3, 2::5])
+    assert decoded(level=9).shape == (1, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("codec", "options", "words"),
+    [
+        ("cosine", {"level": 1}, "only the wavelet codec has levels"),
+        ("wavelet", {"level": -1}, "level is a whole number"),
+        ("wavelet", {"level": 1.0}, "level is a whole number"),
+        ("wavelet", {"level": 1, "out": np.empty(64, "f4")}, r"preview is float32 \(32"),
+    ],
+)
+def test_a_wrong_level_names_its_cause(codec, options, words):
+    with pytest.raises(gapless.Error, match=words):
+        gapless.decompress(gapless.compress(field((64,)), codec=codec, abs_error=0.1), **options)

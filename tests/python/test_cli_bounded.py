@@ -34,6 +34,28 @@ def test_slabs_load_as_the_very_frame_of_the_whole_array(run, shape, device):
     np.testing.assert_array_equal(np.load("b.npy"), gapless.decompress(whole))
 
 
+@pytest.mark.parametrize("shape", [*SHAPES, (700, 9, 10), (3, 70, 90, 80)])
+def test_a_wavelet_file_comes_back_and_has_previews(run, shape, device):
+    values = field(shape)
+    np.save("a.npy", values)
+    run(f"compress a.npy --abs-error 1e-3 --codec wavelet --device {device}")
+    run(f"decompress a.npy.gpl -o b.npy --device {device}")
+    assert np.abs(np.load("b.npy") - values).max(initial=0) <= 1e-3
+    np.testing.assert_array_equal(gapless.decompress(gapless.load("a.npy.gpl")), np.load("b.npy"))
+    for level in (1, 7):
+        run(f"decompress a.npy.gpl --level {level} --device {device}")
+        sampled = values[(slice(None, None, 2**level),) * values.ndim]
+        assert np.load(f"a.level{level}.npy").shape == sampled.shape
+    errors = np.load("a.level1.npy") - values[(slice(None, None, 2),) * values.ndim]
+    assert np.abs(errors).max(initial=0) < 0.1
+
+
+def test_only_a_wavelet_file_has_previews(run):
+    np.save("a.npy", field((64,)))
+    run("compress a.npy --abs-error 1e-3")
+    assert "--codec wavelet" in run("decompress a.npy.gpl --level 1", status=1)
+
+
 def test_planes_too_large_for_a_layer_of_tiles_load_with_no_further_loss(run):
     values = field((16, 150, 150))
     np.save("a.npy", values)

@@ -63,6 +63,11 @@ def test_the_plain_decoder_reads_the_golden_frames_which_use_every_feature():
         *(("cosine", rank) for rank in (1, 2, 3)),
         *(("lorenzo", rank, order) for rank in (1, 2, 3) for order in range(3 if rank == 2 else 4)),
         *(("family", family) for family in range(3)),
+        *(("wavelet", rank) for rank in (1, 2, 3)),
+        *(("band with cosine along", axis) for axis in range(3)),
+        *("band with no cosine", "band low bits", "tall groups", "wide groups", "several blocks"),
+        *("block origin", "block shrink", "raw mends", "mended holes", "mended patches"),
+        "mended corrections",
     }
 
 

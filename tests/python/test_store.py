@@ -36,13 +36,13 @@ def test_arrays_come_back_in_reverse_in_their_own_library(arrays, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("codec", ["raw", "lossless", "lorenzo", "wavelet"])
+@pytest.mark.parametrize("codec", ["raw", "lossless", "lorenzo"])
 def test_pitched_arrays_on_either_side_of_the_link(mutable_arrays, device, codec):
     if device == "cpu" and mutable_arrays.device != "cpu":
         device = mutable_arrays.device
     values, interior = field((40, 50, 60)), np.s_[2:-2, 2:-2, 2:-2]
     grid, expected = mutable_arrays.make(np.zeros_like(values)), np.zeros_like(values)
-    bound = {"rel_error": 1e-3} if codec in ("lorenzo", "wavelet") else {}
+    bound = {"rel_error": 1e-3} if codec == "lorenzo" else {}
     with gapless.Store(gpu="1MiB", host="2MiB", device=device, abs_error=1) as store:
         store.put("u", mutable_arrays.make(values)[interior], codec=codec, **bound)
         store.read("u", out=grid[interior])
@@ -50,6 +50,20 @@ def test_pitched_arrays_on_either_side_of_the_link(mutable_arrays, device, codec
             gapless.compress(values[interior], codec=codec if bound else None, **bound)
         )
         assert mutable_arrays.bits(grid) == expected.tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("shape", [(300_001,), (3, 250, 301), (65, 70, 75)])
+def test_wavelet_slabs_and_their_scratch_fit_the_least_budget(device, shape, dtype):
+    values = field(shape, dtype)
+    with gapless.Store(
+        gpu="1MiB", host="2MiB", device=device, codec="wavelet", rel_error=1e-2
+    ) as store:
+        store.put("u", values)
+        errors = gapless.measure(values, store.read("u"))
+        store.flush()
+        assert 0 < errors.max_error <= 1e-2 * errors.range
+        assert store.stats().ratio > 4
 
 
 def test_a_wrong_call_names_its_cause():

@@ -29,6 +29,11 @@ def reshaped(what: Descriptor, shape: tuple[int, ...]) -> Descriptor:
     )
 
 
+def _power_of_two_under(count: int) -> int:
+    """Slabs of such a thickness start on the grid of any preview that they have a part in."""
+    return 1 << count.bit_length() - 1
+
+
 def _cut(what: Descriptor) -> tuple[int, int, int]:
     """The axis to cut, how much of it a slab takes, and the least that the last one may have."""
     shape, item_bytes = what.shape, reshaped(what, ()).array_bytes
@@ -38,9 +43,10 @@ def _cut(what: Descriptor) -> tuple[int, int, int]:
     for axis, (edge, layer) in enumerate(zip(edges, layer_bytes, strict=True)):
         room = SLAB_BYTES * (_GROWTH if edge > 1 else 1)
         if min(edge, shape[axis]) * layer <= room:
-            return axis, max(SLAB_BYTES // layer // edge, 1) * edge, 1 if has_blocks else edge
-        if layer <= room:  # a power of two, so that every slab starts on a preview's grid
-            return axis, 1 << (room // layer).bit_length() - 1, 1
+            step = _power_of_two_under(max(SLAB_BYTES // layer // edge, 1)) * edge
+            return axis, step, 1 if has_blocks else edge
+        if layer <= room:
+            return axis, _power_of_two_under(room // layer), 1
     raise AssertionError("one value always fits in a slab")
 
 

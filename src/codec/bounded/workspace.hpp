@@ -104,7 +104,7 @@ inline constexpr u32 tile_runs = tile_cells / 16;
 template <class Lines>
 class column {
  public:
-  static constexpr u32 width = sizeof(Lines) / sizeof(float);
+  static constexpr u32 width = sizeof(Lines) / 4;
   static constexpr u32 in_a_tile = tile_runs / width;
 
   GAPLESS_INLINE column(u32 index, u32 stride)

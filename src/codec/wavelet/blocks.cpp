@@ -54,6 +54,8 @@ block_grid::block_grid(bounded::tile_grid const& tiles_) : tiles{tiles_} {
 void for_each_stack(block_grid const& grid, strided_array const& array,
                     bounded::tile_region const& kept,
                     std::function<void(stack const&)> const& body) {
+  if (grid.blocks == 0) return;
+
   // Bit i of `shorts`: the blocks are the short ones along the ith axis that they span.
   for (u32 shorts = 0; shorts < 1U << grid.tiles.rank; ++shorts) {
     stack own{{}, grid.tiles.axes, array.data, {{1, 1, 1}}, 0, 0};

@@ -26,6 +26,7 @@ struct serial_crew {
   static GAPLESS_INLINE void each_alone(Body const& body) {
     each(body);
   }
+  static void expect(u8 const* /*address*/) {}
 };
 
 class cpu_runner {

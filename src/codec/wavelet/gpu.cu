@@ -24,6 +24,7 @@ struct gpu_crew {
   static GAPLESS_INLINE void each_alone(Body const& body) {
     body(threadIdx.x);
   }
+  static GAPLESS_INLINE void expect(u8 const* address) { gpu_warp::expect(address); }
 };
 
 struct fault_owner {
@@ -49,10 +50,13 @@ __global__ void __launch_bounds__(bounded::tuning::block_warps* warp_lanes)
   follow_previous_kernel();
 
   auto& memory = shared_memory<typename Pass::memory>()[gpu_warp::index()];
-  errc fault = errc::ok;
-  for (u32 unit = bounded::draw_in_block(drawn); unit < units && fault == errc::ok;
+  errc fault = errc::ok;  // Later passes run regardless, and rely on every unit of this one.
+  for (u32 unit = bounded::draw_in_block(drawn); unit < units;
        unit = bounded::draw_in_block(drawn)) {
-    fault = run_unit(pass, gpu_warp{}, memory, coders, tables->cosines, unit);
+    errc const found = run_unit(pass, gpu_warp{}, memory, coders, tables->cosines, unit);
+    if (found == errc::ok) continue;
+    fault = found;
+    gpu_warp::barrier();
   }
   if (fault != errc::ok && gpu_warp::lane() == 0) report(faults.sink, faults.frame, fault);
 }

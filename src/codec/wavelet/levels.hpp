@@ -40,6 +40,8 @@ struct value_source {
 
 template <class Real>
 struct scratch_sink {
+  static constexpr bool reads = false;
+
   volume to;
 
   template <u32 Rows>
@@ -76,6 +78,8 @@ struct restorer {
 
 template <class Real>
 struct value_sink {
+  static constexpr bool reads = false;
+
   volume to;
   dtype type;
   double step;
@@ -102,6 +106,8 @@ struct mend_flags {
 /// Writes no value, but compares each with the original and flags those that need mending.
 template <class Real>
 struct checking_sink {
+  static constexpr bool reads = true;
+
   volume to;
   stack_work const& work;
   double step;
@@ -119,8 +125,8 @@ struct checking_sink {
       restorer<Format> const restore{step, scaling};
       auto const fill = static_cast<bits>(work.fill);
       auto const accepts = [&, limit = static_cast<Real>(bound)](bits value, bits restored) {
-        return value == restored || (bounded::is_within<Format>(value, restored, limit) &&
-                                     value != fill && restored != fill);
+        bool const is_near = bounded::is_within<Format>(value, restored, limit);
+        return (value == restored) | (is_near & (value != fill) & (restored != fill));
       };
       bits values[Rows];
       GAPLESS_UNROLL

@@ -10,7 +10,7 @@
 // Halos are worked out again by each window that needs them, to the same bits. So a result does not
 // depend on how the work is cut. A line is folded so that its segments are the window's rows.
 //
-// A `Crew` has `lanes`, `each` and `each_alone`, like a warp (core/warp.hpp).
+// A `Crew` has `lanes`, `each`, `each_alone` and `expect`, like a warp (core/warp.hpp).
 #pragma once
 
 #include "codec/wavelet/volume.hpp"
@@ -183,7 +183,8 @@ GAPLESS_INLINE strip_place place_strip(volume const& to, strip const& cells) {
 }
 
 /// One window's walk. A `Source` has a volume `from`, and with_reader(body), which passes `body` a
-/// function from an address to a Real. A `Sink` has a volume `to`, and put(strip, place, z, cells).
+/// function from an address to a Real. A `Sink` has a volume `to`, says whether it `reads` that,
+/// and has put(strip, place, z, cells).
 template <direction Way, class Real, class Source, class Sink>
 class window_walk {
  public:
@@ -200,7 +201,11 @@ class window_walk {
     GAPLESS_NO_UNROLL
     for (u32 step = 0; step < steps; ++step, z += 2) {
       crew.each([&](u32 thread) { load_planes(thread, hands[thread], z); });
-      crew.each([&](u32 thread) { lift_run(thread); });
+      crew.each([&](u32 thread) {
+        if (step + 1 < steps) expect_planes<!is_forward>(crew, source_.from, thread, z + 2);
+        if constexpr (Sink::reads) expect_planes<false>(crew, sink_.to, thread, z - 1);
+        lift_run(thread);
+      });
       crew.each_alone([&](u32 thread) { lift_strip(thread, hands[thread], z); });
     }
   }
@@ -284,6 +289,20 @@ class window_walk {
         memory_.loaded[1][row][thread % all_columns] = cells[1][i];
       }
     });
+  }
+
+  /// Asks for the window's cells in two planes, a step before they are loaded.
+  template <bool Splits, class Crew>
+  GAPLESS_INLINE void expect_planes(Crew crew, volume const& cells, u32 thread, i32 z) const {
+    constexpr u32 points = 8;
+    u32 const* const size = own_.extents.size;
+    u32 const x = own_.x + thread % points * (all_columns / points) - halo / 2;
+    u32 const y = own_.y + thread / points - halo;
+    auto const plane = static_cast<u32>(z);
+    if (thread >= points * all_rows || x >= size[0] || y >= size[1] || plane >= size[2] - 1) return;
+    u8 const* const address = cells.at(Splits ? split_place(x, size[0]) : x, y, plane);
+    crew.expect(address);
+    crew.expect(address + cells.stride[2]);
   }
 
   GAPLESS_INLINE void lift_run(u32 thread) const {

@@ -84,7 +84,8 @@ struct settle_blocks {
       }
       // Every coefficient of the coarser levels is taken to be large.
       float const coarse = 1 / static_cast<float>(1U << 2 * work.rank);
-      float const fine = static_cast<float>(block.energy[1] / (block.energy[0] + 1));
+      float const fine =
+          static_cast<float>(block.energy[1]) / static_cast<float>(block.energy[0] + 1);
       block.scaling.rung = bounded::rung_for(coarse + fine / sample_energy::scale, work.rank);
 
       u8* const entry = work.frame + work.layout.scaling_at(block.number);
