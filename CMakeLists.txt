@@ -69,6 +69,12 @@ add_library(gapless STATIC
   src/memory/pinned_pool.cpp
   src/memory/range_heap.cpp
   src/memory/timeline.cpp
+  src/peer/inbox.cpp
+  src/peer/ipc.cpp
+  src/peer/outbox.cpp
+  src/peer/packing.cpp
+  src/peer/routes.cpp
+  src/peer/segment.cpp
   src/store/archive.cpp
   src/store/placement.cpp
   src/store/schedule.cpp

@@ -10,6 +10,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/frames.cpp
   bindings/memory.cpp
   bindings/module.cpp
+  bindings/peers.cpp
   bindings/store.cpp
   bindings/tracing.cpp)
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)

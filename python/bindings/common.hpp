@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <forward_list>
 #include <memory>
+#include <tuple>
 #include <vector>
 
 #include "gapless/gapless.hpp"
@@ -29,6 +30,13 @@ T* pointer_at(address value) {
 }
 
 inline stream_ref stream_at(address handle) { return pointer_at<CUstream_st>(handle); }
+
+/// An address and a size.
+using extent = std::tuple<address, std::size_t>;
+
+inline memory_span span_of(extent const& given) {
+  return {pointer_at<void>(std::get<0>(given)), std::get<1>(given)};
+}
 
 /// The first use of a GPU may wait, so call this without the GIL.
 context context_on(int ordinal);
@@ -57,6 +65,7 @@ void bind_memory(nb::module_& module);
 void bind_copies(nb::module_& module);
 void bind_tracing(nb::module_& module);
 void bind_store(nb::module_& module);
+void bind_peers(nb::module_& module);
 void bind_files(nb::module_& module);
 
 }  // namespace gapless::python

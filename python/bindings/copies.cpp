@@ -18,13 +18,6 @@ namespace {
 
 using namespace nb::literals;
 
-/// An address and a size.
-using extent = std::tuple<address, std::size_t>;
-
-memory_span span_of(extent const& given) {
-  return {pointer_at<void>(std::get<0>(given)), std::get<1>(given)};
-}
-
 /// Python's traceback says where a call was made.
 call_site const from_python{nullptr, 0};
 

@@ -114,5 +114,6 @@ NB_MODULE(_core, module) {
   bind_copies(module);
   bind_tracing(module);
   bind_store(module);
+  bind_peers(module);
   bind_files(module);
 }

@@ -61,7 +61,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _ModuleType:
-    """`gapless.torch` imports PyTorch, so it waits until it is wanted."""
-    if name != "torch":
+    """These import PyTorch and Dask, so they wait until they are wanted."""
+    if name not in ("torch", "dask"):
         raise AttributeError(f"module 'gapless' has no attribute {name!r}")
-    return _import_module("gapless.torch")
+    return _import_module(f"gapless.{name}")

@@ -1,5 +1,7 @@
 #include "core/driver.hpp"
 
+#include <bit>
+
 #if GAPLESS_WITH_CUDA
 #include <cuda.h>
 
@@ -28,7 +30,8 @@ driver_facts ask_driver() {
   for (int ordinal = 0; ordinal < count; ++ordinal) {
     cudaDeviceProp gpu{};
     check_cuda(cudaGetDeviceProperties(&gpu, ordinal), "describing a GPU");
-    facts.gpus.push_back({gpu.name, 10 * gpu.major + gpu.minor, gpu.totalGlobalMem});
+    facts.gpus.push_back({gpu.name, 10 * gpu.major + gpu.minor, gpu.totalGlobalMem,
+                          std::bit_cast<gpu_uuid>(gpu.uuid)});
   }
 #else
   facts.why_no_gpu = "this copy of gapless was built without a CUDA compiler";

@@ -1,6 +1,7 @@
 // What GPUs there are. This works, and finds none, without a driver and in a build without CUDA.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -9,10 +10,14 @@
 
 namespace gapless::detail {
 
+/// The same in every process, unlike an ordinal.
+using gpu_uuid = std::array<std::uint8_t, 16>;
+
 struct gpu_facts {
   std::string name;
   int compute_capability;  ///< 90 for sm_90.
   std::uint64_t memory_bytes;
+  gpu_uuid uuid;
 };
 
 struct driver_facts {

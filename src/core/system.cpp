@@ -20,6 +20,8 @@
 namespace gapless::detail {
 namespace {
 
+constexpr char const* shared_name = "gapless-peer";
+
 [[noreturn]] void fail_io(char const* verb, std::filesystem::path const& path, int number) {
   fail(errc::io, "cannot ", verb, " '", path.string(),
        "': ", std::generic_category().message(number));
@@ -78,6 +80,49 @@ void unmap_pages(std::span<std::byte> pages) noexcept {
   if (!pages.empty())
     ::munmap(pages.data(),
              (pages.size() + huge_page_bytes - 1) / huge_page_bytes * huge_page_bytes);
+}
+
+shared_pages shared_pages::create(std::size_t bytes) {
+  shared_pages made{::memfd_create(shared_name, MFD_CLOEXEC | MFD_ALLOW_SEALING)};
+  if (made.handle_ < 0 || ::fchmod(made.handle_, 0600) != 0 ||
+      ::ftruncate(made.handle_, static_cast<off_t>(bytes)) != 0 ||
+      ::fcntl(made.handle_, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+    fail_io("make", "shared memory", errno);
+  }
+  made.map(bytes);
+  return made;
+}
+
+shared_pages shared_pages::open(long process, int handle) {
+  std::string const path = "/proc/" + std::to_string(process) + "/fd/" + std::to_string(handle);
+  auto const refuse = [&] { fail(errc::io, "'", path, "' is not memory that this user shares"); };
+
+  // The name comes first, since opening anything else could have an effect.
+  std::error_code problem;
+  std::string const target = std::filesystem::read_symlink(path, problem);
+  if (problem) fail_io("open", path, problem.value());
+  if (!target.starts_with(std::string{"/memfd:"} + shared_name)) refuse();
+  shared_pages opened{::open(path.c_str(), O_RDWR | O_CLOEXEC | O_NONBLOCK)};
+  struct stat facts{};
+  if (opened.handle_ < 0 || ::fstat(opened.handle_, &facts) != 0) fail_io("open", path, errno);
+  int const seals = ::fcntl(opened.handle_, F_GET_SEALS);
+  if (facts.st_uid != ::geteuid() || seals < 0 || (seals & F_SEAL_SHRINK) == 0) refuse();
+  opened.map(static_cast<std::size_t>(facts.st_size));
+  return opened;
+}
+
+void shared_pages::map(std::size_t bytes) {
+  void* const mapped = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, handle_, 0);
+  if (mapped == MAP_FAILED) fail_io("map", "shared memory", errno);
+  bytes_ = {static_cast<std::byte*>(mapped), bytes};
+}
+
+shared_pages::shared_pages(shared_pages&& other) noexcept
+    : handle_{std::exchange(other.handle_, -1)}, bytes_{std::exchange(other.bytes_, {})} {}
+
+shared_pages::~shared_pages() {
+  if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());
+  if (handle_ >= 0) ::close(handle_);
 }
 
 void* load_library(char const* name, std::string& why_not) {

@@ -20,6 +20,30 @@ inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
 [[nodiscard]] std::span<std::byte> map_touched_pages(std::size_t bytes);
 void unmap_pages(std::span<std::byte> pages) noexcept;
 
+/// Zeroed memory that other processes of this user on this host can map. It has no name and cannot
+/// change its size, and it ends with its last mapping.
+class shared_pages {
+ public:
+  [[nodiscard]] static shared_pages create(std::size_t bytes);
+
+  /// Throws unless that process's `handle` is such memory.
+  [[nodiscard]] static shared_pages open(long process, int handle);
+
+  shared_pages(shared_pages&& other) noexcept;
+  shared_pages& operator=(shared_pages&&) = delete;
+  ~shared_pages();
+
+  [[nodiscard]] int handle() const noexcept { return handle_; }
+  [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
+
+ private:
+  explicit shared_pages(int handle) noexcept : handle_{handle} {}
+  void map(std::size_t bytes);
+
+  int handle_;
+  std::span<std::byte> bytes_;
+};
+
 /// A shared library that stays loaded. Null if it cannot be, and `why_not` then says why.
 [[nodiscard]] void* load_library(char const* name, std::string& why_not);
 [[nodiscard]] void* find_symbol(void* library, char const* name) noexcept;

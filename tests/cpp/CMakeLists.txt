@@ -8,6 +8,7 @@ add_executable(gapless_tests
   file_test.cpp
   gdrcopy_test.cpp
   layout_test.cpp
+  peer_test.cpp
   pinned_pool_test.cpp
   ratio_test.cpp
   region_test.cpp

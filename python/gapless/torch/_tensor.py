@@ -38,7 +38,7 @@ def slowest_first(tensor: torch.Tensor) -> list[int]:
     return sorted(range(tensor.ndim), key=lambda axis: -tensor.stride(axis))
 
 
-class CompressedTensor(torch.Tensor):  # type: ignore[misc]
+class CompressedTensor(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     _storage: Storage

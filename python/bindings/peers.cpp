@@ -1,0 +1,155 @@
+// Moving buffers between processes. Offers and addresses cross as tuples of integers.
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "api/backend.hpp"
+#include "common.hpp"
+#include "peer/inbox.hpp"
+#include "peer/outbox.hpp"
+#include "peer/packing.hpp"
+
+namespace gapless::python {
+namespace {
+
+using namespace nb::literals;
+using namespace detail;
+using peer::inbox;
+using peer::outbox;
+using peer::packed_message;
+
+using plain_offer = std::tuple<u8, u32, u64, u64, u64>;
+using plain_address = std::tuple<long, int, u64>;
+
+peer::offer offer_from(plain_offer const& given) {
+  auto const [way, slot, serial, offset, bytes] = given;
+  return {static_cast<peer::route>(way), slot, serial, offset, bytes};
+}
+
+std::optional<plain_offer> plain(std::optional<peer::offer> const& own) {
+  if (!own) return std::nullopt;
+  return plain_offer{static_cast<u8>(own->way), own->slot, own->serial, own->offset, own->bytes};
+}
+
+extent extent_of(memory_span span) { return {reinterpret_cast<address>(span.data), span.size}; }
+
+/// A stream that no other waits for. On the CPU its handle is 0.
+struct own_stream {
+  std::shared_ptr<CUstream_st> held;
+};
+
+void bind_messages(nb::module_& module) {
+  nb::class_<packed_message>(module, "PackedMessage")
+      .def("__init__",
+           [](packed_message* self, std::vector<extent> const& buffers) {
+             std::vector<memory_span> spans(buffers.size());
+             std::ranges::transform(buffers, spans.begin(), span_of);
+             new (self) packed_message{std::move(spans)};
+           })
+      .def_prop_ro("size", &packed_message::bytes)
+      .def(
+          "pack",
+          [](packed_message const& self, u64 start, extent parcel, int ordinal, address stream,
+             nb::handle keep, extent zeros) {
+            peer::copy_site site{device_at(ordinal), stream_at(stream), reference_to(keep)};
+            nb::gil_scoped_release const released;
+            return self.pack(start, span_of(parcel), std::move(site), span_of(zeros));
+          },
+          "start"_a, "parcel"_a, "device"_a, "stream"_a, "keep"_a, "zeros"_a = extent{})
+      .def("unpack", [](packed_message const& self, u64 start, extent parcel, int ordinal,
+                        address stream, nb::handle keep) {
+        peer::copy_site site{device_at(ordinal), stream_at(stream), reference_to(keep)};
+        nb::gil_scoped_release const released;
+        return self.unpack(start, span_of(parcel), std::move(site));
+      });
+}
+
+void bind_outbox(nb::module_& module) {
+  nb::class_<outbox>(module, "Outbox")
+      .def("__init__",
+           [](outbox* self, int ordinal, u64 pool_bytes, u64 host_bytes) {
+             nb::gil_scoped_release const released;
+             new (self) outbox{context_on(ordinal).device(), pool_bytes, host_bytes};
+           })
+      .def_prop_ro("address",
+                   [](outbox const& self) {
+                     auto const [process, handle, token] = self.address();
+                     return plain_address{process, handle, token};
+                   })
+      .def("parcel_bytes", [](outbox const& self,
+                              u8 way) { return self.parcel_bytes(static_cast<peer::route>(way)); })
+      .def("reserve",
+           [](outbox& self, u64 link, u8 way, u64 bytes) {
+             return plain(self.reserve(link, static_cast<peer::route>(way), bytes));
+           })
+      .def("memory_of",
+           [](outbox const& self, plain_offer const& own) {
+             return extent_of(self.memory_of(offer_from(own)));
+           })
+      .def("probe", [](outbox& self, u64 link) { return plain(self.probe(link)); })
+      .def("answer_to",
+           [](outbox& self, plain_offer const& own) {
+             return static_cast<u8>(self.answer_to(offer_from(own)));
+           })
+      .def("unread", &outbox::unread)
+      .def("revoke", &outbox::revoke)
+      .def("bytes_in_use", &outbox::bytes_in_use);
+}
+
+/// Its end may wait for a kernel, so that lets the GIL go.
+struct python_inbox {
+  python_inbox(plain_address const& sender, int ordinal) {
+    nb::gil_scoped_release const released;
+    own = std::make_unique<inbox>(std::make_from_tuple<peer::segment_address>(sender),
+                                  context_on(ordinal).device());
+  }
+  python_inbox(python_inbox const&) = delete;
+  python_inbox& operator=(python_inbox const&) = delete;
+  ~python_inbox() {
+    nb::gil_scoped_release const released;
+    own.reset();
+  }
+
+  std::unique_ptr<inbox> own;
+};
+
+void bind_inbox(nb::module_& module) {
+  nb::class_<python_inbox>(module, "Inbox", nb::is_weak_referenceable())
+      .def(nb::init<plain_address const&, int>())
+      .def("answer", [](python_inbox const& self,
+                        plain_offer const& probe) { self.own->answer(offer_from(probe)); })
+      .def("memory_of",
+           [](python_inbox const& self, plain_offer const& own) {
+             return extent_of(self.own->memory_of(offer_from(own)));
+           })
+      .def("release", [](python_inbox const& self, plain_offer const& own) {
+        return self.own->release(offer_from(own));
+      });
+}
+
+}  // namespace
+
+void bind_peers(nb::module_& module) {
+  bind_messages(module);
+  bind_outbox(module);
+  bind_inbox(module);
+  module.def("choose_peer_route", [](u8 found, u64 bytes) {
+    auto const [way, fallback] = peer::choose_route(static_cast<peer::reach>(found), bytes);
+    return std::tuple{static_cast<u8>(way), fallback != nullptr ? fallback : ""};
+  });
+  nb::class_<own_stream>(module, "Stream")
+      .def("__init__",
+           [](own_stream* self, int ordinal) {
+             nb::gil_scoped_release const released;
+             new (self) own_stream{backend::of(context_on(ordinal).device()).make_stream()};
+           })
+      .def_prop_ro("handle", [](own_stream const& self) {
+        return reinterpret_cast<address>(self.held.get());
+      });
+}
+
+}  // namespace gapless::python

@@ -1,0 +1,36 @@
+// The receiving side: one sender's memory, mapped once. Nothing that the sender says is trusted.
+#pragma once
+
+#include <memory>
+
+#include "peer/segment.hpp"
+
+namespace gapless::detail::peer {
+
+/// It keeps the sender's memory alive, so let go of it with the last connection to that process.
+/// That may wait for running kernels. Any threads may share it.
+class inbox {
+ public:
+  /// Throws unless the address is that of a segment of this user's.
+  inbox(segment_address const& sender, device where);
+
+  /// Tells the sender what this process can reach.
+  void answer(offer const& probe) const { segment_.end(probe, static_cast<u64>(reach_)); }
+
+  /// Throws unless the parcel lies in the sender's memory.
+  [[nodiscard]] memory_span memory_of(offer const& parcel) const;
+
+  /// Call it once the parcel has been read. If it returns false the sender had taken the memory
+  /// back, and what was read is void.
+  [[nodiscard]] bool release(offer const& parcel) const { return segment_.end(parcel); }
+
+ private:
+  [[nodiscard]] reach open_pool(bool is_own_process, device where);
+
+  segment segment_;
+  std::shared_ptr<std::byte> pool_;
+  u64 pool_bytes_ = 0;
+  reach reach_ = reach::no_pool;
+};
+
+}  // namespace gapless::detail::peer

@@ -1,0 +1,140 @@
+#include "peer/outbox.hpp"
+
+#include <algorithm>
+#include <random>
+
+#include "core/fail.hpp"
+#include "peer/ipc.hpp"
+
+namespace gapless::detail::peer {
+namespace {
+
+constexpr u64 parcel_alignment = 256;
+constexpr u64 area_unit = u64{64} << 10;
+
+std::span<std::byte> bytes_of(memory_span span) {
+  return {static_cast<std::byte*>(span.data), span.size};
+}
+
+}  // namespace
+
+outbox::outbox(device where, u64 pool_bytes, u64 host_bytes)
+    : segment_{
+          shared_pages::create(header_bytes + round_up(greater<u64>(host_bytes, 1), area_unit)),
+          where} {
+  segment_header& header = segment_.header();
+  std::random_device entropy;
+  header.magic = segment_magic;
+  header.token = join_words(entropy(), entropy());
+  host_heap_.add_extent(bytes_of(area(route::shared_memory)));
+  if (!where.is_cuda()) return;
+
+  header.gpu = driver().gpus.at(where.ordinal()).uuid;
+  pool_ = ipc::export_pool(where.ordinal(), round_up(pool_bytes, area_unit), header.pool_handle);
+  if (pool_ == nullptr) return;
+  header.pool_bytes = pool_bytes_ = round_up(pool_bytes, area_unit);
+  header.pool_address = reinterpret_cast<std::uintptr_t>(pool_.get());
+  pool_heap_.add_extent(bytes_of(area(route::ipc)));
+}
+
+segment_address outbox::address() const {
+  return {process_id(), segment_.handle(), segment_.header().token};
+}
+
+memory_span outbox::area(route way) const {
+  if (way == route::shared_memory) return segment_.host_parcels();
+  if (way != route::ipc || pool_ == nullptr)
+    fail(errc::invalid_argument, "the outbox has no memory for that route");
+  return {pool_.get(), pool_bytes_, memory_kind::device};
+}
+
+u64 outbox::parcel_bytes(route way) const { return area(way).size / 4; }
+
+memory_span outbox::memory_of(offer const& parcel) const {
+  memory_span const whole = area(parcel.way);
+  return {bytes_of(whole).subspan(parcel.offset, parcel.bytes), whole.kind};
+}
+
+offer outbox::lend(u64 link, route way, u64 offset, u64 bytes) {
+  while (loans_.contains(next_serial_ % slot_count)) ++next_serial_;
+  u64 const serial = next_serial_++;
+  offer const terms{way, static_cast<u32>(serial % slot_count), serial, offset, bytes};
+  loans_.emplace(terms.slot, loan{terms, link});
+  segment_.slot_of(terms).store(serial);
+  return terms;
+}
+
+outbox::loans::iterator outbox::take_back(loans::iterator own) {
+  offer const& terms = own->second.terms;
+  if (terms.bytes != 0) {
+    heap(terms.way).give_back(
+        bytes_of(area(terms.way)).subspan(terms.offset, round_up(terms.bytes, parcel_alignment)));
+  }
+  return loans_.erase(own);
+}
+
+void outbox::reclaim() {
+  for (auto own = loans_.begin(); own != loans_.end();) {
+    offer const& terms = own->second.terms;
+    bool const is_read = terms.bytes != 0 && segment_.state_of(terms) != terms.serial;
+    own = is_read ? take_back(own) : std::next(own);
+  }
+}
+
+std::optional<offer> outbox::reserve(u64 link, route way, u64 bytes) {
+  if (bytes == 0 || bytes > parcel_bytes(way))
+    fail(errc::invalid_argument, "a parcel has 1 to ", parcel_bytes(way), " bytes, not ", bytes);
+  std::scoped_lock const lock{mutex_};
+  reclaim();
+  if (loans_.size() == slot_count) return std::nullopt;
+  std::byte const* const start = heap(way).take(round_up(bytes, parcel_alignment));
+  if (start == nullptr) return std::nullopt;
+  return lend(link, way, start - bytes_of(area(way)).data(), bytes);
+}
+
+std::optional<offer> outbox::probe(u64 link) {
+  std::scoped_lock const lock{mutex_};
+  reclaim();
+  if (loans_.size() == slot_count) return std::nullopt;
+  return lend(link, route::shared_memory, 0, 0);
+}
+
+reach outbox::answer_to(offer const& probe) {
+  std::scoped_lock const lock{mutex_};
+  auto const own = loans_.find(probe.slot);
+  u64 const state = segment_.state_of(probe);
+  if (own == loans_.end() || own->second.terms.serial != probe.serial || state == 0 ||
+      state >= static_cast<u64>(reach::unanswered)) {
+    return reach::unanswered;
+  }
+  take_back(own);
+  auto const found = static_cast<reach>(state);
+  return pool_ == nullptr && found <= reach::peer_gpu ? reach::no_pool : found;
+}
+
+u64 outbox::unread(u64 link) {
+  std::scoped_lock const lock{mutex_};
+  reclaim();
+  return std::ranges::count_if(loans_, [&](auto const& own) {
+    return own.second.link == link && own.second.terms.bytes != 0;
+  });
+}
+
+void outbox::revoke(u64 link) {
+  std::scoped_lock const lock{mutex_};
+  for (auto own = loans_.begin(); own != loans_.end();) {
+    bool const is_ours = own->second.link == link;
+    if (is_ours) segment_.end(own->second.terms);
+    own = is_ours ? take_back(own) : std::next(own);
+  }
+}
+
+u64 outbox::bytes_in_use() {
+  std::scoped_lock const lock{mutex_};
+  reclaim();
+  u64 bytes = 0;
+  for (auto const& [_, own] : loans_) bytes += own.terms.bytes;
+  return bytes;
+}
+
+}  // namespace gapless::detail::peer

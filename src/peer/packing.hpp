@@ -1,0 +1,46 @@
+// A message's buffers as one string of bytes, in which each starts at a multiple of 8.
+#pragma once
+
+#include <vector>
+
+#include "core/portable.hpp"
+#include "gapless/copy.hpp"
+
+namespace gapless::detail::peer {
+
+/// Where copies run. `kept` is held until the stream has passed them.
+struct copy_site {
+  device where;
+  stream_ref stream;
+  std::shared_ptr<void> kept;
+};
+
+/// It owns none of the buffers.
+class packed_message {
+ public:
+  static constexpr u64 alignment = 8;
+
+  explicit packed_message(std::vector<memory_span> buffers);
+
+  /// Up to the end of the last buffer.
+  [[nodiscard]] u64 bytes() const { return bytes_; }
+
+  /// Enqueues one batch of copies that fills `parcel` with the string from `start` on. The gaps
+  /// between buffers get zeros from `zeros`, which has `alignment` of them, unless it is empty.
+  [[nodiscard]] ticket pack(u64 start, memory_span parcel, copy_site site,
+                            const_memory_span zeros = {}) const;
+
+  /// The reverse.
+  [[nodiscard]] ticket unpack(u64 start, memory_span parcel, copy_site site) const;
+
+ private:
+  /// body(part of the parcel, part of a buffer), where a gap has no buffer.
+  template <class Body>
+  void for_each_part(u64 start, memory_span parcel, Body const& body) const;
+
+  std::vector<memory_span> buffers_;
+  std::vector<u64> starts_;
+  u64 bytes_ = 0;
+};
+
+}  // namespace gapless::detail::peer

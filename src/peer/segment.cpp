@@ -1,0 +1,29 @@
+#include "peer/segment.hpp"
+
+#include "core/fail.hpp"
+#include "peer/ipc.hpp"
+
+namespace gapless::detail::peer {
+
+segment::segment(shared_pages pages, device where) : pages_{std::move(pages)} {
+  if (pages_.bytes().size() <= header_bytes)
+    fail(errc::corrupt, "the peer's shared memory is too small");
+  is_pinned_ = where.is_cuda() && ipc::pin(where.ordinal(), pages_.bytes().subspan(header_bytes));
+}
+
+segment::~segment() {
+  if (is_pinned_) ipc::unpin(pages_.bytes().subspan(header_bytes));
+}
+
+memory_span segment::host_parcels() const {
+  return {pages_.bytes().subspan(header_bytes),
+          is_pinned_ ? memory_kind::pinned : memory_kind::pageable};
+}
+
+std::atomic_ref<u64> segment::slot_of(offer const& own) const {
+  if (own.slot >= slot_count || own.serial < first_serial)
+    fail(errc::corrupt, "the peer names slot ", own.slot, " with serial number ", own.serial);
+  return std::atomic_ref{header().slots[own.slot]};
+}
+
+}  // namespace gapless::detail::peer

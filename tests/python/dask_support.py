@@ -1,0 +1,105 @@
+"""What the Dask tests share. Importing it, also as a worker's preload, registers `Pretend`."""
+
+import asyncio
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from importlib import import_module
+
+import numpy as np
+import pytest
+from distributed.comm import connect, listen
+from distributed.protocol import to_serialize
+from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
+
+from gapless.dask import _buffers, _endpoint, _family, _report
+
+KINDS = ["pretend", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("cupy", "torch"))]
+
+
+@dataclass
+class Pretend:
+    """Host memory that Dask's "cuda" serializer knows, so that the routes run with no GPU."""
+
+    values: np.ndarray
+
+    @property
+    def nbytes(self):
+        return self.values.nbytes
+
+    def __reduce__(self):
+        raise TypeError("this would have been copied to the host in silence")
+
+
+@cuda_serialize.register(Pretend)
+def _take_apart(own):
+    flat = own.values.reshape(-1).view(np.uint8)
+    return (own.values.dtype.str, own.values.shape), [
+        _buffers.Buffer(flat.ctypes.data, flat.size, "pretend", flat)
+    ]
+
+
+@cuda_deserialize.register(Pretend)
+def _put_together(header, frames):
+    return Pretend(frames[0].view(header[0]).reshape(header[1]))
+
+
+def _allocate(size):
+    flat = np.full(size, 0xCD, np.uint8)
+    return flat.ctypes.data, flat
+
+
+_buffers.ALLOCATORS["pretend"] = _allocate
+_family.GPU_MODULES += (__name__,)
+
+
+def on_gpu(kind, values):
+    if kind == "pretend":
+        return Pretend(values)
+    library = import_module(kind)
+    return library.asarray(values) if kind == "cupy" else library.from_numpy(values).cuda()
+
+
+def on_host(array):
+    if isinstance(array, Pretend):
+        return array.values
+    return array.get() if hasattr(array, "get") else array.detach().cpu().numpy()
+
+
+def keys(count, seed=0):
+    return np.random.default_rng(seed).integers(100, size=count)
+
+
+@asynccontextmanager
+async def comm_pair(listening=None, connecting=None):
+    """A connecting comm and the listener's, on loopback."""
+    accepted = asyncio.Queue()
+    async with listen("gapless://127.0.0.1:0", accepted.put, **(listening or {})) as listener:
+        near = await connect(listener.contact_address, timeout=5, **(connecting or {}))
+        far = await accepted.get()
+        try:
+            yield near, far
+        finally:
+            near.abort()
+            far.abort()
+
+
+async def passed(sender, receiver, value):
+    reading = asyncio.ensure_future(receiver.read())
+    try:
+        await sender.write({"data": to_serialize(value)}, on_error="raise")
+        return (await reading)["data"]
+    finally:
+        reading.cancel()
+
+
+def routes_taken():
+    """Since the last call: for each route and fallback, the bytes and the bytes that crossed."""
+    rows = _report.received()[1]
+    _report._totals.clear()
+    return {(row[1], row[2]): row[4:6] for row in rows if row[1] != "host"}
+
+
+def held_for_peers():
+    """The bytes on offer to other processes, and how many of those this one has mapped."""
+    end = _endpoint.get()
+    return end.outbox().bytes_in_use(), len(end.inboxes)

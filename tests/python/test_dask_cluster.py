@@ -1,0 +1,162 @@
+"""Real worker processes, on loopback."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+pytest.importorskip("distributed", reason="needs distributed")
+import dask.config
+from distributed import Client, LocalCluster, wait
+
+import dask_merge
+import gapless
+from dask_support import KINDS, held_for_peers, keys, on_gpu, on_host
+
+SIDES = dask_merge.Side("left", 600_000, 12), dask_merge.Side("right", 200_000, 7)
+SMALL = {"gapless.spill.gpu": "3MB", "gapless.spill.store": "8MiB", "gapless.pool": "16MiB"}
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    with (
+        dask.config.set(SMALL),
+        LocalCluster(
+            host="127.0.0.1",
+            protocol="gapless",
+            preload=["gapless.dask", "dask_support"],
+            n_workers=3,
+            threads_per_worker=1,
+            memory_limit="6GiB",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            local_directory=tmp_path_factory.mktemp("workers"),
+        ) as cluster,
+        Client(cluster) as made,
+    ):
+        yield made
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def mappings():
+    return Path("/proc/self/maps").read_text().count("memfd:gapless-peer")
+
+
+def by_pandas(tables):
+    pandas = pytest.importorskip("pandas", reason="needs pandas")
+    left, right = (pandas.concat(map(pandas.DataFrame, own)) for own in tables)
+    joined = left.merge(right, on=list(dask_merge.KEYS))
+    return dask_merge.digest({name: joined[name].to_numpy() for name in joined})
+
+
+def digest_of(client, joined):
+    rows, hashes = zip(*client.gather(client.map(dask_merge.digest, joined)), strict=True)
+    return sum(rows), sum(hashes) % 2**64
+
+
+@pytest.mark.parametrize("library", ["numpy", pytest.param("cupy", marks=pytest.mark.gpu)])
+def test_the_merge_gives_the_rows_of_pandas_while_its_data_spills(client, library):
+    tables = dask_merge.make_tables(client, library, SIDES, 1)
+    wait(tables[0] + tables[1])
+
+    def evict_all(dask_worker):
+        while dask_worker.data.evict() >= 0:
+            pass
+        return len(dask_worker.data.slow)
+
+    assert sum(client.run(evict_all).values()) > 10
+    found = digest_of(client, dask_merge.merge(client, tables, 5))
+    on_the_host = [
+        [{name: on_host(c) if library == "cupy" else c for name, c in part.items()} for part in own]
+        for own in client.gather(tables)
+    ]
+    assert found == by_pandas(on_the_host)
+    assert found[0] > 50
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_report_names_each_pair_and_route_and_the_scheduler_passes_data_on(client, kind):
+    first, second, _ = client.nthreads()
+
+    def moved():
+        rows = gapless.dask.report(client)
+        return sum(
+            r.bytes for r in rows if (r.sender, r.receiver) == (first, second) and r.route != "host"
+        )
+
+    before, values = moved(), keys(3_000_000)
+    [there] = client.scatter([on_gpu(kind, values)], workers=[first], direct=False, hash=False)
+    copied = client.submit(lambda array: array, there, workers=[second], pure=False)
+    np.testing.assert_array_equal(on_host(client.gather(copied, direct=False)), values)
+    assert moved() - before == values.nbytes
+    report = gapless.dask.report(client)
+    assert bool(report.fallbacks) == (gapless.gpu_count() == 0)
+    assert ("ipc" if gapless.gpu_count() else "no pool of GPU memory") in repr(report)
+
+
+def test_under_strict_a_fallback_fails_the_task_that_needs_the_data(client):
+    first, second, _ = client.nthreads()
+
+    def make_strict(is_strict):
+        dask.config.set({"gapless.strict": is_strict})
+
+    if gapless.gpu_count():
+        pytest.skip("with a GPU there is no fallback to refuse")
+    client.run(make_strict, True)
+    try:
+        there = client.submit(on_gpu, "pretend", keys(100_000), workers=[first])
+        with pytest.raises(gapless.Error, match="strict refuses"):
+            client.submit(on_host, there, workers=[second]).result(timeout=30)
+    finally:
+        client.run(make_strict, False)
+
+
+@pytest.mark.parametrize("kind", KINDS[:2])
+def test_killing_a_worker_mid_shuffle_gives_the_right_answer_and_leaks_nothing(client, kind):
+    count, rows = 12, 100_000
+
+    def piece(i, j):
+        return on_gpu(kind, keys(rows, count * i + j))
+
+    def total(*pieces):
+        return sum(int(on_host(own).sum()) for own in pieces)
+
+    def die_while_receiving():
+        from gapless.dask._receiver import Receiver
+
+        take, taken = Receiver._take, []
+
+        async def take_or_die(*arguments):
+            taken.append(None)
+            if len(taken) == 3:
+                os.kill(os.getpid(), signal.SIGKILL)
+            await take(*arguments)
+
+        Receiver._take = staticmethod(take_or_die)
+
+    before = client.run(os.getpid)
+    pieces = [[client.submit(piece, i, j, pure=False) for i in range(count)] for j in range(count)]
+    wait([own for column in pieces for own in column])
+    client.run(die_while_receiving, workers=list(before)[:1])
+    found = client.gather([client.submit(total, *column) for column in pieces])
+    assert found == [
+        sum(keys(rows, count * i + j).sum() for i in range(count)) for j in range(count)
+    ]
+
+    del pieces
+    client.wait_for_workers(3, timeout=60)
+    assert len(set(client.run(os.getpid).values()) & set(before.values())) == 2
+    eventually(
+        lambda: all(held == 0 and peers <= 2 for held, peers in client.run(held_for_peers).values())
+    )
+    eventually(lambda: max(client.run(mappings).values()) <= 3)
+    eventually(lambda: not any(client.run(lambda dask_worker: len(dask_worker.data)).values()))
