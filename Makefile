@@ -58,6 +58,8 @@ bench: cpp $(VENV)/.gapless
 	python bench/bounded.py -o docs/bounded.json
 	python bench/report.py
 	python bench/torch_model.py
+	python bench/dask_paths.py
+	python examples/dask_merge.py
 
 cpp: $(VENV)/.tools
 	cmake -S . -B $(BUILD) -G Ninja -DGAPLESS_BUILD_TESTS=ON -DGAPLESS_BUILD_PYTHON=ON \

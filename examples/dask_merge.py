@@ -8,6 +8,7 @@ import argparse
 import importlib
 import operator
 import time
+import uuid
 from typing import Any, NamedTuple
 
 from dask.distributed import Client, LocalCluster, wait
@@ -100,17 +101,16 @@ def make_tables(client: Client, library: str, sides: tuple[Side, Side], scale: f
 def merge(client: Client, tables: list[Any], count: int) -> list[Any]:
     """Returns the futures of the `count` partitions of the result."""
     graph: dict[Any, Any] = {}
+    splits, pieces, joins = (f"{name}-{uuid.uuid4().hex}" for name in ("split", "piece", "join"))
     for side, partitions in enumerate(tables):
         for i, partition in enumerate(partitions):
-            graph["split", side, i] = split, partition, count
+            graph[splits, side, i] = split, partition, count
             for j in range(count):
-                graph["piece", side, i, j] = operator.getitem, ("split", side, i), j
+                graph[pieces, side, i, j] = operator.getitem, (splits, side, i), j
     for j in range(count):
-        pieces = (
-            [("piece", side, i, j) for i in range(len(own))] for side, own in enumerate(tables)
-        )
-        graph["join", j] = join, *pieces
-    return client.get(graph, [("join", j) for j in range(count)], sync=False)
+        sides = ([(pieces, side, i, j) for i in range(len(own))] for side, own in enumerate(tables))
+        graph[joins, j] = join, *sides
+    return client.get(graph, [(joins, j) for j in range(count)], sync=False)
 
 
 def run(
@@ -124,7 +124,6 @@ def run(
     wait(joined)
     seconds = time.perf_counter() - start
     rows, hashes = zip(*client.gather(client.map(digest, joined)), strict=True)
-    client.cancel([*joined, *tables[0], *tables[1]])
     return seconds, sum(rows), sum(hashes) % 2**64
 
 

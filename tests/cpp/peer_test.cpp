@@ -16,6 +16,7 @@ namespace {
 namespace peer = detail::peer;
 using peer::reach;
 
+constexpr peer::offer no_offer{peer::route::network, 0, 0, 0, 0};
 constexpr std::uint64_t large = peer::small_message_bytes + 1;
 
 TEST(PeerRoutes, GpusAreKnownByUuidAndNotByOrdinal) {
@@ -61,7 +62,7 @@ TEST_P(Peers, BuffersArriveThroughParcelsOfAnySizeByEitherRoute) {
   std::mt19937_64 random{7};
   peer::outbox sender{ctx().device(), 1 << 20, 1 << 20};
   peer::inbox const receiver{sender.address(), ctx().device()};
-  peer::offer const probe = sender.probe(1).value_or(peer::offer{});
+  peer::offer const probe = sender.probe(1).value_or(no_offer);
   EXPECT_EQ(sender.answer_to(probe), reach::unanswered);
   receiver.answer(probe);
   bool const is_gpu = ctx().device().is_cuda();
@@ -83,7 +84,7 @@ TEST_P(Peers, BuffersArriveThroughParcelsOfAnySizeByEitherRoute) {
           is_gpu && random() % 2 == 0 ? peer::route::ipc : peer::route::shared_memory;
       std::uint64_t const size =
           std::min(1 + random() % sender.parcel_bytes(way), sent.bytes() - at);
-      peer::offer const parcel = sender.reserve(1, way, size).value_or(peer::offer{});
+      peer::offer const parcel = sender.reserve(1, way, size).value_or(no_offer);
       sent.pack(at, sender.memory_of(parcel), site()).wait();
       received.unpack(at, receiver.memory_of(parcel), site()).wait();
       ASSERT_TRUE(receiver.release(parcel));

@@ -229,25 +229,3 @@ def _erase(frames: list[bytes | _Stored]) -> None:
     for frame in frames:
         if isinstance(frame, _Stored):
             frame.store.erase(frame.key)
-
-
-def dask_setup(server: Any) -> None:
-    """What `preload=["gapless.dask"]` runs: a worker's data becomes a `SpillingData`."""
-    manager = getattr(server, "memory_manager", None)
-    if not hasattr(manager, "data") or isinstance(server.data, SpillingData):
-        return
-    assert manager is not None
-    limit = manager.memory_limit or MEMORY_LIMIT
-    target = manager.memory_limit and manager.memory_target_fraction
-    data = SpillingData(
-        server.local_directory,
-        host=int(limit * target) if target else 1 << 61,
-        pinned=_settings.size("spill.pinned", limit),
-    )
-    data.update(manager.data)
-    manager.data = server.state.data = data
-
-
-def dask_teardown(server: Any) -> None:
-    if isinstance(data := getattr(server, "data", None), SpillingData):
-        data.close()
