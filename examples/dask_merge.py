@@ -7,6 +7,7 @@ Without a GPU the columns are NumPy's; give it a --scale such as 0.001.
 import argparse
 import importlib
 import operator
+import statistics
 import time
 import uuid
 from typing import Any, NamedTuple
@@ -113,18 +114,37 @@ def merge(client: Client, tables: list[Any], count: int) -> list[Any]:
     return client.get(graph, [(joins, j) for j in range(count)], sync=False)
 
 
-def run(
-    client: Client, library: str, sides: tuple[Side, Side], scale: float, count: int
-) -> tuple[float, int, int]:
-    """The seconds that the merge takes, its number of rows, and their hash."""
+class Result(NamedTuple):
+    seconds: float
+    rows: int
+    hash: int
+    profile: dict[str, float]
+
+
+def busy_seconds(client: Client) -> dict[str, float]:
+    """So far. Each is one thread's, so the one that nears the merge's time is what limits it."""
+
+    def of_worker(dask_worker: Any) -> tuple[float, float]:
+        return time.thread_time(), dask_worker.digests_total["compute-duration"]
+
+    loops, tasks = zip(*client.run(of_worker).values(), strict=True)
+    return {
+        "the scheduler's CPU": client.run_on_scheduler(time.thread_time),
+        "a worker's event loop": statistics.mean(loops),
+        "a worker's tasks": statistics.mean(tasks),
+    }
+
+
+def run(client: Client, library: str, sides: tuple[Side, Side], scale: float, count: int) -> Result:
     tables = make_tables(client, library, sides, scale)
     wait([partition for table in tables for partition in table])
-    start = time.perf_counter()
+    before, start = busy_seconds(client), time.perf_counter()
     joined = merge(client, tables, count)
     wait(joined)
     seconds = time.perf_counter() - start
+    profile = {name: spent - before[name] for name, spent in busy_seconds(client).items()}
     rows, hashes = zip(*client.gather(client.map(digest, joined)), strict=True)
-    return seconds, sum(rows), sum(hashes) % 2**64
+    return Result(seconds, sum(rows), sum(hashes) % 2**64, profile)
 
 
 def main() -> None:
@@ -150,8 +170,11 @@ def main() -> None:
         ):
             few = Side("left", SIDES[0].rows // 16, 16), Side("right", SIDES[1].rows // 16, 12)
             run(client, library, few, options.scale, options.partitions)  # compiles the kernels
-            seconds, rows, hashed = run(client, library, SIDES, options.scale, options.partitions)
+            seconds, rows, hashed, profile = run(
+                client, library, SIDES, options.scale, options.partitions
+            )
             print(f"{protocol:8} {seconds:6.2f} s, {rows:,} rows, hash {hashed:016x}")
+            print(" " * 8, "; ".join(f"{name} {spent:.2f} s" for name, spent in profile.items()))
             results.append((rows, hashed))
             if protocol == "gapless":
                 print(gapless.dask.report(client))

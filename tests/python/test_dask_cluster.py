@@ -99,8 +99,21 @@ def test_the_report_names_each_pair_and_route_and_the_scheduler_passes_data_on(c
     np.testing.assert_array_equal(on_host(client.gather(copied, direct=False)), values)
     assert moved() - before == values.nbytes
     report = gapless.dask.report(client)
-    assert bool(report.fallbacks) == (gapless.gpu_count() == 0)
+    relayed = {row[:2] for row in report.fallbacks if row.route == "host"}
+    assert ("the scheduler", first) in relayed
+    assert any(receiver == "the scheduler" for _, receiver in relayed)
+    assert any(row.route != "host" for row in report.fallbacks) == (gapless.gpu_count() == 0)
     assert ("ipc" if gapless.gpu_count() else "no pool of GPU memory") in repr(report)
+
+
+def test_an_actor_reaches_a_task_on_another_worker(client):
+    class Counter:
+        def next(self):
+            return 1
+
+    first, second, _ = client.nthreads()
+    actor = client.submit(Counter, actor=True, workers=[first])
+    assert client.submit(lambda own: own.next().result(), actor, workers=[second]).result(30) == 1
 
 
 def test_under_strict_a_fallback_fails_the_task_that_needs_the_data(client):

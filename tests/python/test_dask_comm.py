@@ -26,7 +26,7 @@ from dask_support import (
     passed,
     routes_taken,
 )
-from gapless.dask import _protocol
+from gapless.dask import _buffers, _endpoint, _protocol
 from gapless.dask._protocol import Notice, Route
 from gapless.dask._waiting import until
 
@@ -188,6 +188,36 @@ async def test_memory_that_the_sender_took_back_is_never_believed():
         near._sender.close()
         with pytest.raises(CommClosedError, match="took its memory back"):
             await far.read()
+
+
+@in_a_loop
+async def test_a_connection_that_drops_within_a_parcel_holds_no_pinned_memory():
+    async with comm_pair() as (near, far):
+        manifest = (1,), (8 << 20,), ("pretend",), 3, ""
+        await near._inner.write(("gapless message", manifest, Serialized({}, [b"\xc0"])))
+        await near._stream.write(Notice(3, 0, 0, 0, 8 << 20, 8 << 20).to_bytes() + bytes(99))
+        reading = asyncio.ensure_future(far.read())
+        assert await until(lambda: _endpoint.get().receiving_pinned.usage.in_use, 5)
+        near.abort()
+        with pytest.raises(CommClosedError):
+            await reading
+        assert _endpoint.get().receiving_pinned.usage.in_use == 0
+
+
+@in_a_loop
+async def test_a_receiver_that_is_out_of_memory_spills_first(monkeypatch):
+    room, allocate = [], _buffers.ALLOCATORS["pretend"]
+
+    def scarce(size):
+        if len(room) < 2:
+            raise MemoryError
+        return allocate(size)
+
+    monkeypatch.setitem(_buffers.ALLOCATORS, "pretend", scarce)
+    monkeypatch.setattr(_buffers, "room_makers", [lambda: not room.append(None)])
+    async with comm_pair() as (near, far):
+        np.testing.assert_array_equal((await passed(near, far, Pretend(keys(9)))).values, keys(9))
+    assert len(room) == 2
 
 
 def frame_of(values):

@@ -1,6 +1,11 @@
 """The worker's data mapping, on its own."""
 
+import asyncio
+import collections
+import dataclasses
 import threading
+import types
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,6 +15,7 @@ import dask.config
 
 from dask_support import KINDS, keys, on_gpu, on_host
 from gapless.dask import SpillingData
+from gapless.dask._sizing import bytes_on_gpu
 
 
 @pytest.fixture
@@ -73,6 +79,29 @@ def test_host_values_spill_past_their_limit_and_when_dask_evicts(mapping):
     for missing in (lambda: data[2], lambda: data.__delitem__(2)):
         with pytest.raises(KeyError):
             missing()
+
+
+def test_mixed_values_and_small_frames_free_the_host_too(mapping):
+    data = mapping(gpu="1GB", host="1GB")
+    data["mixed"] = {"gpu": on_gpu("pretend", keys(1)), "host": noise(0)}
+    data["small"] = list(noise(1).reshape(500, 500))
+    assert min(data.evict(), data.evict()) >= 2_000_000
+    assert data.slow["small"].small.size == 2_000_000
+    np.testing.assert_equal((data["mixed"]["host"], np.ravel(data["small"])), (noise(0), noise(1)))
+
+
+def test_gpu_data_is_found_in_any_kind_of_object():
+    @dataclasses.dataclass(slots=True)
+    class Slotted:
+        inner: object
+
+    deep = column = on_gpu("pretend", keys(1000))
+    for _ in range(9):
+        deep = types.SimpleNamespace(modules={"next": deep})
+    for value in (Slotted(column), collections.deque([column, column]), deep):
+        assert bytes_on_gpu(value) == column.nbytes
+    assert bytes_on_gpu([on_gpu("pretend", keys(1)) for _ in range(3000)]) == 24_000
+    assert bytes_on_gpu([threading.Lock(), asyncio.Future(loop=Mock()), sum, np]) == 0
 
 
 def test_what_cannot_be_spilled_stays(mapping, caplog):

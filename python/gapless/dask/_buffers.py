@@ -93,6 +93,20 @@ def allocate(allocator: str, size: int) -> Buffer:
     return Buffer(address, size, allocator, owner)
 
 
+# Each spills one value from the GPU and returns whether it could. They run on the event loop.
+room_makers: list[Callable[[], bool]] = []
+
+
+def allocate_or_spill(allocator: str, size: int) -> Buffer:
+    while True:
+        try:
+            return allocate(allocator, size)
+        except Exception as problem:
+            is_full = isinstance(problem, MemoryError) or "OutOfMemory" in type(problem).__name__
+            if not (is_full and any(make_room() for make_room in room_makers)):
+                raise
+
+
 def pack_order(buffers: Iterable[Buffer]) -> _core.PackedMessage:
     return _core.PackedMessage([(buffer.address, buffer.nbytes) for buffer in buffers])
 

@@ -18,7 +18,7 @@ from gapless.dask import _family
 from gapless.dask._buffers import Buffer, download
 from gapless.dask._protocol import VERSION, Identity, Manifest, damaged, identity
 from gapless.dask._receiver import Receiver
-from gapless.dask._report import record
+from gapless.dask._report import record, record_relayed
 from gapless.dask._sender import Sender
 
 _MESSAGE, _PROBE = "gapless message", "gapless probe"
@@ -100,6 +100,7 @@ class Comm(core.Comm):
         )
         positions = [i for i, frame in enumerate(frames) if type(frame) is Buffer]
         if positions and self.remote_info["relays"]:
+            record_relayed(sum(frames[i].nbytes for i in positions), is_outgoing=True)
             frames = await asyncio.to_thread(
                 lambda: [download(f).data if type(f) is Buffer else f for f in frames]
             )

@@ -16,6 +16,7 @@ from distributed.protocol.serialize import register_serialization_family
 
 from gapless.dask._buffers import Buffer, upload
 from gapless.dask._objects import Parts, kind_of, put_together, take_apart
+from gapless.dask._report import record_relayed
 
 NAME = "gapless"
 GPU_MODULES = ("cupy", "torch", "rmm", "numba.cuda")
@@ -27,7 +28,7 @@ _HOST_TYPES = (bytes, bytearray, memoryview, str, int, float, type(None))
 def may_hold_gpu_data(value: object) -> bool:
     return (
         type(value) not in _HOST_TYPES
-        and type(value).__module__.partition(".")[0] not in _HOST_PACKAGES
+        and str(type(value).__module__).partition(".")[0] not in _HOST_PACKAGES
         and any(name in sys.modules for name in GPU_MODULES)
     )
 
@@ -40,12 +41,14 @@ def _gpu_object(index: int) -> Any:
 class _Pickler(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         self.found: list[Parts] = []
+        self.has_gpu_data = False
         self.apart: list[pickle.PickleBuffer] = []
         super().__init__(file, protocol=5, buffer_callback=self.apart.append)
 
     def reducer_override(self, value: object) -> Any:
         if (kind := kind_of(value)) is None:
             return super().reducer_override(value)
+        self.has_gpu_data = True
         self.found.append(take_apart(value, kind))
         return _gpu_object, (len(self.found) - 1,)
 
@@ -72,7 +75,7 @@ def _search(value: object) -> tuple[list[Parts], list[Any]]:
     try:
         pickler.dump(value)
     except Exception:
-        if pickler.found:
+        if pickler.has_gpu_data:
             raise
     return pickler.found, [file.getvalue(), *(own.raw() for own in pickler.apart)]
 
@@ -95,7 +98,10 @@ def _landed(frame: Any, allocator: str | None) -> Any:
     """A frame that the scheduler has passed on is in host memory."""
     if allocator is None:
         return frame
-    return (frame if type(frame) is Buffer else upload(allocator, frame)).owner
+    if type(frame) is not Buffer:
+        frame = upload(allocator, frame)
+        record_relayed(frame.nbytes, is_outgoing=False)
+    return frame.owner
 
 
 def loads(header: dict[str, Any], frames: Sequence[Any]) -> Any:

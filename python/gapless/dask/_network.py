@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from tornado.iostream import StreamClosedError
 
 import gapless
 from gapless import _core, _libraries
@@ -22,7 +23,7 @@ _LEAST_BYTES = 64 << 10
 _LEAST_RATIO = 1.1
 
 
-async def pinned(pool: PinnedPool, size: int) -> NDArray[np.uint8]:
+async def pinned(pool: PinnedPool, size: int, connection: Any) -> NDArray[np.uint8]:
     """Waits while other connections hold all of the pool."""
 
     def attempt() -> list[NDArray[np.uint8]]:
@@ -31,7 +32,9 @@ async def pinned(pool: PinnedPool, size: int) -> NDArray[np.uint8]:
         except gapless.Error as problem:
             if problem.code != "over_budget":
                 raise
-            return []
+        if connection.closed():
+            raise StreamClosedError
+        return []
 
     return (await until(attempt))[0]
 

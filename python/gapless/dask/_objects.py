@@ -3,18 +3,29 @@
 import pickle
 import sys
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 from distributed.protocol.cuda import cuda_dumps, cuda_loads, cuda_serialize
 
+from gapless._error import Error
 from gapless.dask._buffers import Buffer, foreign_buffer
 
 Parts: TypeAlias = tuple[tuple[Any, ...], list[Any]]
 
 
+@lru_cache(maxsize=4096)
+def _has_cuda_serializer(own: type) -> bool:
+    try:
+        cuda_serialize.dispatch(own)
+    except (TypeError, ImportError):
+        return False
+    return True
+
+
 def kind_of(value: object) -> str | None:
     """None for anything that is not itself on a GPU."""
-    own = type(value)
+    own: type = type(value)
     if own is getattr(sys.modules.get("cupy"), "ndarray", None):
         return "cupy"
     torch: Any = sys.modules.get("torch")
@@ -22,14 +33,19 @@ def kind_of(value: object) -> str | None:
         tensor: Any = value
         is_plain = tensor.layout is torch.strided and not (tensor.is_quantized or tensor.is_nested)
         return "torch" if tensor.is_cuda and is_plain else None
-    try:
-        cuda_serialize.dispatch(own)
-    except (TypeError, ImportError):
-        return None
-    return "cuda"
+    return "cuda" if _has_cuda_serializer(own) else None
+
+
+def _require_first_gpu(ordinal: int) -> None:
+    if ordinal != 0:
+        raise Error(
+            f"the data is on cuda:{ordinal}, and a process sends from its first GPU alone; "
+            "give each worker its own with CUDA_VISIBLE_DEVICES"
+        )
 
 
 def _from_cupy(array: Any) -> Parts:
+    _require_first_gpu(array.device.id)
     if not (array.flags.c_contiguous or array.flags.f_contiguous):
         array = array.copy()
     dtype = array.dtype.str if array.dtype.kind in "biufc" else pickle.dumps(array.dtype)
@@ -43,6 +59,7 @@ def _to_cupy(frames: Sequence[Any], shape: Sequence[int], dtype: str | bytes, or
 
 
 def _from_torch(tensor: Any) -> Parts:
+    _require_first_gpu(tensor.device.index)
     grad = tensor.grad if tensor.is_leaf else None
     dense = [
         own.detach().resolve_conj().resolve_neg().contiguous()

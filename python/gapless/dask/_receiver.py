@@ -4,6 +4,7 @@ import asyncio
 import logging
 import threading
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from distributed.comm.core import CommClosedError
 from gapless import _core
 from gapless._error import Error
 from gapless.dask import _endpoint, _network
-from gapless.dask._buffers import Buffer, allocate, follow, pack_order
+from gapless.dask._buffers import Buffer, allocate_or_spill, follow, pack_order
 from gapless.dask._protocol import NOTICE_BYTES, Manifest, Notice, Route, damaged
 from gapless.dask._report import record
 from gapless.dask._waiting import finished
@@ -43,7 +44,7 @@ class Receiver:
     async def receive(self, manifest: Manifest, sender: str) -> list[Buffer]:
         began, inbox = time.perf_counter(), self._inbox
         end = _endpoint.existing() or await asyncio.to_thread(_endpoint.get)
-        buffers = list(map(allocate, manifest.allocators, manifest.sizes))
+        buffers = list(map(allocate_or_spill, manifest.allocators, manifest.sizes))
         follow(buffers, end.receiving_stream)
         message = pack_order(buffers)
 
@@ -55,13 +56,8 @@ class Receiver:
                 await self._stream.read_bytes(NOTICE_BYTES), message.size - start
             )
             if notice.route == Route.NETWORK:
-                host = await _network.pinned(end.receiving_pinned, notice.sent)
-                await self._stream.read_into(host.data)
-                if decoding is not None:
-                    await decoding
-                work = partial(_network.decode, end, message, start, notice.size, host, buffers)
-                decoding = asyncio.get_running_loop().run_in_executor(None, work)
-                del host, work  # it goes back to the pool once it is decoded
+                decode = partial(_network.decode, end, message, start, notice.size, keep=buffers)
+                decoding = await self._fetch(end, notice.sent, decode, decoding)
             else:
                 await self._take(inbox, notice, message, start, buffers)
             size, sent = moved.get(notice.route, (0, 0))
@@ -75,6 +71,24 @@ class Receiver:
             fallback = manifest.fallback if route == manifest.route else _STAYED_FULL
             record(sender, Route(route).label, fallback, size, sent, seconds * size / message.size)
         return buffers
+
+    async def _fetch(
+        self,
+        end: _endpoint.Endpoint,
+        size: int,
+        decode: Callable[..., None],
+        earlier: asyncio.Future[None] | None,
+    ) -> asyncio.Future[None]:
+        """Reads a parcel while the one before it is decoded, and starts decoding it."""
+        host = [await _network.pinned(end.receiving_pinned, size, self._stream)]
+        try:
+            with host[0].data as view:
+                await self._stream.read_into(view)
+            if earlier is not None:
+                await earlier
+            return asyncio.get_running_loop().run_in_executor(None, decode, host[0])
+        finally:
+            host.clear()  # it goes back to the pool once it is decoded, and no traceback holds it
 
     @staticmethod
     async def _take(

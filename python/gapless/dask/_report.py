@@ -11,6 +11,8 @@ from gapless.dask._protocol import identity
 # Clients come and go, so the senders that were heard from longest ago are forgotten.
 _MOST_ROWS = 100_000
 
+_SCHEDULER, _OUTGOING = "the scheduler", "to the scheduler"
+
 _lock = threading.Lock()
 _totals = OrderedDict[tuple[str, str, str], tuple[int, int, int, float]]()
 
@@ -22,6 +24,12 @@ def record(sender: str, route: str, fallback: str, size: int, sent: int, seconds
         _totals[key] = before[0] + 1, before[1] + size, before[2] + sent, before[3] + seconds
         if len(_totals) > _MOST_ROWS:
             _totals.popitem(last=False)
+
+
+def record_relayed(size: int, *, is_outgoing: bool) -> None:
+    """The scheduler keeps no count, so the worker does, both ways."""
+    reason = "it passed through the scheduler; scatter and gather with direct=True"
+    record(_OUTGOING if is_outgoing else _SCHEDULER, "host", reason, size, size, 0)
 
 
 def received() -> tuple[str, list[tuple[Any, ...]]]:
@@ -65,23 +73,20 @@ class Report(tuple[Transfers, ...]):
 
 def _gathered(answers: dict[str, tuple[str, list[tuple[Any, ...]]]]) -> Report:
     addresses = {process: address for address, (process, _) in answers.items()}
-    return Report(
-        sorted(
-            Transfers(
-                addresses.get(sender, "another process"),
-                receiver,
-                route,
-                fallback,
-                messages,
-                size,
-                size / sent if sent else 1.0,
-                seconds,
+    rows = []
+    for worker in addresses.values():
+        for sender, route, fallback, messages, size, sent, seconds in answers[worker][1]:
+            if sender not in addresses and route == "host" and not fallback:
+                continue  # the scheduler's and the clients' control messages
+            ends = {_OUTGOING: (worker, _SCHEDULER), _SCHEDULER: (_SCHEDULER, worker)}.get(
+                sender, (addresses.get(sender, "another process"), worker)
             )
-            for receiver in addresses.values()
-            for sender, route, fallback, messages, size, sent, seconds in answers[receiver][1]
-            if sender in addresses or route != "host"
-        )
-    )
+            rows.append(
+                Transfers(
+                    *ends, route, fallback, messages, size, size / sent if sent else 1.0, seconds
+                )
+            )
+    return Report(sorted(rows))
 
 
 def report(client: Any) -> Any:

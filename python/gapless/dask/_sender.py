@@ -15,6 +15,7 @@ from gapless.dask._protocol import NETWORK_PARCEL_BYTES, Identity, Notice, Reach
 from gapless.dask._waiting import finished, until
 
 _links = itertools.count()
+_silent_peers: set[str] = set()  # processes that have left a probe unanswered
 
 
 class Sender:
@@ -36,7 +37,7 @@ class Sender:
             self._reach = Reach.OTHER_USER if peer.host == own.host else Reach.OTHER_HOST
         elif self._reach == Reach.UNANSWERED:
             try:
-                await self._ask(send_probe)
+                await self._ask(peer, send_probe)
             except Error as problem:
                 return self._allowed(Route.NETWORK, f"the sender cannot share memory: {problem}")
         route, fallback = _core.choose_peer_route(self._reach, size)
@@ -49,8 +50,8 @@ class Sender:
             raise Error(message, "fallback")
         return route, fallback
 
-    async def _ask(self, send_probe: Callable[[Any], Awaitable[object]]) -> None:
-        """Only the first message waits for the answer. Later ones see whether it has come."""
+    async def _ask(self, peer: Identity, send_probe: Callable[[Any], Awaitable[object]]) -> None:
+        """Only a first message waits for the answer. Later ones see whether it has come."""
         if self._outbox is None:
             self._outbox = await asyncio.to_thread(lambda: _endpoint.get().outbox())
         outbox, patience = self._outbox, 0.0
@@ -58,7 +59,9 @@ class Sender:
         if self._probe is None:
             if (probe := outbox.probe(self._link)) is None:
                 return
-            self._probe, patience = probe, _settings.patience()
+            self._probe = probe
+            if peer.process not in _silent_peers or _settings.is_strict():
+                patience = _settings.patience()
             await send_probe((outbox.address, probe))
         asked = self._probe
 
@@ -67,7 +70,10 @@ class Sender:
             self._reach = outbox.answer_to(asked)
             return self._reach != Reach.UNANSWERED
 
-        await until(is_answered, patience)
+        if await until(is_answered, patience):
+            _silent_peers.discard(peer.process)
+        else:
+            _silent_peers.add(peer.process)
 
     def _require_open(self) -> None:
         if self._stream.closed():
@@ -112,14 +118,18 @@ class Sender:
         written, sent = None, 0
         for start in range(first, message.size, NETWORK_PARCEL_BYTES):
             size = min(message.size - start, NETWORK_PARCEL_BYTES)
-            host = await _network.pinned(end.sending_pinned, size)
-            host = await asyncio.to_thread(_network.encode, end, message, start, host, keep)
-            if written is not None:
-                await written
-            self._stream.write(Notice(Route.NETWORK, 0, 0, 0, size, host.size).to_bytes())
-            written = self._stream.write(host.data)
-            sent += host.size
-            del host  # it goes back to the pool once it is written
+            host = [await _network.pinned(end.sending_pinned, size, self._stream)]
+            try:
+                host[0] = await asyncio.to_thread(
+                    _network.encode, end, message, start, host[0], keep
+                )
+                if written is not None:
+                    await written
+                self._stream.write(Notice(Route.NETWORK, 0, 0, 0, size, host[0].size).to_bytes())
+                written = self._stream.write(host[0].data)
+                sent += host[0].size
+            finally:
+                host.clear()  # it goes back to the pool once it is written, and no traceback holds it
         return sent
 
     async def drain(self) -> None:

@@ -1,40 +1,44 @@
-"""How much of a task's result is on the GPU."""
+"""About how much of a task's result is on the GPU."""
 
-from collections.abc import Iterable
-from types import FunctionType, ModuleType
+import gc
+from collections import deque
+from types import FrameType, FunctionType, ModuleType
 
 from distributed.sizeof import safe_sizeof
 
 from gapless.dask._family import may_hold_gpu_data
 from gapless.dask._objects import kind_of
 
-_DEEPEST = 8
-_SCALARS = {int, float, bool, str, bytes, type(None)}
+# This runs on the event loop for every result, so it samples what is large.
+_MOST_MEMBERS = 128
+_MOST_OBJECTS = 5000
+
+# These refer to much that they do not hold.
+_OPAQUE_TYPES = type, FunctionType, ModuleType, FrameType
+_OPAQUE_PACKAGES = "distributed", "asyncio", "_asyncio", "tornado", "logging"
 
 
-def _members(item: object) -> Iterable[object]:
-    if isinstance(item, dict):
-        return item.values()
-    if isinstance(item, list | tuple | set | frozenset):
-        return item
-    if isinstance(item, type | FunctionType | ModuleType) or not type(item).__dictoffset__:
-        return ()
-    return vars(item).values()
+def _members(item: object) -> list[object]:
+    package = str(type(item).__module__).partition(".")[0]
+    if issubclass(type(item), _OPAQUE_TYPES) or package in _OPAQUE_PACKAGES:
+        return []
+    return list(item.values()) if type(item) is dict else gc.get_referents(item)
 
 
 def bytes_on_gpu(value: object) -> int:
-    """Looks through containers and attributes. What it misses spills as host data does."""
-    total, seen, level = 0, set(), [value]
-    for _ in range(_DEEPEST):
-        deeper: list[object] = []
-        for item in level:
-            if type(item) in _SCALARS or id(item) in seen:
-                continue
-            seen.add(id(item))
-            if kind_of(item) is not None:
-                size = getattr(item, "nbytes", None)
-                total += size if isinstance(size, int) else safe_sizeof(item)
-            elif may_hold_gpu_data(item):
-                deeper += _members(item)
-        level = deeper
-    return total
+    total, seen, queue = 0.0, set(), deque([(value, 1.0)])
+    while queue and len(seen) < _MOST_OBJECTS:
+        item, share = queue.popleft()
+        if id(item) in seen:
+            continue
+        if kind_of(item) is not None:
+            size = getattr(item, "nbytes", None)
+            total += share * (size if isinstance(size, int) else safe_sizeof(item))
+        elif may_hold_gpu_data(item):
+            members = _members(item)
+            sample = members[:: len(members) // _MOST_MEMBERS + 1]
+            queue.extend((own, share * len(members) / len(sample)) for own in sample)
+        else:
+            continue
+        seen.add(id(item))
+    return round(total)

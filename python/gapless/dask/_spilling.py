@@ -4,7 +4,7 @@ import copy
 import itertools
 import logging
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, MutableMapping
+from collections.abc import Hashable, Iterable, Iterator, MutableMapping
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -20,19 +20,20 @@ from gapless import _core
 from gapless._sizes import byte_count
 from gapless._store import Store
 from gapless.dask import _family, _settings
-from gapless.dask._buffers import Buffer, allocate
+from gapless.dask._buffers import Buffer, allocate_or_spill
 from gapless.dask._sizing import bytes_on_gpu
 
 logger = logging.getLogger("distributed.spill.gapless")
 
 _HOST_STORE_BYTES = 32 << 20  # half is working space, so what it is given soon reaches the disk
-_LEAST_STORED_BYTES = 4096  # a smaller host frame just stays in memory
+_SMALL_BYTES = 64 << 10  # smaller host frames are stored together
+_LEAST_STORED_BYTES = 4096  # and less than this in all just stays in memory
 
 
 class _Held(NamedTuple):
     value: object
     on_gpu: int
-    weight: int  # as Dask counts it, GPU bytes included
+    on_host: int
 
 
 class _Stored(NamedTuple):
@@ -46,7 +47,8 @@ class _Stored(NamedTuple):
 
 class _Spilled(NamedTuple):
     header: dict[str, Any]
-    frames: list[bytes | _Stored]
+    frames: list[slice | _Stored]  # a slice is of `small`
+    small: bytes | _Stored
     weight: int
 
 
@@ -75,10 +77,12 @@ class SpillingData(MutableMapping[Hashable, object]):
             if pinned is None
             else byte_count(pinned, "pinned")
         )
-        self._on_gpu = OrderedDict[Hashable, _Held]()
-        self.fast = OrderedDict[Hashable, _Held]()  # what Dask's memory monitor may evict
+        self._held: dict[Hashable, _Held] = {}
         self.slow: dict[Hashable, _Spilled] = {}
-        self._unspillable: dict[Hashable, _Held] = {}
+
+        # What may be spilled to free each kind of memory, the least recently used first.
+        self._on_gpu = OrderedDict[Hashable, None]()
+        self.fast = OrderedDict[Hashable, None]()
         self._gpu_bytes = self._host_bytes = self._spilled_weight = 0
         self._stores: dict[bool, Store] = {}  # by whether it is for the GPU
         self._numbers = itertools.count()
@@ -93,99 +97,122 @@ class SpillingData(MutableMapping[Hashable, object]):
             self._stores[for_gpu] = Store(disk=self._folder, **options)
         return self._stores[for_gpu]
 
-    def _tiers(self) -> tuple[dict[Hashable, Any], ...]:
-        return self._on_gpu, self.fast, self._unspillable, self.slow
+    def _make_room(self) -> bool:
+        return self._spill_one(self._on_gpu) >= 0
 
-    def _count(self, held: _Held, sign: int) -> None:
-        self._gpu_bytes += sign * held.on_gpu
-        self._host_bytes += 0 if held.on_gpu else sign * held.weight
-
-    def _admit(self, key: Hashable, value: object) -> None:
-        held = _Held(value, bytes_on_gpu(value), safe_sizeof(value))
-        (self._on_gpu if held.on_gpu else self.fast)[key] = held
-        self._count(held, 1)
-        if held.on_gpu:
-            if self._gpu_limit is None:
-                memories = (memory for _, _, memory in _core.driver_facts()[2])
-                self._gpu_limit = _settings.size("spill.gpu", next(memories, MEMORY_LIMIT))
-            self._store(for_gpu=True)  # its memory is taken while there still is some
-            while self._gpu_bytes > self._gpu_limit and self._spill_one(self._on_gpu, key) >= 0:
-                pass
-        while self._host_bytes > self._host_limit and self._spill_one(self.fast, key) >= 0:
+    def _trim(self, spared: object) -> None:
+        """Spilling the value that is in use would free nothing."""
+        while (
+            self._gpu_bytes > (self._gpu_limit or 0) and self._spill_one(self._on_gpu, spared) >= 0
+        ):
+            pass
+        while self._host_bytes > self._host_limit and self._spill_one(self.fast, spared) >= 0:
             pass
 
-    def _spill_one(self, tier: OrderedDict[Hashable, _Held], spared: object = None) -> int:
-        """Returns the weight that has left the tier, or -1. The value in use would free nothing."""
-        key, held = next(iter(tier.items()), (spared, None))
-        if held is None or key is spared:
+    def _unlist(self, key: Hashable) -> None:
+        self._on_gpu.pop(key, None)
+        self.fast.pop(key, None)
+
+    def _drop(self, key: Hashable) -> None:
+        held = self._held.pop(key)
+        self._gpu_bytes -= held.on_gpu
+        self._host_bytes -= held.on_host
+        self._unlist(key)
+
+    def _spill_one(self, queue: OrderedDict[Hashable, None], spared: object = None) -> int:
+        """Returns the bytes that it has freed, or -1 if it can spill nothing."""
+        if (key := next(iter(queue), spared)) is spared:
             return -1
+        held = self._held[key]
         try:
             header, frames = serialize(held.value, _family.with_ours(None), on_error="raise")
         except Exception:
             logger.exception("%r cannot be serialized, so it stays in memory", key)
-            self._unspillable[key] = tier.pop(key)
+            self._unlist(key)
             return 0
-        parked: list[bytes | _Stored] = []
         try:
-            for frame in frames:
-                parked.append(self._park(frame))
+            self.slow[key] = self._park(header, frames, held.on_gpu + held.on_host)
         except Exception as problem:
             logger.error("%r cannot be spilled, so it stays in memory: %s", key, problem)
-            _erase(parked)
             return -1
-        self._count(tier.pop(key), -1)
-        self.slow[key] = _Spilled(header, parked, held.weight)
-        self._spilled_weight += held.weight
-        return held.weight
+        self._spilled_weight += self.slow[key].weight
+        self._drop(key)
+        return held.on_host if queue is self.fast else held.on_gpu
 
-    def _park(self, frame: Any) -> bytes | _Stored:
+    def _put(self, frame: Any) -> _Stored:
         is_buffer = type(frame) is Buffer
-        array = frame.as_array() if is_buffer else np.frombuffer(ensure_memoryview(frame), np.uint8)
-        if not is_buffer and array.nbytes < _LEAST_STORED_BYTES:
-            return array.tobytes()
-        stored = _Stored(
-            self._store(is_buffer),
-            next(self._numbers),
-            array.nbytes,
-            frame.allocator if is_buffer else None,
-        )
+        array = frame.as_array() if is_buffer else np.frombuffer(frame, np.uint8)
+        allocator = frame.allocator if is_buffer else None
+        stored = _Stored(self._store(is_buffer), next(self._numbers), array.nbytes, allocator)
         stored.store.put(stored.key, array)
         return stored
 
+    def _park(self, header: dict[str, Any], frames: list[Any], weight: int) -> _Spilled:
+        parked: list[slice | _Stored] = []
+        small = bytearray()
+        try:
+            for frame in frames:
+                own = frame if type(frame) is Buffer else ensure_memoryview(frame)
+                if type(own) is Buffer or own.nbytes >= _SMALL_BYTES:
+                    parked.append(self._put(own))
+                else:
+                    parked.append(slice(len(small), len(small) + own.nbytes))
+                    small += own
+            together = bytes(small) if len(small) < _LEAST_STORED_BYTES else self._put(small)
+        except BaseException:
+            _erase(parked)
+            raise
+        return _Spilled(header, parked, together, weight)
+
     def __getitem__(self, key: Hashable) -> object:
-        for tier in (self._on_gpu, self.fast):
-            if key in tier:
-                tier.move_to_end(key)
-                return tier[key].value
-        if key in self._unspillable:
-            return self._unspillable[key].value
-        header, frames, _ = self.slow[key]
-        value = deserialize(copy.deepcopy(header), [_reload(frame) for frame in frames])
-        self[key] = value
+        if key in self._held:
+            for queue in (self._on_gpu, self.fast):
+                if key in queue:
+                    queue.move_to_end(key)
+            return self._held[key].value
+        spilled = self.slow[key]
+        small = _reload(spilled.small)
+        frames = [
+            bytearray(small[own]) if isinstance(own, slice) else _reload(own)
+            for own in spilled.frames
+        ]
+        value = self[key] = deserialize(copy.deepcopy(spilled.header), frames)
         return value
 
     def __setitem__(self, key: Hashable, value: object) -> None:
+        on_gpu = bytes_on_gpu(value)
+        if on_gpu:
+            self._store(for_gpu=True)  # its memory is taken while there still is some
+            if self._gpu_limit is None:
+                memories = (memory for _, _, memory in _core.driver_facts()[2])
+                self._gpu_limit = _settings.size("spill.gpu", next(memories, MEMORY_LIMIT))
         if key in self:
             del self[key]
-        self._admit(key, value)
+        held = self._held[key] = _Held(value, on_gpu, max(safe_sizeof(value) - on_gpu, 0))
+        self._gpu_bytes += held.on_gpu
+        self._host_bytes += held.on_host
+        if on_gpu:
+            self._on_gpu[key] = None
+        if not on_gpu or held.on_host >= _SMALL_BYTES:
+            self.fast[key] = None
+        self._trim(spared=key)
 
     def __delitem__(self, key: Hashable) -> None:
-        if key in self.slow:
-            spilled = self.slow.pop(key)
-            self._spilled_weight -= spilled.weight
-            _erase(spilled.frames)
+        if key not in self.slow:
+            self._drop(key)
             return
-        tier = next((tier for tier in self._tiers() if key in tier), self.fast)
-        self._count(tier.pop(key), -1)
+        spilled = self.slow.pop(key)
+        self._spilled_weight -= spilled.weight
+        _erase([*spilled.frames, spilled.small])
 
     def __contains__(self, key: object) -> bool:
-        return any(key in tier for tier in self._tiers())
+        return key in self._held or key in self.slow
 
     def __iter__(self) -> Iterator[Hashable]:
-        return iter([key for tier in self._tiers() for key in tier])
+        return iter([*self._held, *self.slow])
 
     def __len__(self) -> int:
-        return sum(map(len, self._tiers()))
+        return len(self._held) + len(self.slow)
 
     def clear(self) -> None:
         """Reloads nothing on the way."""
@@ -217,15 +244,15 @@ class SpillingData(MutableMapping[Hashable, object]):
 
 def _reload(frame: bytes | _Stored) -> Any:
     if isinstance(frame, bytes):
-        return bytearray(frame)
+        return frame
     if frame.allocator is None:
         return frame.store.read(frame.key).data
-    buffer = allocate(frame.allocator, frame.size)
+    buffer = allocate_or_spill(frame.allocator, frame.size)
     frame.store.read(frame.key, out=buffer.as_array())
     return buffer
 
 
-def _erase(frames: list[bytes | _Stored]) -> None:
+def _erase(frames: Iterable[object]) -> None:
     for frame in frames:
         if isinstance(frame, _Stored):
             frame.store.erase(frame.key)

@@ -1,7 +1,6 @@
 """What `preload=["gapless.dask"]` does to a worker."""
 
 import dataclasses
-import pickle
 from collections.abc import Hashable
 from typing import Any
 
@@ -9,8 +8,8 @@ from distributed import Worker, WorkerPlugin
 from distributed.system import MEMORY_LIMIT
 from distributed.worker_state_machine import TaskErredMsg
 
-from gapless._error import Error
 from gapless.dask import _settings
+from gapless.dask._buffers import room_makers
 from gapless.dask._spilling import SpillingData
 
 _NO_LIMIT = 1 << 61
@@ -28,8 +27,6 @@ class _FailWaitingTasks(WorkerPlugin):
         if (start, finish) != ("flight", "error"):
             return
         wanted = self._worker.state.tasks[key]
-        if not isinstance(pickle.loads(wanted.exception.data), Error):
-            return
         failure = TaskErredMsg.from_task(
             wanted, run_id=wanted.run_id, stimulus_id="gapless-transfer"
         )
@@ -55,8 +52,10 @@ async def dask_setup(server: Any) -> None:
     )
     data.update(manager.data)
     manager.data = server.state.data = data
+    room_makers.append(data._make_room)
 
 
 def dask_teardown(server: Any) -> None:
     if isinstance(data := getattr(server, "data", None), SpillingData):
+        room_makers[:] = [own for own in room_makers if own != data._make_room]
         data.close()

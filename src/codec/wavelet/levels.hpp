@@ -40,7 +40,7 @@ struct value_source {
 
 template <class Real>
 struct scratch_sink {
-  static constexpr bool reads = false;
+  static constexpr bool reads_ahead = false;
 
   volume to;
 
@@ -78,7 +78,8 @@ struct restorer {
 
 template <class Real>
 struct value_sink {
-  static constexpr bool reads = false;
+  /// On an H100 that saves a fifth of the time here, and costs time with the other sinks.
+  static constexpr bool reads_ahead = true;
 
   volume to;
   dtype type;
@@ -106,7 +107,7 @@ struct mend_flags {
 /// Writes no value, but compares each with the original and flags those that need mending.
 template <class Real>
 struct checking_sink {
-  static constexpr bool reads = true;
+  static constexpr bool reads_ahead = false;
 
   volume to;
   stack_work const& work;
@@ -125,8 +126,8 @@ struct checking_sink {
       restorer<Format> const restore{step, scaling};
       auto const fill = static_cast<bits>(work.fill);
       auto const accepts = [&, limit = static_cast<Real>(bound)](bits value, bits restored) {
-        bool const is_near = bounded::is_within<Format>(value, restored, limit);
-        return (value == restored) | (is_near & (value != fill) & (restored != fill));
+        return value == restored || (bounded::is_within<Format>(value, restored, limit) &&
+                                     value != fill && restored != fill);
       };
       bits values[Rows];
       GAPLESS_UNROLL

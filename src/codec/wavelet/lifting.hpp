@@ -202,8 +202,7 @@ class window_walk {
     for (u32 step = 0; step < steps; ++step, z += 2) {
       crew.each([&](u32 thread) { load_planes(thread, hands[thread], z); });
       crew.each([&](u32 thread) {
-        if (step + 1 < steps) expect_planes<!is_forward>(crew, source_.from, thread, z + 2);
-        if constexpr (Sink::reads) expect_planes<false>(crew, sink_.to, thread, z - 1);
+        if (Sink::reads_ahead && step + 1 < steps) expect_planes(crew, thread, z + 2);
         lift_run(thread);
       });
       crew.each_alone([&](u32 thread) { lift_strip(thread, hands[thread], z); });
@@ -292,15 +291,16 @@ class window_walk {
   }
 
   /// Asks for the window's cells in two planes, a step before they are loaded.
-  template <bool Splits, class Crew>
-  GAPLESS_INLINE void expect_planes(Crew crew, volume const& cells, u32 thread, i32 z) const {
+  template <class Crew>
+  GAPLESS_INLINE void expect_planes(Crew crew, u32 thread, i32 z) const {
+    volume const& cells = source_.from;
     constexpr u32 points = 8;
     u32 const* const size = own_.extents.size;
     u32 const x = own_.x + thread % points * (all_columns / points) - halo / 2;
     u32 const y = own_.y + thread / points - halo;
     auto const plane = static_cast<u32>(z);
     if (thread >= points * all_rows || x >= size[0] || y >= size[1] || plane >= size[2] - 1) return;
-    u8 const* const address = cells.at(Splits ? split_place(x, size[0]) : x, y, plane);
+    u8 const* const address = cells.at(is_forward ? x : split_place(x, size[0]), y, plane);
     crew.expect(address);
     crew.expect(address + cells.stride[2]);
   }
