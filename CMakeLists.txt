@@ -28,6 +28,8 @@ add_library(gapless STATIC
   src/api/frame_state.cpp
   src/api/host_frame.cpp
   src/api/measurement.cpp
+  src/c/arguments.cpp
+  src/c/calls.cpp
   src/c/store.cpp
   src/codec/bounded/cpu_decode.cpp
   src/codec/bounded/cpu_encode.cpp
@@ -35,6 +37,9 @@ add_library(gapless STATIC
   src/codec/bounded/join.cpp
   src/codec/bounded/tables.cpp
   src/codec/lossless/cpu.cpp
+  src/codec/standard/cpu.cpp
+  src/codec/standard/libraries.cpp
+  src/codec/standard/nvcomp.cpp
   src/codec/wavelet/blocks.cpp
   src/codec/wavelet/cpu.cpp
   src/codec/wavelet/plan.cpp
@@ -103,12 +108,14 @@ target_compile_options(gapless PRIVATE
 if(GAPLESS_WITH_CUDA)
   target_sources(gapless PRIVATE
     src/api/gpu_backend.cpp
+    src/api/standard_on_gpu.cpp
     src/codec/bounded/gpu_decode.cu
     src/codec/bounded/gpu_encode.cu
     src/codec/bounded/gpu_pack.cu
     src/codec/bounded/gpu_tables.cpp
     src/codec/lossless/gpu_decode.cu
     src/codec/lossless/gpu_encode.cu
+    src/codec/standard/gpu.cu
     src/codec/wavelet/gpu.cu
     src/copy/gather.cu
     src/copy/gpu_copier.cpp
@@ -123,16 +130,21 @@ if(GAPLESS_WITH_CUDA)
   gapless_compile_cuda(gapless)
 endif()
 
+if(GAPLESS_INSTALL OR GAPLESS_BUILD_PYTHON)
+  include(cmake/shared.cmake)
+endif()
 if(GAPLESS_BUILD_PYTHON)
   add_subdirectory(python)
 endif()
 if(GAPLESS_BUILD_TESTS)
   enable_testing()
   enable_language(C)
-  add_executable(checkpoint examples/checkpoint.c)
-  target_link_libraries(checkpoint PRIVATE gapless::gapless m)
-  target_compile_options(checkpoint PRIVATE -std=c99 -Wall -Wextra -Wpedantic)
-  add_test(NAME example_checkpoint COMMAND checkpoint)
+  foreach(example checkpoint field)
+    add_executable(${example} examples/${example}.c)
+    target_link_libraries(${example} PRIVATE gapless::gapless m)
+    target_compile_options(${example} PRIVATE -std=c99 -Wall -Wextra -Wpedantic)
+    add_test(NAME example_${example} COMMAND ${example})
+  endforeach()
   add_subdirectory(bench)
   add_subdirectory(examples)
   add_subdirectory(tests/cpp)

@@ -57,6 +57,7 @@ bench: cpp $(VENV)/.gapless
 	python bench/lossless.py -o docs/lossless.json
 	python bench/bounded.py -o docs/bounded.json
 	python bench/report.py
+	PYTHONPATH=examples python bench/zstd_loop.py
 	python bench/torch_model.py
 	python bench/dask_paths.py
 	python examples/dask_merge.py

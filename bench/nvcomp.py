@@ -102,6 +102,10 @@ def settings(width: int, is_float: bool) -> Iterator[Setting]:
             )
 
 
+def with_defaults(codec: str, chunk_bytes: int) -> Setting:
+    return Setting(codec, "defaults", chunk_bytes, _Options(), _Options())
+
+
 class Batch:
     """One array cut into chunks. Sizes and pointers are set up once and stay on the device."""
 

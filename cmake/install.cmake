@@ -3,7 +3,7 @@ include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/gapless)
 
 install(TARGETS gapless EXPORT gapless-targets)
-install(DIRECTORY include/gapless TYPE INCLUDE)
+gapless_install_shared(Unspecified ${CMAKE_INSTALL_LIBDIR} ${CMAKE_INSTALL_INCLUDEDIR})
 install(EXPORT gapless-targets NAMESPACE gapless:: DESTINATION ${package_dir})
 
 configure_package_config_file(cmake/gapless-config.cmake.in gapless-config.cmake

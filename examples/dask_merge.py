@@ -125,7 +125,10 @@ def busy_seconds(client: Client) -> dict[str, float]:
     """So far. Each is one thread's, so the one that nears the merge's time is what limits it."""
 
     def of_worker(dask_worker: Any) -> tuple[float, float]:
-        return time.thread_time(), dask_worker.digests_total["compute-duration"]
+        spent = dask_worker.digests_total.items()
+        return time.thread_time(), sum(
+            s for what, s in spent if str(what[-2]).startswith("thread-")
+        )
 
     loops, tasks = zip(*client.run(of_worker).values(), strict=True)
     return {

@@ -51,23 +51,32 @@ def count_stalls(step: Callable[[], object], iterations: int) -> tuple[int, int,
     return (
         sum("Synchronize" in e.name() and e.start_ns() < loop_end for e in events),
         sum("DtoH" in e.name() for e in events),
-        sum("decode_tiles" in e.name() for e in events),
+        sum("decode_tiles" in e.name() or "judge_chunks" in e.name() for e in events),
     )
+
+
+def make_layer() -> tuple[torch.Tensor, torch.Tensor]:
+    """The weights, and inputs for them."""
+    torch.manual_seed(0)
+    floats = torch.randn(EDGE, EDGE, device="cuda") * (0.25 * torch.randn(EDGE, 1).cuda()).exp()
+    weights = (floats * (127 / floats.abs().max())).round().to(torch.int8)
+    return weights, torch.randint(-127, 128, (EDGE, EDGE), dtype=torch.int8, device="cuda")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--iterations", type=int, default=10_000)
-    iterations = parser.parse_args().iterations
+    parser.add_argument("--codec", choices=["lossless", "zstd", "lz4"], default="lossless")
+    parser.add_argument("--chunk-bytes", type=int, help="for zstd and lz4")
+    options = parser.parse_args()
+    iterations = options.iterations
     if not torch.cuda.is_available():
         sys.exit("this example needs a GPU")
 
-    torch.manual_seed(0)
-    floats = torch.randn(EDGE, EDGE, device="cuda") * (0.25 * torch.randn(EDGE, 1).cuda()).exp()
-    weights = (floats * (127 / floats.abs().max())).round().to(torch.int8)
-    inputs = torch.randint(-127, 128, (EDGE, EDGE), dtype=torch.int8, device="cuda")
-
-    compressed = gapless.compress(weights).compact()
+    weights, inputs = make_layer()
+    compressed = gapless.compress(
+        weights, codec=options.codec, chunk_bytes=options.chunk_bytes
+    ).compact()
     layer = torch.empty_like(weights)
 
     def plain() -> torch.Tensor:

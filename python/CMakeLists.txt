@@ -22,3 +22,4 @@ gapless_warn(_core)
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 
 install(TARGETS _core LIBRARY DESTINATION gapless COMPONENT python)
+gapless_install_shared(python gapless/lib gapless/include)

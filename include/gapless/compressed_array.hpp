@@ -39,6 +39,13 @@ class compressed_array {
   /// The whole buffer, on `device()`. The frame is at its start.
   [[nodiscard]] std::span<std::byte const> frame() const noexcept;
 
+  /// Whether a GPU may decode it, if it is `zstd` or `lz4`. One that `compress` wrote is trusted,
+  /// and so is a copy of a trusted one. One that was read from bytes or a file is not.
+  [[nodiscard]] bool is_trusted() const noexcept;
+
+  /// Vouches for its bytes. A damaged frame that is trusted can crash the CUDA context.
+  void trust() const noexcept;
+
   /// Whether the frame is written, so that `wait_for_size` would return at once.
   [[nodiscard]] bool ready() const;
 

@@ -14,6 +14,7 @@
 #include "gapless/device.hpp"
 #include "gapless/measurement.hpp"
 #include "gapless/memory.hpp"
+#include "gapless/memory_span.hpp"
 
 namespace gapless {
 
@@ -33,6 +34,9 @@ struct context_options {
 struct frame_view {
   std::span<std::byte const> bytes{};
   gapless::descriptor descriptor{};
+
+  /// Whether a GPU may decode it, if it is `zstd` or `lz4`: see `compressed_array::is_trusted`.
+  bool is_trusted = false;
 };
 
 /// Where the caller wants a frame written.
@@ -54,10 +58,13 @@ struct frame_slot {
 ///           finished when it returns.
 /// Lifetime  Memory that the caller owns stays valid until `stream` passes the call. The spans and
 ///           views that describe it are read before the call returns.
-/// Result    Every device writes the same frame, byte for byte, and decodes every other's.
+/// Result    Every device writes the same frame, byte for byte, and decodes every other's. Under
+///           `zstd` and `lz4` the bytes differ.
 /// Errors    What the host can see throws `gapless::error` before anything is enqueued. What a GPU
 ///           finds in a frame is thrown once, by `check` or `compressed_array::wait`, and the
 ///           output of that decode is unspecified. The CPU throws it from the call itself.
+/// Trust     A GPU decodes `zstd` and `lz4` with nvCOMP, which does not check its input. So bytes
+///           that are not trusted decode on the CPU instead: a fallback, which waits for `stream`.
 class context {
  public:
   /// The first context on a GPU loads every kernel and fills the pools. That may wait for the
@@ -90,7 +97,8 @@ class context {
   /// Checks the frame's header and checksum.
   void verify(compressed_array const& frame, stream_ref stream) const;
 
-  /// The batch forms take as many launches for ten thousand arrays as for two, but under `wavelet`.
+  /// The batch forms take as many launches for ten thousand arrays as for two, but under `wavelet`,
+  /// `zstd` and `lz4`.
   [[nodiscard]] std::vector<compressed_array> compress_many(std::span<array_view const> inputs,
                                                             options const& how,
                                                             stream_ref stream) const;
@@ -110,6 +118,14 @@ class context {
                      std::span<frame_slot const> slots, stream_ref stream) const;
   void decompress_many(std::span<frame_view const> frames, std::span<mutable_array_view const> outs,
                        stream_ref stream) const;
+
+  // -- Other tools' chunks -------------------------------------------------------------------
+
+  /// Decodes Zstd frames or LZ4 blocks, each into an output of exactly its size. On a GPU, chunks
+  /// and outputs may be in any kind of memory.
+  void decompress_chunks(codec method, std::span<const_memory_span const> chunks,
+                         std::span<memory_span const> outs, stream_ref stream,
+                         bool is_trusted = false) const;
 
   // -- Errors of a bounded codec -------------------------------------------------------------
 

@@ -17,6 +17,8 @@ enum class codec : std::uint8_t {
   lorenzo = 2,   ///< Floats within a bound, at the highest speed.
   cosine = 3,    ///< Floats within a bound, several times smaller if the field is smooth.
   wavelet = 4,   ///< Floats within a bound: the smallest for large smooth fields, with previews.
+  zstd = 5,      ///< Every bit comes back, from chunks that are standard Zstd frames.
+  lz4 = 6,       ///< The same, from LZ4 blocks.
 };
 
 [[nodiscard]] std::string_view name_of(codec method);
@@ -24,7 +26,7 @@ enum class codec : std::uint8_t {
 /// The inverse of `name_of`.
 [[nodiscard]] std::optional<codec> codec_named(std::string_view name) noexcept;
 
-/// How to compress. A bounded codec needs one of the two bounds, and `lossless` takes neither.
+/// How to compress. A bounded codec needs one of the two bounds, and the others take neither.
 ///
 /// Under a bound every finite value comes back within it, in exact arithmetic. NaN, infinities and
 /// the fill value come back bit for bit, and no other value turns into one of them.
@@ -39,6 +41,9 @@ struct options {
 
   /// A value that marks missing data. It is rounded to the dtype.
   std::optional<double> fill_value{};
+
+  /// For `zstd` and `lz4`: a multiple of 16 from 256 to 16 MiB, or 0 for 64 KiB.
+  std::uint64_t chunk_bytes = 0;
 
   friend bool operator==(options const& a, options const& b) noexcept;
 };

@@ -26,6 +26,7 @@ enum class errc : std::uint8_t {
   over_budget = 13,         ///< A stated budget is spent.
   fallback = 14,            ///< Under `strict`, a call would have taken a slower route.
   missing_key = 15,         ///< A store has no such key.
+  missing_library = 16,     ///< An optional library that the call needs is not installed.
 };
 
 /// The enumerator's own spelling, such as "checksum_mismatch".

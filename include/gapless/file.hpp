@@ -20,12 +20,18 @@ enum class file_kind : std::uint8_t {
   file = 2,   ///< Another file: the preamble, then the array's bytes, give it back.
 };
 
+/// How another file's bytes differ from those of the array that the frames hold.
+struct file_order {
+  bool is_fortran = false;     ///< The file's own array has that array's axes in reverse.
+  bool is_big_endian = false;  ///< Each of its numbers has its bytes in reverse.
+};
+
 /// Writes a container one frame at a time. It appears at `path`, whole, on `commit`; until then,
 /// and if the writer is destroyed first, whatever was at `path` is untouched.
 class file_writer {
  public:
   file_writer(std::filesystem::path const& path, file_kind kind,
-              std::span<std::byte const> preamble = {});
+              std::span<std::byte const> preamble = {}, file_order order = {});
   file_writer(file_writer&&) noexcept;
   file_writer& operator=(file_writer&&) noexcept;
   ~file_writer();
@@ -52,6 +58,7 @@ class file_reader {
 
   [[nodiscard]] file_kind kind() const noexcept;
   [[nodiscard]] std::span<std::byte const> preamble() const noexcept;
+  [[nodiscard]] file_order order() const noexcept;
 
   /// The array that the frames make up.
   [[nodiscard]] gapless::descriptor const& descriptor() const noexcept;
@@ -74,7 +81,8 @@ void save(std::filesystem::path const& path, compressed_array const& frame);
 
 /// Reads and checks a container, and returns its array as one compact frame on the context's
 /// device. Joining several frames changes no value, and may take the array's size in host memory.
-/// Bounded frames that were not cut where the whole array's tiles end give a lossless frame.
+/// Bounded frames that were not cut where the whole array's tiles end give a lossless frame, and so
+/// does a file in Fortran order, whose axes are put back as they were.
 [[nodiscard]] compressed_array load(context const& where, std::filesystem::path const& path,
                                     stream_ref stream);
 

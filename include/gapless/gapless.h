@@ -1,7 +1,8 @@
 /* The C interface of gapless. C99; no CUDA header is needed.
  *
  * A function that can fail returns 0 or a gapless_error, and gapless_last_error says more. No
- * exception leaves it. The store is that of gapless/store.hpp, which says when things happen.
+ * exception leaves it. The calls are those of gapless/context.hpp, copy.hpp and store.hpp, which
+ * say when things happen.
  */
 #ifndef GAPLESS_H
 #define GAPLESS_H
@@ -32,6 +33,7 @@ enum gapless_error {
   GAPLESS_OVER_BUDGET = 13,
   GAPLESS_FALLBACK = 14,
   GAPLESS_MISSING_KEY = 15,
+  GAPLESS_MISSING_LIBRARY = 16,
   GAPLESS_INTERNAL = 255 /* Any other failure. */
 };
 
@@ -59,22 +61,27 @@ enum gapless_codec {
   GAPLESS_LOSSLESS = 1,
   GAPLESS_LORENZO = 2,
   GAPLESS_COSINE = 3,
-  GAPLESS_WAVELET = 4
+  GAPLESS_WAVELET = 4,
+  GAPLESS_ZSTD = 5,
+  GAPLESS_LZ4 = 6
 };
 
 enum gapless_option_flag { GAPLESS_ABS_ERROR = 1, GAPLESS_REL_ERROR = 2, GAPLESS_HAS_FILL = 4 };
 
 enum gapless_plan { GAPLESS_NO_PLAN = 0, GAPLESS_FORWARD = 1, GAPLESS_REVERSE = 2 };
 
-enum gapless_store_flag {
-  /* For callers with no stream: put, read and take wait for the whole device first, and are done
-     when they return. */
+enum gapless_flag {
+  /* For callers with no stream: a call waits for the whole device first, and is done when it
+     returns. */
   GAPLESS_BLOCKING = 1,
-  /* On a GPU, a host address is an error rather than a slow copy. */
-  GAPLESS_REFUSE_HOST_POINTERS = 2
+  /* For a store on a GPU: a host address is an error rather than a slow copy. */
+  GAPLESS_REFUSE_HOST_POINTERS = 2,
+  /* For gapless_decompress: Zstd or LZ4 bytes are sound, so a GPU may decode them. */
+  GAPLESS_TRUSTED = 4
 };
 
 #define GAPLESS_CPU (-1)
+#define GAPLESS_MAX_RANK 16
 
 /* All zeros is lossless. */
 typedef struct gapless_options {
@@ -82,6 +89,7 @@ typedef struct gapless_options {
   uint32_t flags; /* What `bound` is, and whether `fill_value` counts. */
   double bound;
   double fill_value;
+  uint64_t chunk_bytes; /* For Zstd and LZ4; 0 for the default. */
 } gapless_options;
 
 typedef struct gapless_array {
@@ -91,6 +99,21 @@ typedef struct gapless_array {
   uint64_t const* shape;  /* Slowest axis first. */
   int64_t const* strides; /* In values, or null for dense C order. */
 } gapless_array;
+
+/* Where a call runs. */
+typedef struct gapless_call {
+  int32_t device; /* A CUDA ordinal, or GAPLESS_CPU. */
+  uint32_t flags;
+  void* stream; /* A cudaStream_t, and null is the default one. */
+} gapless_call;
+
+typedef struct gapless_frame_info {
+  uint64_t frame_bytes;
+  int32_t dtype;
+  int32_t rank;
+  uint64_t shape[GAPLESS_MAX_RANK];
+  gapless_options options;
+} gapless_frame_info;
 
 /* `name`, or `number` if that is null. */
 typedef struct gapless_key {
@@ -134,6 +157,35 @@ char const* gapless_last_error(void);
 
 /* 0 without a driver. */
 int gapless_gpu_count(void);
+
+/* `options` may be null, for lossless, here and below. The array's `data` is not read. */
+int gapless_max_frame_bytes(gapless_array const* array, gapless_options const* options,
+                            uint64_t* bytes);
+
+/* `frame` holds gapless_max_frame_bytes, on the call's device. `length` may be null. On a GPU it is
+   in device or mapped host memory, unless the call is blocking. */
+int gapless_compress(gapless_call const* call, gapless_array const* array,
+                     gapless_options const* options, void* frame, uint64_t capacity,
+                     uint64_t* length);
+
+/* `out` and `options` describe the frame as it was compressed. `bytes` may run past its end. */
+int gapless_decompress(gapless_call const* call, void const* frame, uint64_t bytes,
+                       gapless_options const* options, gapless_array const* out);
+
+/* Checks the checksum, which gapless_decompress does not. The array's `data` is not read. */
+int gapless_verify(gapless_call const* call, void const* frame, uint64_t bytes,
+                   gapless_options const* options, gapless_array const* array);
+
+/* What a frame in host memory holds. Its first 256 bytes suffice. */
+int gapless_read_header(void const* frame, uint64_t bytes, gapless_frame_info* info);
+
+/* Waits for the stream, and returns the first error that a GPU found in its work. */
+int gapless_check(gapless_call const* call);
+
+/* Between any kinds of memory. Those of a batch run in any order. */
+int gapless_copy(gapless_call const* call, void* to, void const* from, uint64_t bytes);
+int gapless_copy_many(gapless_call const* call, void* const* to, void const* const* from,
+                      uint64_t const* bytes, uint64_t count);
 
 int gapless_store_create(gapless_store_options const* options, gapless_store** made);
 int gapless_store_open(char const* folder, gapless_store_options const* options,

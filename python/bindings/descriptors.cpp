@@ -38,7 +38,7 @@ std::optional<double> number_from(nb::handle given, char const* name) {
 
 void make_descriptor(descriptor* self, std::string_view type, nb::handle extents,
                      std::optional<std::string_view> method, nb::handle abs_error,
-                     nb::handle rel_error, nb::handle fill_value) {
+                     nb::handle rel_error, nb::handle fill_value, nb::handle chunk_bytes) {
   options how{codec::lossless, number_from(abs_error, "abs_error"),
               number_from(rel_error, "rel_error"), number_from(fill_value, "fill_value")};
   if (how.abs_error || how.rel_error) how.codec = codec::cosine;
@@ -46,24 +46,33 @@ void make_descriptor(descriptor* self, std::string_view type, nb::handle extents
     auto const named = codec_named(*method);
     if (!named) {
       fail(errc::invalid_argument, "there is no codec '", *method,
-           "'; the codecs are: lossless, lorenzo, cosine, wavelet");
+           "'; the codecs are: lossless, lorenzo, cosine, wavelet, zstd, lz4");
     }
     how.codec = *named;
   }
+  if (!chunk_bytes.is_none() &&
+      (!nb::try_cast(chunk_bytes, how.chunk_bytes) || how.chunk_bytes == 0))
+    fail(errc::invalid_argument, "chunk_bytes is a whole number above 0, not ",
+         nb::repr(chunk_bytes).c_str());
   detail::check_options(how, dtype_from(type));
   new (self) descriptor{dtype_from(type), shape_from(extents), how};
+}
+
+std::optional<unsigned> chunk_bytes_of(descriptor const& what) {
+  unsigned const bytes = detail::chunk_bytes_of(what.options);
+  return bytes != 0 ? std::optional{bytes} : std::nullopt;
 }
 
 /// Stored pickles hold these, in this order.
 nb::tuple fields_of(descriptor const& what) {
   options const& how = what.options;
   return nb::make_tuple(name_of(what.dtype), to_tuple(what.shape), name_of(how.codec),
-                        how.abs_error, how.rel_error, how.fill_value);
+                        how.abs_error, how.rel_error, how.fill_value, chunk_bytes_of(what));
 }
 
 nb::str text_of(descriptor const& what) {
-  constexpr char const* names[] = {"dtype",     "shape",     "codec",
-                                   "abs_error", "rel_error", "fill_value"};
+  constexpr char const* names[] = {"dtype",     "shape",      "codec",      "abs_error",
+                                   "rel_error", "fill_value", "chunk_bytes"};
   nb::tuple const fields = fields_of(what);
   nb::list parts;
   for (std::size_t i = 0; i < fields.size(); ++i) {
@@ -89,13 +98,15 @@ void bind_descriptors(nb::module_& module) {
   nb::class_<descriptor> type{module, "Descriptor",
                               "All that the host needs to decode a frame. Picklable."};
   type.def("__init__", &make_descriptor, "dtype"_a, "shape"_a, "codec"_a = nb::none(),
-           "abs_error"_a = nb::none(), "rel_error"_a = nb::none(), "fill_value"_a = nb::none())
+           "abs_error"_a = nb::none(), "rel_error"_a = nb::none(), "fill_value"_a = nb::none(),
+           "chunk_bytes"_a = nb::none())
       .def_prop_ro("dtype", [](descriptor const& self) { return name_of(self.dtype); })
       .def_prop_ro("shape", [](descriptor const& self) { return to_tuple(self.shape); })
       .def_prop_ro("codec", [](descriptor const& self) { return name_of(self.options.codec); })
       .def_prop_ro("abs_error", [](descriptor const& self) { return self.options.abs_error; })
       .def_prop_ro("rel_error", [](descriptor const& self) { return self.options.rel_error; })
       .def_prop_ro("fill_value", [](descriptor const& self) { return self.options.fill_value; })
+      .def_prop_ro("chunk_bytes", &chunk_bytes_of)
       .def_prop_ro("array_bytes", &array_bytes)
       .def_prop_ro("max_frame_bytes", &max_frame_bytes)
       .def(nb::self == nb::self)  // NOLINT(misc-redundant-expression)
@@ -108,6 +119,9 @@ void bind_descriptors(nb::module_& module) {
 
   module.def("dtype_number",
              [](std::string_view name) { return static_cast<int>(dtype_from(name)); });
+  module.def("read_header", [](nb::bytes const& head) {
+    return read_header(std::as_bytes(std::span{head.c_str(), head.size()})).descriptor;
+  });
   module.def("tile_edges", &tile_edges, "shape"_a, "of_blocks"_a = false);
 }
 

@@ -27,10 +27,11 @@ struct closable_writer {
 void bind_files(nb::module_& module) {
   nb::class_<closable_writer>(module, "FileWriter")
       .def("__init__",
-           [](closable_writer* self, path const& where, nb::bytes const& preamble) {
+           [](closable_writer* self, path const& where, nb::bytes const& preamble, bool is_fortran,
+              bool is_big_endian) {
              auto const bytes = std::as_bytes(std::span{preamble.c_str(), preamble.size()});
-             new (self)
-                 closable_writer{std::make_unique<file_writer>(where, file_kind::file, bytes)};
+             new (self) closable_writer{std::make_unique<file_writer>(
+                 where, file_kind::file, bytes, file_order{is_fortran, is_big_endian})};
            })
       .def(
           "append",
@@ -45,6 +46,9 @@ void bind_files(nb::module_& module) {
       .def(nb::init<path const&>())
       .def_prop_ro("holds_a_file",
                    [](file_reader const& self) { return self.kind() == file_kind::file; })
+      .def_prop_ro("is_fortran", [](file_reader const& self) { return self.order().is_fortran; })
+      .def_prop_ro("is_big_endian",
+                   [](file_reader const& self) { return self.order().is_big_endian; })
       .def_prop_ro("preamble",
                    [](file_reader const& self) {
                      return nb::bytes{self.preamble().data(), self.preamble().size()};

@@ -1,15 +1,20 @@
 // Frames, and the calls that write and read them. Each reads its arguments, then lets the GIL go.
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <tuple>
 #include <vector>
 
 #include "api/frame_state.hpp"
 #include "api/host_frame.hpp"
+#include "codec/standard/nvcomp.hpp"
 #include "common.hpp"
+#include "core/fail.hpp"
 
 namespace gapless::python {
 namespace {
@@ -21,7 +26,8 @@ frame_view loose_frame_from(nb::handle frame) {
   auto const fields = nb::borrow<nb::tuple>(frame);
   return {
       {pointer_at<std::byte const>(nb::cast<address>(fields[0])), nb::cast<std::size_t>(fields[1])},
-      nb::cast<descriptor>(fields[2])};
+      nb::cast<descriptor>(fields[2]),
+      nb::cast<bool>(fields[4])};
 }
 
 template <class T, class Items, class Convert>
@@ -89,6 +95,20 @@ void decompress_many(nb::list const& frames, nb::handle views, int ordinal, addr
   }
 }
 
+void decompress_chunks(std::string_view name, std::vector<extent> const& chunks,
+                       std::vector<extent> const& outs, bool is_trusted, int ordinal,
+                       address stream, nb::handle keep) {
+  std::optional<codec> const method = codec_named(name);
+  if (!method) detail::fail(errc::invalid_argument, "chunks are zstd or lz4, not '", name, "'");
+  std::vector<const_memory_span> from(chunks.size());
+  std::vector<memory_span> to(outs.size());
+  std::ranges::transform(chunks, from.begin(), span_of);
+  std::ranges::transform(outs, to.begin(), span_of);
+  enqueue(ordinal, stream, keep, [&, own = *method](context const& where, stream_ref on) {
+    where.decompress_chunks(own, from, to, on, is_trusted);
+  });
+}
+
 void verify(nb::handle frame, int ordinal, address stream, nb::handle keep) {
   with_frame(frame, [&](auto const& source) {
     enqueue(ordinal, stream, keep,
@@ -144,6 +164,7 @@ void bind_frames(nb::module_& module) {
   nb::class_<compressed_array>(module, "Frame")
       .def_prop_ro("descriptor", &compressed_array::descriptor, nb::rv_policy::copy)
       .def_prop_ro("capacity", &compressed_array::capacity)
+      .def("trust", &compressed_array::trust)
       .def("ready", &compressed_array::ready, without_gil{})
       .def("wait_for_size", &compressed_array::wait_for_size, without_gil{})
       .def("wait_for_bound", &compressed_array::wait_for_bound, without_gil{})
@@ -180,6 +201,9 @@ void bind_frames(nb::module_& module) {
              "keep"_a.none(), "level"_a = 0);
   module.def("decompress_many", &decompress_many, "frames"_a, "views"_a, "device"_a, "stream"_a,
              "keep"_a.none());
+  module.def("decompress_chunks", &decompress_chunks, "codec"_a, "chunks"_a, "outs"_a,
+             "is_trusted"_a, "device"_a, "stream"_a, "keep"_a.none());
+  module.def("suggest_nvcomp", &detail::standard::suggest_nvcomp);
   module.def("verify", &verify, "frame"_a, "device"_a, "stream"_a, "keep"_a.none());
   module.def(
       "check", [](int ordinal, address stream) { context_on(ordinal).check(stream_at(stream)); },

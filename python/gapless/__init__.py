@@ -10,6 +10,8 @@ True
 from importlib import import_module as _import_module
 from types import ModuleType as _ModuleType
 
+from gapless._chunks import decompress_chunks
+from gapless._chunks import suggest_nvcomp as _suggest_nvcomp
 from gapless._codec import check, compress, compress_many, decompress, decompress_many, verify
 from gapless._compressed import Compressed, from_bytes, load, save
 from gapless._copy import copy, copy_many, copy_thresholds, prepare, read_now, write_now
@@ -45,6 +47,7 @@ __all__ = [
     "copy_many",
     "copy_thresholds",
     "decompress",
+    "decompress_chunks",
     "decompress_many",
     "from_bytes",
     "gpu_count",
@@ -59,9 +62,11 @@ __all__ = [
     "write_now",
 ]
 
+_suggest_nvcomp()
+
 
 def __getattr__(name: str) -> _ModuleType:
-    """These import PyTorch and Dask, so they wait until they are wanted."""
-    if name not in ("torch", "dask"):
+    """Each adapter imports its library, so it waits until it is wanted."""
+    if name not in ("dask", "numcodecs", "pyrevolve", "torch", "zarr"):
         raise AttributeError(f"module 'gapless' has no attribute {name!r}")
     return _import_module(f"gapless.{name}")

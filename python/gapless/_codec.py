@@ -21,7 +21,9 @@ def _same_length(items: Sequence[Any], others: Iterable[Any], role: str) -> list
 
 def _require_options(held: _core.Descriptor, options: tuple[Any, ...]) -> None:
     """Each option that the caller has given must be the one that `out` was made with."""
-    for name, given in zip(("codec", "abs_error", "rel_error", "fill_value"), options, strict=True):
+    for name, given in zip(
+        ("codec", "abs_error", "rel_error", "fill_value", "chunk_bytes"), options, strict=True
+    ):
         own = getattr(held, name)
         if given is not None and given != own and (given == given or own == own):
             raise Error(
@@ -36,6 +38,7 @@ def compress(
     abs_error: float | None = None,
     rel_error: float | None = None,
     fill_value: float | None = None,
+    chunk_bytes: int | None = None,
     out: Compressed | None = None,
     stream: object = None,
 ) -> Compressed:
@@ -44,7 +47,7 @@ def compress(
     With no bound every bit is kept. With one, each finite value comes back within `abs_error`, or
     within `rel_error` times the range; NaN, infinities and `fill_value` come back exactly. The
     codec is then "cosine", unless you choose "lorenzo", for speed, or "wavelet", for the smallest
-    frames of large smooth fields.
+    frames of large smooth fields. "zstd" and "lz4" keep every bit, in chunks of `chunk_bytes`.
 
     The frame goes to a new worst-case buffer from the array's library, or replaces the one in
     `out` and keeps its options. Only `compact()` saves memory. `stream` defaults to the library's
@@ -56,6 +59,7 @@ def compress(
         abs_error=abs_error,
         rel_error=rel_error,
         fill_value=fill_value,
+        chunk_bytes=chunk_bytes,
         out=None if out is None else [out],
         stream=stream,
     )[0]
@@ -68,11 +72,12 @@ def compress_many(
     abs_error: float | None = None,
     rel_error: float | None = None,
     fill_value: float | None = None,
+    chunk_bytes: int | None = None,
     out: Iterable[Compressed] | None = None,
     stream: object = None,
 ) -> list[Compressed]:
     """`compress` for arrays on one device, in a few launches however many there are."""
-    options = codec, abs_error, rel_error, fill_value
+    options = codec, abs_error, rel_error, fill_value, chunk_bytes
     arrays = list(arrays)
     results = [] if out is None else _same_length(arrays, out, "out")
     if not arrays:
@@ -119,8 +124,12 @@ class _Source(NamedTuple):
         library = _libraries.of(frame)
         return _Source(frame, descriptor, library, library.device_of(frame))
 
-    def open(self, stream: int, held: list[object]) -> _core.Frame | LooseFrame:
+    def open(
+        self, stream: int, held: list[object], trusted: bool = False
+    ) -> _core.Frame | LooseFrame:
         if isinstance(self.frame, Compressed):
+            if trusted:
+                self.frame._frame.trust()
             return self.frame._frame
         view = self.library.read(self.frame, self.device, stream)
         address, _, shape, dtype, _, strides = view
@@ -129,7 +138,7 @@ class _Source(NamedTuple):
         if strides not in (None, (1,)):
             raise Error("the frame's bytes are not contiguous")
         held += anchors(self.library, view, self.device, stream)
-        return address, shape[0], self.descriptor, view
+        return address, shape[0], self.descriptor, view, trusted
 
 
 def _given_output(out: Any, device: int, stream: int, owner: object, held: list[object]) -> View:
@@ -156,6 +165,7 @@ def decompress(
     out: Any = None,
     region: Region | None = None,
     level: int = 0,
+    trusted: bool = False,
     stream: object = None,
 ) -> Any:
     """Enqueue the decoding of a `Compressed`, or of a uint8 frame with its `descriptor`.
@@ -166,8 +176,10 @@ def decompress(
 
     A `level` above 0 decodes a wavelet frame's coarse bands alone, to a smoothed preview that has
     the shape of `x[::2**level]` along every axis. No bound holds for it, and `region` indexes it.
+
+    `trusted` vouches for Zstd or LZ4 bytes from outside, so that a GPU may decode them.
     """
-    whole_into_out = out is not None and region is None and level == 0
+    whole_into_out = out is not None and region is None and level == 0 and not trusted
     if whole_into_out and descriptor is None and isinstance(compressed, Compressed):
         # A model's inner loop: every microsecond here is one that the host falls behind.
         device = compressed._device
@@ -196,7 +208,7 @@ def decompress(
             raise Error(f"out has shape {tuple(view[2])} but the region has shape {part.shape}")
         view = (*view[:2], part.full_rank_shape, *view[3:5], part.full_rank_strides(view[5]))
 
-    frame = source.open(handle, held)
+    frame = source.open(handle, held, trusted)
     _core.decompress(frame, view, part.slices if part else (), device, handle, held or None, level)
     return library.publish(result, device, handle) if out is None else out
 
@@ -206,6 +218,7 @@ def decompress_many(
     descriptors: Iterable[_core.Descriptor] | None = None,
     *,
     out: Iterable[Any] | None = None,
+    trusted: bool = False,
     stream: object = None,
 ) -> list[Any]:
     """`decompress` for frames on one device, in one launch however many there are."""
@@ -224,7 +237,7 @@ def decompress_many(
     handle, owner = choose_stream(first, device, stream)
 
     held: list[object] = []
-    opened = [source.open(handle, held) for source in sources]
+    opened = [source.open(handle, held, trusted) for source in sources]
     if outs is not None:
         views = [_given_output(array, device, handle, owner, held) for array in outs]
         _core.decompress_many(opened, views, device, handle, held or None)

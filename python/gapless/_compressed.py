@@ -154,17 +154,25 @@ def copy_frame(frame: _core.Frame, origin: str, device: int, stream: object) -> 
 
 
 def from_bytes(
-    data: Any, device: object = "cpu", *, library: str = "numpy", stream: object = None
+    data: Any,
+    device: object = "cpu",
+    *,
+    library: str = "numpy",
+    trusted: bool = False,
+    stream: object = None,
 ) -> Compressed:
     """Check the frame in `data`, any bytes-like object, and copy it to `device`.
 
-    It decodes to arrays of `library`. On a GPU, "numpy" means `DeviceArray`.
+    It decodes to arrays of `library`. On a GPU, "numpy" means `DeviceArray`. `trusted` vouches for
+    Zstd or LZ4 bytes, so that a GPU may decode them.
     """
     try:
         raw = np.frombuffer(data, np.uint8)
     except (TypeError, ValueError, BufferError) as problem:
         raise Error(f"from_bytes takes contiguous bytes in host memory: {problem}") from None
     frame = _core.checked_frame(raw.ctypes.data, raw.size, raw)
+    if trusted:
+        frame.trust()
     return copy_frame(frame, library, device_number(device), stream)
 
 
@@ -178,7 +186,11 @@ def load(
     device: object = "cpu",
     *,
     library: str = "numpy",
+    trusted: bool = False,
     stream: object = None,
 ) -> Compressed:
     """Read and check a file from `save` or `gapless compress`. The rest is as in `from_bytes`."""
-    return copy_frame(_core.load(path), library, device_number(device), stream)
+    frame = _core.load(path)
+    if trusted:
+        frame.trust()
+    return copy_frame(frame, library, device_number(device), stream)

@@ -21,7 +21,7 @@ def _item_bytes(dtype: str) -> int:
     return _core.Descriptor(dtype, ()).array_bytes
 
 
-def _extent(view: View, role: str) -> Extent:
+def extent_of(view: View, role: str) -> Extent:
     address, _, shape, dtype, _, strides = view
     count = math.prod(shape)
     if strides is not None and count:
@@ -36,7 +36,7 @@ def _extents(target: View, source: View) -> tuple[Extent, Extent]:
         raise Error(
             f"the source is {source[3]} but the destination is {target[3]}; copies do not convert"
         )
-    return _extent(target, "destination"), _extent(source, "source")
+    return extent_of(target, "destination"), extent_of(source, "source")
 
 
 def copy(dst: Any, src: Any, *, stream: object = None, route: str | None = None) -> _core.Ticket:
@@ -131,4 +131,4 @@ def read_now(dst: Any, src: Any) -> None:
 def prepare(array: Any) -> None:
     """Do now what the first `write_now` or `read_now` on this array would set up."""
     view = _view_now(array)
-    _core.prepare(_extent(view, "array"))
+    _core.prepare(extent_of(view, "array"))

@@ -43,7 +43,7 @@ def _key(key: Key) -> int | str:
     raise Error(f"a key is a string or a 64-bit integer, not {key!r}")
 
 
-def _codec(name: str | None, *bounds: float | None) -> _core.Descriptor | None:
+def _codec(name: str | None, *bounds: Any) -> _core.Descriptor | None:
     """A descriptor that stands for these options, or None for raw values."""
     if name != "raw":
         return _core.Descriptor("float64", (), name, *bounds)

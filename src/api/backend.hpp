@@ -53,6 +53,8 @@ class backend {
   // Work. No batch is empty.
   virtual void encode(encode_batch& batch, context_options const& setup, stream_ref stream) = 0;
   virtual void decode(decode_batch& batch, context_options const& setup, stream_ref stream) = 0;
+  virtual void decode_chunks(foreign_chunks const& batch, context_options const& setup,
+                             stream_ref stream) = 0;
   virtual void measure(measure_job const& job, context_options const& setup, stream_ref stream) = 0;
   virtual void find_range(bounded::encode_job const& job, value_range* range,
                           context_options const& setup, stream_ref stream) = 0;

@@ -21,6 +21,9 @@ frame_sizes sizes_of(descriptor const& what) {
   if (what.options.codec == codec::wavelet) {
     wavelet::frame_needs const needs = wavelet::needs_of(what);
     sizes = {needs.least_frame_bytes, needs.most_frame_bytes};
+  } else if (is_standard(what.options.codec)) {
+    standard::frame_layout const layout = standard::layout_of(what);
+    sizes = {layout.chunks_at(), layout.max_frame_bytes()};
   } else if (is_bounded(what.options.codec)) {
     bounded::frame_layout const layout = bounded::layout_of(what);
     sizes = {layout.frame_bytes(0), layout.max_frame_bytes()};
@@ -35,25 +38,55 @@ frame_sizes sizes_of(descriptor const& what) {
   return sizes;
 }
 
-detour detour_for(std::size_t job, strided_array const& array, array_view const& view) {
-  return {job, array, view.shape, static_cast<u32>(size_of(view.dtype))};
+detour detour_for(codec method, std::size_t job, strided_array const& array,
+                  array_view const& view) {
+  auto const width = static_cast<u32>(size_of(view.dtype));
+  return {is_standard(method),
+          job,
+          array,
+          view.shape,
+          width,
+          view.shape.count() * width,
+          0,
+          dense_array(nullptr, view.shape, width)};
 }
 
-/// Gives each detour a dense array in one piece of scratch, and returns copy(detour, that array).
+bool suits_standard(checked_array const& array) {
+  return array.is_dense &&
+         reinterpret_cast<std::uintptr_t>(array.data) % standard::array_alignment == 0;
+}
+
+/// Narrows a job to the chunks that `part` touches, and says where its values are among theirs.
+void narrow(standard::decode_job& job, detour& way, region part, shape const& whole) {
+  way.staged = dense_array(nullptr, whole, way.width);
+  u64 first = 0;
+  u64 end = way.width;
+  for (std::size_t axis = 0; axis < whole.rank(); ++axis) {
+    slice const own = axis < part.size() ? part[axis] : slice{};
+    first += own.start * way.staged.strides[axis];
+    way.staged.strides[axis] *= static_cast<i64>(lesser(own.step, whole[axis]));
+    end += (way.shape[axis] - 1) * way.staged.strides[axis];
+  }
+  job.first = first / job.layout.plain_bytes;
+  job.end = divide_up(first + end, job.layout.plain_bytes);
+  way.room_bytes = job.out_bytes();
+  way.start = first % job.layout.plain_bytes;
+}
+
+/// Gives each detour room in one piece of scratch. Returns copy(detour, room, its array there).
 template <class Copy>
 std::vector<array_pair> stage_each(std::span<detour const> detours, call_memory& memory,
                                    Copy const& copy) {
   if (detours.empty()) return {};
-  auto const room = [](detour const& own) {
-    return round_up(own.shape.count() * own.width, chunk_bytes);
-  };
   u64 bytes = 0;
-  for (detour const& own : detours) bytes += room(own);
+  for (detour const& own : detours) bytes += round_up(own.room_bytes, chunk_bytes);
   auto* next = static_cast<u8*>(memory.scratch(bytes));
   std::vector<array_pair> copies;
   for (detour const& own : detours) {
-    copies.push_back(copy(own, dense_array(next, own.shape, own.width)));
-    next += room(own);
+    strided_array staged = own.staged;
+    staged.data = next + own.start;
+    copies.push_back(copy(own, next, staged));
+    next += round_up(own.room_bytes, chunk_bytes);
   }
   return copies;
 }
@@ -86,8 +119,15 @@ void encode_batch::add(array_view const& input, options const& how, frame_slot c
   auto* const frame = reinterpret_cast<u8*>(slot.bytes.data());
   summary.add(how.codec, array_bytes(what));
 
+  if (is_standard(how.codec)) {
+    if (input.shape.count() != 0 && !suits_standard(array))
+      detours.push_back(detour_for(how.codec, standard.size(), array, input));
+    standard.push_back(
+        {standard::layout_of(what), array.data, frame, slot.length, store_descriptor(what)});
+    return;
+  }
   if (!is_bounded(how.codec)) {
-    if (!array.is_dense) detours.push_back(detour_for(lossless.size(), array, input));
+    if (!array.is_dense) detours.push_back(detour_for(how.codec, lossless.size(), array, input));
     lossless.push_back({array.data, array_bytes(what), frame, slot.length, store_descriptor(what)});
     return;
   }
@@ -107,9 +147,9 @@ void encode_batch::add(array_view const& input, options const& how, frame_slot c
 }
 
 std::vector<array_pair> encode_batch::stage(call_memory& memory) {
-  return stage_each(detours, memory, [&](detour const& own, strided_array const& dense) {
-    lossless[own.job].input = dense.data;
-    return pair_bytes(dense, own.array, own.shape, own.width);
+  return stage_each(detours, memory, [&](detour const& own, u8* room, strided_array const& staged) {
+    (own.is_standard ? standard[own.job].input : lossless[own.job].input) = room;
+    return pair_bytes(staged, own.array, own.shape, own.width);
   });
 }
 
@@ -134,9 +174,22 @@ void decode_batch::add(frame_view const& frame, u32 owner, mutable_array_view co
   expected_frame const expected = expect_frame(frame, owner);
   summary.add(what.options.codec, array_bytes(describe(out)));
 
+  if (is_standard(what.options.codec)) {
+    standard::frame_layout const layout = standard::layout_of(what);
+    standard::decode_job job{layout, expected, array.data, 0, layout.chunks(), frame.is_trusted};
+    if (out.shape.count() == 0) {
+      job.end = 0;
+    } else if (out.shape != what.shape || !suits_standard(array)) {
+      detours.push_back(detour_for(layout.method, standard.size(), array, out));
+      narrow(job, detours.back(), part, what.shape);
+    }
+    standard.push_back(job);
+    return;
+  }
   if (!is_bounded(what.options.codec)) {
     if (!part.empty()) kept_bytes = select(part, what.shape, what.dtype);
-    if (!array.is_dense) detours.push_back(detour_for(lossless.size(), array, out));
+    if (!array.is_dense)
+      detours.push_back(detour_for(codec::lossless, lossless.size(), array, out));
     lossless.push_back({expected, array.data, array_bytes(what)});
     return;
   }
@@ -149,9 +202,9 @@ void decode_batch::add(frame_view const& frame, u32 owner, mutable_array_view co
 }
 
 std::vector<array_pair> decode_batch::stage(call_memory& memory) {
-  return stage_each(detours, memory, [&](detour const& own, strided_array const& dense) {
-    lossless[own.job].out = dense.data;
-    return pair_bytes(own.array, dense, own.shape, own.width);
+  return stage_each(detours, memory, [&](detour const& own, u8* room, strided_array const& staged) {
+    (own.is_standard ? standard[own.job].out : lossless[own.job].out) = room;
+    return pair_bytes(own.array, staged, own.shape, own.width);
   });
 }
 

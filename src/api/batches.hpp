@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "codec/bounded/jobs.hpp"
+#include "codec/standard/format.hpp"
 #include "core/selection.hpp"
 #include "frame/jobs.hpp"
 #include "gapless/context.hpp"
@@ -12,12 +13,29 @@
 
 namespace gapless::detail {
 
-/// The lossless codec works on dense bytes, so any other layout passes through scratch.
+/// The codecs that keep every bit work on dense bytes, so any other layout passes through scratch.
 struct detour {
+  bool is_standard;
   std::size_t job;
   strided_array array;
   gapless::shape shape;
   u32 width;
+  u64 room_bytes;
+  u64 start;             ///< Where the array's first value is in that room...
+  strided_array staged;  ///< ...and its strides there.
+
+  [[nodiscard]] char const* reason() const {
+    return is_standard
+               ? "zstd and lz4 take a region, or a strided or unaligned array, through a copy"
+               : "the lossless codec takes a strided array through a dense copy";
+  }
+};
+
+struct foreign_chunks {
+  codec method;
+  std::span<const_memory_span const> chunks;
+  std::span<memory_span const> outs;
+  bool is_trusted;
 };
 
 /// What a trace says of a batch.
@@ -37,6 +55,7 @@ struct encode_batch {
   std::vector<encode_job> lossless;
   std::vector<bounded::encode_job> bounded;
   std::vector<bounded::encode_job> wavelet;
+  std::vector<standard::encode_job> standard;
   std::vector<detour> detours;
 
   void add(array_view const& input, options const& how, frame_slot const& slot);
@@ -50,6 +69,7 @@ struct decode_batch {
   std::vector<decode_job> lossless;
   std::vector<bounded::decode_job> bounded;
   std::vector<bounded::decode_job> wavelet;
+  std::vector<standard::decode_job> standard;
   std::vector<detour> detours;
   selection kept_bytes{};
   bounded::tile_region kept_cells{};

@@ -29,6 +29,10 @@ double compressed_array::wait_for_bound() const {
   return bound;
 }
 
+bool compressed_array::is_trusted() const noexcept { return state_->is_trusted; }
+
+void compressed_array::trust() const noexcept { state_->is_trusted = true; }
+
 void compressed_array::wait() const { state_->wait(); }
 
 std::vector<std::byte> compressed_array::to_bytes() const {

@@ -1,5 +1,6 @@
 #include "gapless/context.hpp"
 
+#include <algorithm>
 #include <tuple>
 
 #include "api/array_checks.hpp"
@@ -77,17 +78,24 @@ char const* route_of(backend const& where, std::optional<codec> method = {}) {
                                       {"cpu lossless", "gpu lossless"},
                                       {"cpu lorenzo", "gpu lorenzo"},
                                       {"cpu cosine", "gpu cosine"},
-                                      {"cpu wavelet", "gpu wavelet"}};
+                                      {"cpu wavelet", "gpu wavelet"},
+                                      {"cpu zstd", "gpu zstd"},
+                                      {"cpu lz4", "gpu lz4"}};
   return names[method ? static_cast<int>(*method) : 0][where.where().is_cuda() ? 1 : 0];
 }
+
+constexpr char const* not_trusted = "Zstd or LZ4 bytes that are not trusted decode on the CPU";
 
 template <class Batch>
 void run(backend& where, Batch& batch, context_options const& setup, stream_ref stream) {
   constexpr bool encodes = std::is_same_v<Batch, encode_batch>;
   char const* const operation = encodes ? "compress" : "decompress";
-  char const* const fallback =
-      batch.detours.empty() ? nullptr
-                            : "the lossless codec takes a strided array through a dense copy";
+  char const* fallback = batch.detours.empty() ? nullptr : batch.detours.front().reason();
+  if constexpr (!encodes) {
+    if (where.where().is_cuda() &&
+        !std::ranges::all_of(batch.standard, &standard::decode_job::is_trusted))
+      fallback = not_trusted;
+  }
   allow_fallback(operation, fallback);
   batch_summary const& all = batch.summary;
   traced const event{operation, route_of(where, all.method), all.bytes, all.count, stream,
@@ -105,7 +113,9 @@ void run(backend& where, expected_frame const& frame, context_options const& set
   where.verify(frame, setup, stream);
 }
 
-frame_view view_of(compressed_array const& frame) { return {frame.frame(), frame.descriptor()}; }
+frame_view view_of(compressed_array const& frame) {
+  return {frame.frame(), frame.descriptor(), frame.is_trusted()};
+}
 
 }  // namespace
 
@@ -160,6 +170,7 @@ void context::compress_many_into(std::span<array_view const> inputs,
   });
   if (inputs.empty()) return;
   frame_state::use(into, access::write, stream, [&] { run(*backend_, batch, setup_, stream); });
+  for (compressed_array const& frame : into) frame.trust();
 }
 
 void context::decompress(compressed_array const& frame, mutable_array_view const& out,
@@ -237,6 +248,35 @@ void context::verify(frame_view const& frame, stream_ref stream) const {
   run(*backend_, expected, setup_, stream);
 }
 
+// -- Other tools' chunks ---------------------------------------------------------------------
+
+void context::decompress_chunks(codec method, std::span<const_memory_span const> chunks,
+                                std::span<memory_span const> outs, stream_ref stream,
+                                bool is_trusted) const {
+  tidy(*backend_);
+  if (!is_standard(method))
+    fail(errc::invalid_argument, "chunks are zstd or lz4, not ", name_of(method));
+  u64 bytes = 0;
+  for_each_item(chunks.size(), outs.size(), [&](std::size_t i) {
+    if (chunks[i].size == 0) fail(errc::truncated, "the chunk is empty");
+    if (chunks[i].data == nullptr || (outs[i].data == nullptr && outs[i].size != 0))
+      fail(errc::invalid_argument, "the chunk or its output is a null pointer");
+    if (greater(chunks[i].size, outs[i].size) >= std::size_t{1} << 31)
+      fail(errc::invalid_argument, "a chunk and its output must be under 2 GiB");
+    if (!device().is_cuda()) {
+      backend_->require_reachable(chunks[i].data, "the chunk", stream);
+      backend_->require_reachable(outs[i].data, "its output", stream);
+    }
+    bytes += outs[i].size;
+  });
+  if (chunks.empty()) return;
+  char const* const fallback = device().is_cuda() && !is_trusted ? not_trusted : nullptr;
+  allow_fallback("decompress", fallback);
+  traced const event{"decompress", route_of(*backend_, method), bytes, chunks.size(), stream,
+                     fallback};
+  backend_->decode_chunks({method, chunks, outs, is_trusted}, setup_, stream);
+}
+
 // -- Errors of a bounded codec ---------------------------------------------------------------
 
 measurement context::measure(array_view const& original, array_view const& restored,
@@ -288,6 +328,7 @@ void context::assign(compressed_array const& into, compressed_array const& frame
   }
 
   target.set_length(bytes);
+  target.is_trusted = frame.is_trusted();
   std::byte* const to = target.bytes().data();
   auto const copy = [&] { backend_->copy_in(to, frame.frame().data(), bytes, stream); };
   frame_state::use({&into, 1}, access::write, stream, [&] {

@@ -5,6 +5,7 @@
 #include "api/backend.hpp"
 #include "codec/bounded/cpu.hpp"
 #include "codec/lossless/cpu.hpp"
+#include "codec/standard/cpu.hpp"
 #include "codec/wavelet/cpu.hpp"
 #include "copy/strided.hpp"
 #include "core/driver.hpp"
@@ -49,7 +50,7 @@ void run_jobs(std::vector<Job> const& jobs, Bytes const& bytes_of, unsigned thre
   }
 }
 
-constexpr auto bounded_bytes = [](auto const& job) { return job.layout.array_bytes; };
+constexpr auto bytes_in_layout = [](auto const& job) { return job.layout.array_bytes; };
 
 class cpu final : public backend {
  public:
@@ -92,8 +93,9 @@ class cpu final : public backend {
     call here{*this, setup};
     copy_strided_on_cpu(batch.stage(here), setup.threads);
     run_jobs(batch.lossless, &encode_job::input_bytes, setup.threads, lossless::encode_on_cpu);
-    run_jobs(batch.bounded, bounded_bytes, setup.threads, bounded::encode_on_cpu);
+    run_jobs(batch.bounded, bytes_in_layout, setup.threads, bounded::encode_on_cpu);
     if (!batch.wavelet.empty()) wavelet::encode_on_cpu(batch.wavelet, here, setup.threads);
+    run_jobs(batch.standard, bytes_in_layout, setup.threads, standard::encode_on_cpu);
   }
 
   void decode(decode_batch& batch, context_options const& setup, stream_ref /*stream*/) override {
@@ -103,13 +105,19 @@ class cpu final : public backend {
              [&](decode_job const& job, unsigned threads) {
                lossless::decode_on_cpu(job, batch.kept_bytes, threads);
              });
-    run_jobs(batch.bounded, bounded_bytes, setup.threads,
+    run_jobs(batch.bounded, bytes_in_layout, setup.threads,
              [&](bounded::decode_job const& job, unsigned threads) {
                bounded::decode_on_cpu(job, batch.kept_cells, threads);
              });
     if (!batch.wavelet.empty())
       wavelet::decode_on_cpu(batch.wavelet, batch.kept_cells, batch.level, here, setup.threads);
+    run_jobs(batch.standard, bytes_in_layout, setup.threads, standard::decode_on_cpu);
     copy_strided_on_cpu(copies, setup.threads);
+  }
+
+  void decode_chunks(foreign_chunks const& batch, context_options const& setup,
+                     stream_ref /*stream*/) override {
+    standard::decode_chunks_on_cpu(batch.method, batch.chunks, batch.outs, setup.threads);
   }
 
   void measure(measure_job const& job, context_options const& setup,

@@ -1,6 +1,7 @@
 // What a compressed_array knows: its buffer, its length, and which work is still using it.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -50,6 +51,8 @@ class frame_state {
   [[nodiscard]] bool ready();
   [[nodiscard]] u64 wait_for_size();
   void wait();
+
+  std::atomic<bool> is_trusted{false};
 
  private:
   static void before_use(std::span<compressed_array const> frames, access how, stream_ref stream);

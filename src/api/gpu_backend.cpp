@@ -4,8 +4,10 @@
 #include <vector>
 
 #include "api/backend.hpp"
+#include "api/standard_on_gpu.hpp"
 #include "codec/bounded/gpu.hpp"
 #include "codec/lossless/gpu.hpp"
+#include "codec/standard/gpu.hpp"
 #include "codec/wavelet/gpu.hpp"
 #include "copy/gpu_copier.hpp"
 #include "copy/strided.hpp"
@@ -46,6 +48,7 @@ class gpu final : public backend {
     load_verify_kernels();
     load_strided_copy_kernel();
     load_measure_kernels();
+    standard::load_kernels();
     prepare_copies(ordinal);
     check_cuda(cudaStreamCreateWithFlags(&copy_stream_, cudaStreamNonBlocking), "making a stream");
     check_cuda(cudaDeviceGetAttribute(&reads_pageable_, cudaDevAttrPageableMemoryAccess, ordinal),
@@ -131,6 +134,8 @@ class gpu final : public backend {
     if (!batch.lossless.empty()) lossless_encoder_.enqueue(batch.lossless, here, stream);
     if (!batch.bounded.empty()) bounded_encoder_.enqueue(batch.bounded, here, stream);
     if (!batch.wavelet.empty()) wavelet_.encode(batch.wavelet, here, stream);
+    for (standard::encode_job const& job : batch.standard)
+      standard::encode_on_gpu(job, here, stream);
     here.finish();
   }
 
@@ -145,7 +150,16 @@ class gpu final : public backend {
     }
     if (!batch.wavelet.empty())
       wavelet_.decode(batch.wavelet, batch.kept_cells, batch.level, here.faults(), here, stream);
+    for (standard::decode_job const& job : batch.standard)
+      decode_standard(job, {here, here.faults(), ordinal_, stream});
     if (!copies.empty()) copy_strided_on_gpu(copies, here, stream);
+    here.finish();
+  }
+
+  void decode_chunks(foreign_chunks const& batch, context_options const& setup,
+                     stream_ref stream) override {
+    call here{*this, setup, stream};
+    decode_standard(batch, {here, here.faults(), ordinal_, stream});
     here.finish();
   }
 

@@ -1,16 +1,8 @@
-#include "gapless/store.hpp"
-
-#include <cstring>
-
-#include "api/backend.hpp"
-#include "core/fail.hpp"
-#include "gapless/gapless.h"
-
-#if GAPLESS_WITH_CUDA
-#include "core/cuda.hpp"
-#endif
+#include "c/arguments.hpp"
+#include "gapless/context.hpp"
 
 using namespace gapless;
+using namespace detail::c;
 using detail::fail;
 
 struct gapless_store {
@@ -21,85 +13,8 @@ struct gapless_store {
 
 namespace {
 
-static_assert(GAPLESS_MISSING_KEY == static_cast<int>(errc::missing_key) &&
-              GAPLESS_WAVELET == static_cast<int>(codec::wavelet) &&
-              GAPLESS_COMPLEX128 == static_cast<int>(dtype::complex128) &&
-              GAPLESS_REVERSE == static_cast<int>(read_order::reverse));
-
-thread_local char last_error[1024];
-
-template <class Body>
-int guarded(Body const& body) noexcept {
-  auto const failed = [](int code, char const* message) {
-    std::strncpy(last_error, message, sizeof last_error - 1);
-    return code;
-  };
-  try {
-    body();
-    return GAPLESS_OK;
-  } catch (error const& problem) {
-    return failed(static_cast<int>(problem.code()), problem.what());
-  } catch (std::bad_alloc const&) {
-    return failed(GAPLESS_OUT_OF_MEMORY, "the host is out of memory");
-  } catch (std::exception const& problem) {
-    return failed(GAPLESS_INTERNAL, problem.what());
-  }
-}
-
-template <class T>
-T* given(T* pointer, char const* role) {
-  if (pointer == nullptr) fail(errc::invalid_argument, role, " is a null pointer");
-  return pointer;
-}
-
-/// A caller built against a later release has fields that this one does not know.
-template <class T>
-T& sized(T* pointer, char const* role) {
-  if (given(pointer, role)->size != sizeof(T)) {
-    fail(errc::invalid_argument, role, " has size ", pointer->size,
-         "; set it to its sizeof, which in this release is ", sizeof(T));
-  }
-  return *pointer;
-}
-
-template <class Enum>
-Enum numbered(std::int64_t number, char const* role) {
-  if (number < 0 || number > 255)
-    fail(errc::invalid_argument, "there is no ", role, " number ", number);
-  return static_cast<Enum>(number);
-}
-
-store_codec codec_from(gapless_options const& given) {
-  if (given.flags > (GAPLESS_ABS_ERROR | GAPLESS_REL_ERROR | GAPLESS_HAS_FILL))
-    fail(errc::invalid_argument, "the codec has unknown flags");
-  bool const has_bound = (given.flags & (GAPLESS_ABS_ERROR | GAPLESS_REL_ERROR)) != 0;
-  if (!has_bound && given.bound != 0)
-    fail(errc::invalid_argument,
-         "a bound needs GAPLESS_ABS_ERROR or GAPLESS_REL_ERROR in the flags");
-  if (given.codec == GAPLESS_RAW) {
-    if (given.flags != 0) fail(errc::invalid_argument, "GAPLESS_RAW takes no bound or fill value");
-    return std::nullopt;
-  }
-  options how{has_bound ? codec::cosine : codec::lossless};
-  if (given.codec != GAPLESS_DEFAULT_CODEC) how.codec = numbered<codec>(given.codec, "codec");
-  if ((given.flags & GAPLESS_ABS_ERROR) != 0) how.abs_error = given.bound;
-  if ((given.flags & GAPLESS_REL_ERROR) != 0) how.rel_error = given.bound;
-  if ((given.flags & GAPLESS_HAS_FILL) != 0) how.fill_value = given.fill_value;
-  return how;
-}
-
 store_key key_from(gapless_key key) {
   return key.name != nullptr ? store_key{key.name} : store_key{key.number};
-}
-
-mutable_array_view view_from(gapless_array const* pointer) {
-  gapless_array const& array = *given(pointer, "the array");
-  auto const rank = numbered<std::size_t>(array.rank, "rank");
-  if (rank != 0) given(array.shape, "the shape");
-  return {array.data,
-          numbered<dtype>(array.dtype, "dtype"),
-          shape{std::span{array.shape, rank}},
-          {array.strides, array.strides == nullptr ? 0 : rank}};
 }
 
 template <class Make>
@@ -109,7 +24,7 @@ int make_store(gapless_store_options const* pointer, gapless_store** made, Make 
     gapless_store_options const& setup = sized(pointer, "the options struct");
     if (setup.flags > (GAPLESS_BLOCKING | GAPLESS_REFUSE_HOST_POINTERS))
       fail(errc::invalid_argument, "the store has unknown flags");
-    device const where = setup.device == GAPLESS_CPU ? device::cpu() : device::cuda(setup.device);
+    device const where = device_from(setup.device);
     store_options const own{setup.gpu_bytes,
                             setup.host_bytes,
                             setup.disk_folder == nullptr ? "" : setup.disk_folder,
@@ -130,26 +45,13 @@ template <class Body>
 int on_stream(gapless_store* handle, void* stream_handle, Body const& body) {
   return with_store(handle, [&](store& own) {
     stream_ref const stream{static_cast<CUstream_st*>(stream_handle)};
-#if GAPLESS_WITH_CUDA
-    if (handle->is_blocking && handle->where.is_cuda()) {
-      detail::device_scope const on_device{handle->where.ordinal()};
-      detail::check_cuda(cudaDeviceSynchronize(), "waiting for the caller's work");
-    }
-#endif
+    if (handle->is_blocking) await_device(handle->where);
     body(own, stream);
     if (handle->is_blocking) context{handle->where}.check(stream);
   });
 }
 
 }  // namespace
-
-char const* gapless_last_error() { return last_error; }
-
-int gapless_gpu_count() {
-  int count = 0;
-  guarded([&] { count = gpu_count(); });
-  return count;
-}
 
 int gapless_store_create(gapless_store_options const* options, gapless_store** made) {
   return make_store(options, made,

@@ -20,6 +20,7 @@ std::string_view name_of(errc code) noexcept {
     case errc::over_budget: return "over_budget";
     case errc::fallback: return "fallback";
     case errc::missing_key: return "missing_key";
+    case errc::missing_library: return "missing_library";
   }
   return "unknown";
 }

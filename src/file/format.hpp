@@ -13,12 +13,15 @@ inline constexpr u64 file_magic = 0x0A1A0A0D4C504789;   // "\x89GPL\r\n\x1A\n"
 inline constexpr u64 file_end_mark = 0x444E454C504789;  // "\x89GPLEND\0"
 inline constexpr u32 file_version = 1;
 
+inline constexpr u64 fortran_order = 1;
+inline constexpr u64 big_endian = 2;
+
 struct file_head {
   u64 magic;
   u32 version;
   u32 kind;
   u64 preamble_bytes;
-  u64 reserved;
+  u64 order;
 };
 
 struct file_entry {

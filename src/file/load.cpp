@@ -1,7 +1,9 @@
+#include <numeric>
 #include <vector>
 
 #include "api/host_frame.hpp"
 #include "codec/bounded/join.hpp"
+#include "frame/options.hpp"
 #include "gapless/file.hpp"
 
 namespace gapless {
@@ -10,7 +12,7 @@ using namespace detail;
 
 namespace {
 
-/// Compressing under a bound a second time would add to the error, so this is always lossless.
+/// Compressing under a bound a second time would add to the error, so this keeps every bit.
 compressed_array recompressed(file_reader const& reader) {
   descriptor const& whole = reader.descriptor();
   context const host{device::cpu()};
@@ -20,7 +22,14 @@ compressed_array recompressed(file_reader const& reader) {
     host.decompress(
         part, {values.data() + reader.array_offset(i), whole.dtype, part.descriptor().shape}, {});
   }
-  return host.compress({values.data(), whole.dtype, whole.shape}, {}, {});
+  options const how = is_bounded(whole.options.codec) ? options{} : whole.options;
+  if (!reader.order().is_fortran)
+    return host.compress({values.data(), whole.dtype, whole.shape}, how, {});
+
+  std::vector<u64> const extents(whole.shape.extents().rbegin(), whole.shape.extents().rend());
+  std::vector<i64> strides(extents.size());
+  std::exclusive_scan(extents.begin(), extents.end(), strides.begin(), i64{1}, std::multiplies{});
+  return host.compress({values.data(), whole.dtype, shape{extents}, strides}, how, {});
 }
 
 std::vector<std::byte> joined(file_reader const& reader) {
@@ -34,6 +43,7 @@ std::vector<std::byte> joined(file_reader const& reader) {
 
 compressed_array load(context const& where, std::filesystem::path const& path, stream_ref stream) {
   file_reader const reader{path};
+  if (reader.order().is_fortran) return where.compact(recompressed(reader), stream);
   if (reader.frame_count() == 1) {
     compressed_array const only = reader.read_frame(0);
     if (only.descriptor() == reader.descriptor()) return where.compact(only, stream);

@@ -81,7 +81,8 @@ struct file_reader::state {
     if (checksum != foot.checksum) {
       refuse(errc::checksum_mismatch, "is damaged: its preamble or index fails its checksum");
     }
-    if (head.reserved != 0 || head.kind < 1 || head.kind > static_cast<u32>(file_kind::file)) {
+    if (head.order > (fortran_order | big_endian) || head.kind < 1 ||
+        head.kind > static_cast<u32>(file_kind::file)) {
       refuse(errc::unsupported_format, "is of a kind that this release lacks; upgrade gapless");
     }
     preamble.resize(head.preamble_bytes);
@@ -118,6 +119,10 @@ file_reader::~file_reader() = default;
 file_kind file_reader::kind() const noexcept { return static_cast<file_kind>(state_->head.kind); }
 
 std::span<std::byte const> file_reader::preamble() const noexcept { return state_->preamble; }
+
+file_order file_reader::order() const noexcept {
+  return {(state_->head.order & fortran_order) != 0, (state_->head.order & big_endian) != 0};
+}
 
 descriptor const& file_reader::descriptor() const noexcept { return state_->whole; }
 

@@ -36,9 +36,11 @@ struct file_writer::state {
 };
 
 file_writer::file_writer(std::filesystem::path const& path, file_kind kind,
-                         std::span<std::byte const> preamble)
+                         std::span<std::byte const> preamble, file_order order)
     : state_{std::make_unique<state>(path)} {
-  file_head const head{file_magic, file_version, static_cast<u32>(kind), preamble.size(), 0};
+  file_head const head{
+      file_magic, file_version, static_cast<u32>(kind), preamble.size(),
+      (order.is_fortran ? fortran_order : 0) | (order.is_big_endian ? big_endian : 0)};
   std::vector<std::byte> padded(preamble.begin(), preamble.end());
   padded.resize(round_up(padded.size(), chunk_bytes));
   state_->write_checked(std::as_bytes(std::span{&head, 1}));

@@ -22,7 +22,7 @@ stored_descriptor store_descriptor(descriptor const& what) noexcept {
   u64 const flags = (how.rel_error ? is_relative : 0) | (how.fill_value ? has_fill : 0);
   stored_descriptor stored{};
   stored.words[0] = static_cast<u64>(how.codec) | static_cast<u64>(what.dtype) << 8 |
-                    u64{what.shape.rank()} << 16 | flags << 24;
+                    u64{what.shape.rank()} << 16 | flags << 24 | u64{chunk_bytes_of(how)} << 32;
   u64* next = std::ranges::copy(what.shape.extents(), stored.words + 1).out;
   if (is_bounded(how.codec)) {
     *next++ = std::bit_cast<u64>(how.abs_error.value_or(how.rel_error.value_or(0)));
@@ -45,6 +45,7 @@ descriptor parse_descriptor(std::span<u8 const> bytes) {
   std::array<u64, shape::max_rank> extents{};
   std::memcpy(extents.data(), bytes.data() + 8, 8 * rank);
   what.shape = shape{std::span{extents.data(), rank}};
+  if (is_standard(how.codec)) how.chunk_bytes = load<u32>(&bytes[4]);
   if (is_bounded(how.codec)) {
     ((bytes[3] & is_relative) != 0 ? how.rel_error : how.abs_error) =
         load<double>(&bytes[8 * words - 16]);

@@ -13,7 +13,7 @@ namespace {
 
 /// In the order of the enumerators, which start at 1.
 constexpr auto codec_names =
-    std::to_array<std::string_view>({"lossless", "lorenzo", "cosine", "wavelet"});
+    std::to_array<std::string_view>({"lossless", "lorenzo", "cosine", "wavelet", "zstd", "lz4"});
 
 bool same_number(std::optional<double> a, std::optional<double> b) {
   using detail::same_bits;
@@ -38,8 +38,9 @@ std::optional<codec> codec_named(std::string_view name) noexcept {
 }
 
 bool operator==(options const& a, options const& b) noexcept {
-  return a.codec == b.codec && same_number(a.abs_error, b.abs_error) &&
-         same_number(a.rel_error, b.rel_error) && same_number(a.fill_value, b.fill_value);
+  return a.codec == b.codec && detail::chunk_bytes_of(a) == detail::chunk_bytes_of(b) &&
+         same_number(a.abs_error, b.abs_error) && same_number(a.rel_error, b.rel_error) &&
+         same_number(a.fill_value, b.fill_value);
 }
 
 namespace detail {
@@ -69,6 +70,13 @@ u64 fill_bits(std::optional<double> fill, dtype type) {
 
 void check_options(options const& how, dtype type) {
   std::string_view const method = name_of(how.codec);
+  if (how.chunk_bytes != 0 && !is_standard(how.codec))
+    fail(errc::invalid_argument, "the ", method, " codec takes no chunk_bytes; choose zstd or lz4");
+  if (how.chunk_bytes != 0 &&
+      (how.chunk_bytes % chunk_bytes != 0 || how.chunk_bytes < 256 || how.chunk_bytes > 16 << 20)) {
+    fail(errc::invalid_argument, "chunk_bytes is ", how.chunk_bytes,
+         ", and must be a multiple of 16 from 256 to 16 MiB");
+  }
   if (!is_bounded(how.codec)) {
     if (!how.abs_error && !how.rel_error && !how.fill_value) return;
     fail(errc::invalid_argument, "the ", method, " codec keeps every bit, so it takes no ",

@@ -27,6 +27,14 @@ struct frame_snapshot {
   std::shared_ptr<u64> length;
 };
 
+void check_storable(options const& how, dtype type) {
+  check_options(how, type);
+  if (is_standard(how.codec)) {
+    fail(errc::invalid_argument, "a store does not take ", name_of(how.codec),
+         ", whose scratch it could not keep within its budget; use lossless");
+  }
+}
+
 std::string text_of(store_key const& key) {
   auto const* const name = std::get_if<std::string>(&key);
   return name != nullptr ? "'" + *name + "'" : std::to_string(std::get<i64>(key));
@@ -41,7 +49,7 @@ class store_state {
 
   store_state(device where, store_options const& setup)
       : where_{backend::of(where)}, setup_{setup}, engine_{where_, setup}, inbound_{where_} {
-    if (setup.codec) check_options(*setup.codec, dtype::float64);
+    if (setup.codec) check_storable(*setup.codec, dtype::float64);
     plan_.follow(setup.plan, 0);
   }
   store_state(store_state const&) = delete;
@@ -57,7 +65,7 @@ class store_state {
   void put(store_key const& key, array_view const& view, store_codec const& method,
            stream_ref stream) {
     descriptor const what = gapless::describe(view, method.value_or(options{}));
-    check_options(what.options, what.dtype);
+    check_storable(what.options, what.dtype);
     u64 const slab_bytes = engine_.space().slab_bytes;
     auto const own = std::make_shared<entry>();
     own->array = {what, !method, slab_extents(what, slab_bytes)};
@@ -214,6 +222,7 @@ class store_state {
   void adopt(std::span<archived_array const> arrays) {
     held_lock const lock = engine_.lock();
     for (auto const& [key, array, frames] : arrays) {
+      check_storable(array.what.options, array.what.dtype);
       for (archived_frame const& frame : frames) {
         if (frame.bytes <= engine_.space().inbound_bytes) continue;
         fail(errc::over_budget, "key ", text_of(key), " was stored in slabs that need a ",

@@ -15,6 +15,7 @@ add_executable(gapless_tests
   round_trip_test.cpp
   routes_test.cpp
   staging_test.cpp
+  standard_test.cpp
   store_test.cpp
   thread_pool_test.cpp
   wavelet_test.cpp

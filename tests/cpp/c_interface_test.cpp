@@ -35,8 +35,8 @@ TEST_P(CInterface, CoversTheStoreAndLetsNoExceptionOut) {
   gapless_array const array{memory.span().data(), GAPLESS_UINT8, 1, &extent, nullptr};
   gapless_array const on_host{data.data(), GAPLESS_UINT8, 1, &extent, nullptr};
   gapless_key const key{0, "u"};
-  gapless_options const bounded{0, GAPLESS_ABS_ERROR, 1, 0};
-  gapless_options const raw{GAPLESS_RAW, 0, 0, 0};
+  gapless_options const bounded{0, GAPLESS_ABS_ERROR, 1, 0, 0};
+  gapless_options const raw{GAPLESS_RAW, 0, 0, 0, 0};
 
   EXPECT_EQ(gapless_store_put(own, key, &on_host, nullptr, nullptr),
             GetParam() ? GAPLESS_INVALID_ARGUMENT : 0);
@@ -65,6 +65,42 @@ TEST_P(CInterface, CoversTheStoreAndLetsNoExceptionOut) {
   setup.size = 8;
   EXPECT_EQ(gapless_store_create(&setup, &own), GAPLESS_INVALID_ARGUMENT);
   EXPECT_EQ(own, nullptr);
+}
+
+TEST_P(CInterface, CompressesDecompressesAndCopies) {
+  bytes const data = sample("mixture", 50'000);
+  std::uint64_t const extent = data.size();
+  for (std::int32_t const method : {GAPLESS_LOSSLESS, GAPLESS_LZ4}) {
+    if (method == GAPLESS_LZ4) need_nvcomp();
+    if (IsSkipped() || HasFatalFailure()) return;
+    gapless_call const blocking{GetParam() ? 0 : GAPLESS_CPU, GAPLESS_BLOCKING, nullptr};
+    gapless_call const ordered{blocking.device, GAPLESS_TRUSTED, stream().get()};
+    gapless_options const how{method, 0, 0, 0, method == GAPLESS_LZ4 ? 4096U : 0U};
+    fenced const memory = garbage(data.size());
+    gapless_array const array{memory.span().data(), GAPLESS_UINT8, 1, &extent, nullptr};
+    std::uint64_t capacity = 0;
+    std::uint64_t length = 0;
+    ASSERT_EQ(gapless_max_frame_bytes(&array, &how, &capacity), 0);
+    fenced const frame = garbage(capacity);
+    void* const at = frame.span().data();
+    ASSERT_EQ(gapless_copy(&blocking, array.data, data.data(), extent), 0);
+    EXPECT_EQ(gapless_compress(&blocking, &array, &how, at, 99, &length), GAPLESS_BUFFER_TOO_SMALL);
+    ASSERT_EQ(gapless_compress(&blocking, &array, &how, at, capacity, &length), 0)
+        << gapless_last_error();
+
+    gapless_frame_info info{};
+    ASSERT_EQ(gapless_read_header(frame.read().data(), 256, &info), 0);
+    EXPECT_EQ((std::tuple{info.frame_bytes, info.shape[0], info.options.chunk_bytes}),
+              (std::tuple{length, extent, how.chunk_bytes}));
+    memory.write(bytes(data.size()));
+    EXPECT_EQ(gapless_decompress(&ordered, at, length, &info.options, &array), 0);
+    EXPECT_EQ(gapless_check(&ordered), 0);
+    EXPECT_TRUE(same_bytes(memory.read(), data));
+
+    ASSERT_EQ(gapless_copy(&blocking, &frame.span()[length - 20], "damage", 6), 0);
+    EXPECT_EQ(gapless_verify(&blocking, at, length, &how, &array), GAPLESS_CHECKSUM_MISMATCH);
+    EXPECT_EQ(gapless_check(nullptr), GAPLESS_INVALID_ARGUMENT);
+  }
 }
 
 }  // namespace

@@ -109,6 +109,23 @@ TEST_F(NoStall, WithARelativeBoundPitchedViewsAndAMeasurement) {
   }
 }
 
+TEST_F(NoStall, ZstdAndLz4) {
+  need_nvcomp();
+  if (IsSkipped() || HasFatalFailure()) return;
+  fenced const input = garbage(size);
+  fenced const out = garbage(size);
+  for (codec const method : {codec::zstd, codec::lz4}) {
+    stream_call const work{.prepare = [&](int round) { input.write(data_for(round)); },
+                           .call =
+                               [&] {
+                                 ctx().decompress(ctx().compress(input.view(), {method}, stream()),
+                                                  out.view(), stream());
+                               },
+                           .is_right = [&](int round) { return out.read() == data_for(round); }};
+    EXPECT_THAT(find_stalls(stream(), work), IsEmpty()) << name_of(method);
+  }
+}
+
 TEST_F(NoStall, TheLengthFollowsEachReplay) {
   fenced const input = garbage(size);
   compressed_array const frame = ctx().compress(input.view(), {}, stream());

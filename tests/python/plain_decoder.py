@@ -4,6 +4,9 @@ import math
 import struct
 from collections import Counter
 
+import lz4.block
+import zstandard
+
 import plain_bounded
 import plain_wavelet
 
@@ -34,7 +37,7 @@ def terms(data, start, stop):
 
 def read_descriptor(data):
     codec, dtype, rank = data[:3]
-    assert codec in (1, 2, 3, 4)
+    assert 1 <= codec <= 6
     shape = struct.unpack_from(f"<{rank}Q", data, 8)
     return shape, math.prod(shape) * DTYPE_BYTES[dtype]
 
@@ -147,6 +150,21 @@ def decode_tile(frame, entry, size, book):
     return bytes(values[:size])
 
 
+def standard_chunks(frame, header, size):
+    method, each = frame[32], number(frame[36:40])
+    seen["chunks of codec", method] += 1
+    count = -(-size // each)
+    out = b""
+    for entry in struct.unpack_from(f"<{count}Q", frame, header):
+        start = pad(header + 8 * count) + 16 * (entry >> 25)
+        chunk, plain = frame[start : start + entry % 2**25], min(each, size - len(out))
+        if method == 5:
+            out += zstandard.decompress(chunk, max_output_size=plain)
+        else:
+            out += lz4.block.decompress(chunk, uncompressed_size=plain)
+    return out
+
+
 def decode_frame(frame):
     """The shape and the bytes of the array."""
     magic, version, header, length, checksum, check = struct.unpack_from("<4sHHQQQ", frame)
@@ -154,6 +172,8 @@ def decode_frame(frame):
     assert check == (terms(frame, 0, 24) + terms(frame, 32, header)) % WORD
     assert checksum == terms(frame, header, length)
     shape, size = read_descriptor(frame[32:header])
+    if frame[32] >= 5:
+        return shape, standard_chunks(frame, header, size)
     if frame[32] != 1:
         codec = plain_wavelet if frame[32] == 4 else plain_bounded
         return shape, codec.decode_body(frame[header:length], frame[33], shape, seen)

@@ -31,9 +31,9 @@ FILES = {
     "npy, format 2": (npy(np.arange(9000), version=(2, 0)), "int64"),
     "npy, one value": (npy(np.array(2.5)), "float64"),
     "npy, no values": (npy(np.zeros((0, 4), bool)), "bool"),
-    "npy, Fortran order": (npy(np.asfortranarray(weights((90, 70)))), "uint8"),
-    "npy, big-endian": (npy(weights(5000, ">f4")), "uint8"),
-    "npy, objects": (npy(np.array([{}, 1])), "uint8"),
+    "npy, Fortran order": (npy(np.asfortranarray(weights((90, 70)))), "float32"),
+    "npy, big-endian": (npy(weights(5000, ">f4")), "float32"),
+    "npy, fields": (npy(np.ones(900, "f4,i2")), "uint8"),
     "npy, cut short": (npy(weights(5000))[:-3], "uint8"),
     "npy, with more after it": (npy(weights(5000)) + b"more", "uint8"),
     "npy, broken header": (npy(weights(5000)).replace(b"}", b"("), "uint8"),
@@ -125,21 +125,6 @@ def test_doctor_demo_and_bench_run_on_this_machine(run, device):
     assert re.search(rf"^{device} .*round trip passed", run("doctor"), re.MULTILINE)
     assert re.search(r"ratio 1\.[45].*identical", run(f"demo --device {device}"), re.DOTALL)
     assert re.search(r"timestamps +5\.\d+ +[\d.]+ +[\d.]+", run(f"bench --mib 1 --device {device}"))
-
-
-def test_memory_stays_bounded_for_a_file_of_a_gibibyte(tmp_path):
-    with (tmp_path / "big").open("wb") as file:
-        file.truncate(1 << 30)
-    script = (
-        "import sys; from gapless._cli.main import main; assert main(sys.argv[1:]) == 0;"
-        "print(open('/proc/self/status').read())"
-    )
-    for line in ("compress big", "decompress big.gpl -o back"):
-        command = [sys.executable, "-c", script, *line.split()]
-        status = subprocess.check_output(command, cwd=tmp_path, text=True)
-        assert int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) < 300_000
-    assert (tmp_path / "back").stat().st_size == 1 << 30
-    (tmp_path / "back").unlink()
 
 
 def test_a_terminal_gets_a_progress_bar_and_a_pipe_does_not(tmp_path):

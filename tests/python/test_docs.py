@@ -1,6 +1,8 @@
 """The Python examples in the manual run."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,8 +16,12 @@ EXAMPLES = [
 
 
 @pytest.mark.parametrize("code", EXAMPLES)
-def test_the_examples_own_assertions_hold(code, request):
+def test_the_examples_own_assertions_hold(code, request, tmp_path):
     assert "assert " in code
     if "torch" in code:
         request.getfixturevalue("torch")
-    exec(code, {})
+    if "__main__" in code:  # it starts processes, which import it
+        (tmp_path / "example.py").write_text(code)
+        subprocess.run([sys.executable, "example.py"], cwd=tmp_path, check=True, timeout=120)
+    else:
+        exec(code, {})

@@ -39,7 +39,7 @@ def test_golden_files_and_pickles_open(tmp_path):
     assert facts(compressed) == EXPECTED["v1.pickle"]
     assert descriptor == compressed.descriptor
 
-    for name in ("v1.npy.gpl", "v1.gpl.safetensors"):
+    for name in ("v1.npy.gpl", "v1-fortran-big-endian.npy.gpl", "v1.gpl.safetensors"):
         assert main(["decompress", str(GOLDEN / name), "-o", str(tmp_path / name)]) == 0
         digest = hashlib.sha256((tmp_path / name).read_bytes()).hexdigest()
         assert digest == EXPECTED[name]["sha256"]
@@ -68,6 +68,7 @@ def test_the_plain_decoder_reads_the_golden_frames_which_use_every_feature():
         *("band with no cosine", "band low bits", "tall groups", "wide groups", "several blocks"),
         *("block origin", "block shrink", "raw mends", "mended holes", "mended patches"),
         "mended corrections",
+        *(("chunks of codec", number) for number in (5, 6)),
     }
 
 

@@ -1,6 +1,7 @@
 """`gapless compare`: what each codec and bound would do to a file."""
 
 import math
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 import gapless
 from gapless import Descriptor, Error, _core
 from gapless._cli.display import print_table, progress, say, size_text
-from gapless._cli.source import Source
+from gapless._cli.inputs import choose_array, open_source
+from gapless._cli.raw import RawFlags
 from gapless._cli.trial import choose_device, describe_device, timed_round_trip
 from gapless._device_array import upload
 from gapless._dtypes import numpy_dtype
@@ -57,21 +59,31 @@ def _middle_part(values: NDArray[Any]) -> NDArray[Any]:
     return values[tuple(slice(at, at + own) for at, own in zip(starts, shape, strict=True))]
 
 
-def _load(path: Path, dtype: str | None, shape: tuple[int, ...] | None) -> NDArray[Any]:
-    with path.open("rb") as file:
-        source = Source(file, dtype, shape)
-    source.require_values()
-    if source.size is None:
-        raise Error("compare needs a regular file, not a pipe")
-    start = len(source.layout.preamble)
-    what = source.layout.whole(source.size - start)
+def _load(path: Path, array: str | None, raw: RawFlags) -> NDArray[Any]:
+    member = choose_array(path, array, needs_values=True)
+    with open_source(path, member, raw) as source, tempfile.TemporaryFile() as spool:
+        source.require_values()
+        layout, start = source.layout, len(source.layout.preamble)
+        if source.size is not None and member is None:
+            what = layout.whole(source.size - start)
+            dtype = numpy_dtype(what.dtype)
+            return _middle_of(
+                path, start, what, dtype.newbyteorder() if layout.is_big_endian else dtype
+            )
+        for slab, _ in source.slabs(Descriptor(layout.dtype, ())):
+            spool.write(slab.data)
+        spool.flush()
+        return _middle_of(spool, 0, layout.whole(source.array_bytes), numpy_dtype(layout.dtype))
+
+
+def _middle_of(file: Any, start: int, what: Descriptor, dtype: np.dtype[Any]) -> NDArray[Any]:
     if what.array_bytes == 0:
         raise Error("the array has no values to compare")
-    mapped = np.memmap(path, numpy_dtype(what.dtype), "r", start, what.shape or (1,))
+    mapped = np.memmap(file, dtype, "r", start, what.shape or (1,))
     part = _middle_part(mapped)
     if part.shape != mapped.shape:
         say(f"Trying the middle {part.shape} of {what.shape}; a relative bound is of its range")
-    return np.array(part, order="C")
+    return np.array(part, numpy_dtype(what.dtype), order="C")
 
 
 def _try(source: Any, fill_value: float | None, what: Descriptor) -> Row:
@@ -90,8 +102,8 @@ def run(
     *,
     source: Path,
     device: str | None,
-    dtype: str | None,
-    shape: tuple[int, ...] | None,
+    array: str | None,
+    raw: RawFlags,
     abs_error: list[float] | None,
     rel_error: list[float] | None,
     fill_value: float | None,
@@ -102,15 +114,15 @@ def run(
         from gapless._cli import chart  # matplotlib is slow to import
 
         chart.check_output(source, plot)
-    values = _load(source, dtype, shape)
-    array = values.dtype.name, values.shape
-    settings = [Descriptor(*array)]
+    values = _load(source, array, raw)
+    kind = values.dtype.name, values.shape
+    settings = [Descriptor(*kind)]
     for codec in CODECS:
         if abs_error:
-            settings += [Descriptor(*array, codec, e, None, fill_value) for e in abs_error]
+            settings += [Descriptor(*kind, codec, e, None, fill_value) for e in abs_error]
         else:
             settings += [
-                Descriptor(*array, codec, None, e, fill_value) for e in rel_error or FRACTIONS
+                Descriptor(*kind, codec, None, e, fill_value) for e in rel_error or FRACTIONS
             ]
 
     on_device = values if where == CPU else upload(values, where)
@@ -119,7 +131,7 @@ def run(
         for what in settings:
             rows.append(_try(on_device, fill_value, what))
             advance(values.nbytes)
-    say(f"{source}: {array[0]} {array[1]}, {size_text(values.nbytes)}, on {describe_device(where)}")
+    say(f"{source}: {kind[0]} {kind[1]}, {size_text(values.nbytes)}, on {describe_device(where)}")
     heads = [
         "codec",
         "of range",

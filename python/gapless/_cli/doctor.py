@@ -15,6 +15,9 @@ _LIBRARIES = {
     "PyTorch": ["torch"],
     "CuPy": ["cupy", "cupy-cuda12x", "cupy-cuda13x"],
     "JAX": ["jax"],
+    "Dask": ["distributed"],
+    "Zarr": ["zarr"],
+    "nvCOMP": ["nvidia-libnvcomp-cu13", "nvidia-libnvcomp-cu12"],
 }
 
 

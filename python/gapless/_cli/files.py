@@ -3,15 +3,20 @@
 import io
 import json
 import math
+import sys
 from contextlib import closing
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 
 from gapless import Descriptor, Error, _core
-from gapless._cli import tensors
+from gapless._cli import pipes, tensors
 from gapless._cli.display import print_facts, progress, say, size_text
+from gapless._cli.inputs import choose_array, open_source
+from gapless._cli.layout import swap_bytes
+from gapless._cli.raw import RawFlags
 from gapless._cli.slabs import Slabs, decode_slabs, encode_slab, preview_slabs, reshaped
 from gapless._cli.source import Source
 from gapless._dtypes import numpy_dtype
@@ -22,8 +27,18 @@ from gapless._safetensors import COMPRESSED_SUFFIX, PLAIN_SUFFIX, compressed_nam
 SUFFIX = ".gpl"
 
 
+class _Options(NamedTuple):
+    """In the order that a Descriptor takes them."""
+
+    codec: str | None = None
+    abs_error: float | None = None
+    rel_error: float | None = None
+    fill_value: float | None = None
+    chunk_bytes: int | None = None
+
+
 def _check_output(source: Path, output: Path, force: bool) -> None:
-    if not output.exists():
+    if output == pipes.STANDARD or not output.exists():
         return
     if source.exists() and output.samefile(source):
         raise Error(f"'{output}' is the input itself; name another output")
@@ -38,33 +53,31 @@ def _ready_device(name: str) -> int:
 
 
 def _compress_array(
-    source: Path,
-    output: Path,
-    device: int,
-    options: tuple[str | None, float | None, float | None, float | None],
-    dtype: str | None,
-    shape: tuple[int, ...] | None,
+    array: Source, output: Path, device: int, options: _Options
 ) -> tuple[int, float | None]:
     """Returns the input's size and the absolute bound."""
-    codec, abs_error, rel_error, fill_value = options
-    with source.open("rb") as file:
-        array = Source(file, dtype, shape)
-        layout = array.layout
-        if abs_error is not None or rel_error is not None:
-            array.require_values()
-        like = Descriptor(layout.dtype, (), *options)
-        if rel_error is not None:  # a slab's own range would give another bound
-            bound = array.absolute_bound(rel_error, fill_value)
-            like = Descriptor(layout.dtype, (), codec, bound, None, fill_value)
-        with (
-            closing(_core.FileWriter(output, layout.preamble)) as writer,
-            progress("compressing", array.size) as advance,
-        ):
-            for slab, what in array.slabs(like):
-                writer.append(encode_slab(slab, what, device)._frame)
-                advance(slab.size)
-            writer.commit(reshaped(like, layout.whole(array.array_bytes).shape))
+    layout = array.layout
+    if options.abs_error is not None or options.rel_error is not None:
+        array.require_values()
+    like = Descriptor(layout.dtype, (), *options)
+    if options.rel_error is not None:  # a slab's own range would give another bound
+        bound = array.absolute_bound(options.rel_error, options.fill_value)
+        like = Descriptor(layout.dtype, (), *options._replace(abs_error=bound, rel_error=None))
+    writer = _core.FileWriter(output, layout.preamble, layout.is_fortran, layout.is_big_endian)
+    with closing(writer), progress("compressing", array.size) as advance:
+        for slab, what in array.slabs(like):
+            writer.append(encode_slab(slab, what, device)._frame)
+            advance(slab.size)
+        writer.commit(reshaped(like, layout.whole(array.array_bytes).shape))
     return len(layout.preamble) + array.array_bytes, like.abs_error
+
+
+def _compressed_name(source: Path, member: str | None, has_tensors: bool) -> Path:
+    if pipes.is_stream(source):
+        raise Error("the input is a pipe, so name the output with -o")
+    if member is not None:
+        return source.with_name(f"{source.stem}.{member.replace('/', '_')}.npy{SUFFIX}")
+    return compressed_name(source) if has_tensors else Path(f"{source}{SUFFIX}")
 
 
 def compress(
@@ -73,36 +86,43 @@ def compress(
     output: Path | None,
     force: bool,
     device: str,
-    codec: str | None,
-    abs_error: float | None,
-    rel_error: float | None,
-    fill_value: float | None,
-    dtype: str | None,
-    shape: tuple[int, ...] | None,
+    array: str | None,
+    raw: RawFlags,
+    **given: Any,
 ) -> None:
-    options = codec, abs_error, rel_error, fill_value
-    has_tensors = dtype is None and shape is None and tensors.is_plain(source)
-    output = output or (compressed_name(source) if has_tensors else Path(f"{source}{SUFFIX}"))
+    options = _Options(**given)
+    member = choose_array(
+        source, array, options.abs_error is not None or options.rel_error is not None
+    )
+    has_tensors = not raw.are_given() and not pipes.is_stream(source) and tensors.is_plain(source)
+    output = output or _compressed_name(source, member, has_tensors)
     _check_output(source, output, force)
     where = _ready_device(device)
-    if not has_tensors:
-        before, bound = _compress_array(source, output, where, options, dtype, shape)
-    elif options in ((None,) * 4, ("lossless", None, None, None)):
-        before, bound = tensors.compress(source, output, where), None
-    else:
-        raise Error("a safetensors file is compressed losslessly; leave out the bound and codec")
+    with pipes.delivered(output) as draft:
+        if not has_tensors:
+            with open_source(source, member, raw) as opened:
+                before, bound = _compress_array(opened, draft, where, options)
+        elif options in (_Options(), _Options("lossless")):
+            before, bound = tensors.compress(source, draft, where), None
+        else:
+            raise Error(
+                "a safetensors file is compressed losslessly; leave out the bound and codec"
+            )
+        after = draft.stat().st_size
 
-    after = output.stat().st_size
     within = "" if bound is None else f", within {bound:.6g}"
-    say(f"{output}: {size_text(before)} -> {size_text(after)}, ratio {before / after:.3f}{within}")
+    sizes = f"{size_text(before)} -> {size_text(after)}"
+    if output != pipes.STANDARD:
+        say(f"{output}: {sizes}, ratio {before / after:.3f}{within}")
 
 
-def _npy_header(what: Descriptor) -> bytes:
+def _npy_header(what: Descriptor, is_fortran: bool = False) -> bytes:
     dtype = numpy_dtype(what.dtype)
     if dtype.isbuiltin != 1:
         raise Error(f"a .npy file cannot hold {what.dtype}; name a raw output, such as OUT.bin")
     header = io.BytesIO()
-    fields = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": what.shape}
+    shape = what.shape[::-1] if is_fortran else what.shape
+    fields = {"descr": npy.dtype_to_descr(dtype), "fortran_order": is_fortran, "shape": shape}
     npy.write_array_header_1_0(header, fields)
     return header.getvalue()
 
@@ -119,6 +139,8 @@ def _original(reader: _core.FileReader, as_npy: bool, device: int, verb: str) ->
     with progress(verb, reader.descriptor.array_bytes) as advance:
         for index in range(reader.frame_count):
             for slab in decode_slabs(reader.read_frame(index), device):
+                if reader.is_big_endian:
+                    swap_bytes(slab, reader.descriptor.dtype)
                 yield slab
                 advance(slab.size)
 
@@ -126,7 +148,7 @@ def _original(reader: _core.FileReader, as_npy: bool, device: int, verb: str) ->
 def _preview(reader: _core.FileReader, as_npy: bool, level: int, device: int) -> Slabs:
     whole = reader.descriptor
     if as_npy:
-        header = _npy_header(reshaped(whole, shape_at_level(whole.shape, level)))
+        header = _npy_header(reshaped(whole, shape_at_level(whole.shape, level)), reader.is_fortran)
         yield np.frombuffer(header, np.uint8)
     before = 0
     for index in range(reader.frame_count):
@@ -157,18 +179,13 @@ def _decoded(source: Path, wants_npy: bool, device: int, verb: str) -> Slabs:
     return _original(reader, wants_npy and not reader.holds_a_file, device, verb)
 
 
-def decompress(*, source: Path, output: Path | None, force: bool, device: str, level: int) -> None:
-    # A saved array was never a file, so its output's name decides what it becomes.
-    wants_npy = (output or Path(source.stem)).suffix == ".npy"
-    where = _ready_device(device)
-    if level == 0:
-        slabs = _decoded(source, wants_npy, where, "decompressing")
-    else:
-        slabs = _previewed(source, wants_npy, level, where)
-    if output is None:
-        output = _original_name(source)
-        output = output.with_stem(f"{output.stem}.level{level}") if level else output
-    _check_output(source, output, force)
+def _write(slabs: Slabs, output: Path) -> None:
+    if output == pipes.STANDARD:
+        pipes.require_piped_output()
+        for slab in slabs:
+            sys.stdout.buffer.write(slab.data)
+        sys.stdout.buffer.flush()
+        return
     with closing(_core.OutputFile(output)) as file:
         for slab in slabs:
             file.write(slab)
@@ -176,8 +193,25 @@ def decompress(*, source: Path, output: Path | None, force: bool, device: str, l
     say(f"{output}: {size_text(output.stat().st_size)}")
 
 
+def decompress(*, source: Path, output: Path | None, force: bool, device: str, level: int) -> None:
+    # A saved array was never a file, so its output's name decides what it becomes.
+    wants_npy = (output or Path(source.stem)).suffix == ".npy"
+    where = _ready_device(device)
+    with pipes.spooled(source) as regular:
+        if level == 0:
+            slabs = _decoded(regular, wants_npy, where, "decompressing")
+        else:
+            slabs = _previewed(regular, wants_npy, level, where)
+        if output is None:
+            output = _original_name(source)
+            output = output.with_stem(f"{output.stem}.level{level}") if level else output
+        _check_output(source, output, force)
+        _write(slabs, output)
+
+
 def verify(*, source: Path) -> None:
-    total = sum(slab.size for slab in _decoded(source, False, CPU, "verifying"))
+    with pipes.spooled(source) as regular:
+        total = sum(slab.size for slab in _decoded(regular, False, CPU, "verifying"))
     say(f"{source}: sound; it decodes to {size_text(total)}")
 
 
@@ -185,20 +219,26 @@ def _facts(source: Path) -> tuple[dict[str, object], int]:
     """What a container holds, and the size of that."""
     reader = _core.FileReader(source)
     what = reader.descriptor
-    options = {name: getattr(what, name) for name in ("abs_error", "rel_error", "fill_value")}
+    options = {
+        name: getattr(what, name)
+        for name in ("abs_error", "rel_error", "fill_value", "chunk_bytes")
+    }
     return {
         "kind": "file" if reader.holds_a_file else "array",
         "codec": what.codec,
         **{name: value for name, value in options.items() if value is not None},
         "dtype": what.dtype,
-        "shape": what.shape,
+        "shape": what.shape[::-1] if reader.is_fortran else what.shape,
+        **({"order": "F"} if reader.is_fortran else {}),
+        **({"byte_order": "big"} if reader.is_big_endian else {}),
         "frames": reader.frame_count,
     }, len(reader.preamble) + what.array_bytes
 
 
 def info(*, source: Path, as_json: bool) -> None:
-    facts, original = tensors.facts(source) if looks_like_one(source) else _facts(source)
-    stored = source.stat().st_size
+    with pipes.spooled(source) as regular:
+        facts, original = tensors.facts(regular) if looks_like_one(regular) else _facts(regular)
+        stored = regular.stat().st_size
     facts |= {
         "original_bytes": original,
         "compressed_bytes": stored,

@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gapless import Error, __version__
-from gapless._cli import bench, compare, demo, doctor, files
+from gapless._cli import bench, compare, config, demo, doctor, files
+from gapless._cli.raw import RawFlags
 
 
 def _shape(text: str) -> tuple[int, ...]:
-    if not re.fullmatch(r"[0-9]+(\s*[,x]\s*[0-9]+)*", text.strip()):
+    if not re.fullmatch(r"[0-9]+(\s*[,x]\s*[0-9]+)*", text.strip().lower()):
         raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as 64,128,128")
-    return tuple(int(extent) for extent in re.split("[,x]", text))
+    return tuple(int(extent) for extent in re.split("[,xX]", text))
 
 
 def _whole(text: str) -> int:
@@ -54,14 +55,18 @@ def _parser() -> argparse.ArgumentParser:
     show = command("demo", demo.run, "keep a layer's weights compressed and decode them")
     measure = command("bench", bench.run, "measure ratio and speed on this machine")
 
+    flags = command(
+        "config", config.run, "print how to build a C, C++ or Fortran program on gapless"
+    )
+
     for reads in (compress, decompress, info, verify, contrast):
-        reads.add_argument("source", metavar="IN", type=Path, help="the file to read")
+        reads.add_argument("source", metavar="IN", type=Path, help="the file to read, or -")
     for writes, default in (
         (compress, "IN.gpl, or NAME.gpl.safetensors"),
         (decompress, "IN without .gpl"),
     ):
         writes.add_argument(
-            "-o", "--output", metavar="OUT", type=Path, help=f"the file to write ({default})"
+            "-o", "--output", metavar="OUT", type=Path, help=f"the file to write, or - ({default})"
         )
         writes.add_argument("-f", "--force", action="store_true", help="replace OUT if it exists")
         writes.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
@@ -74,8 +79,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     compress.add_argument(
         "--codec",
-        choices=["lossless", *compare.CODECS],
+        choices=["lossless", *compare.CODECS, "zstd", "lz4"],
         help="lossless, or cosine if there is a bound",
+    )
+    compress.add_argument(
+        "--chunk-bytes", type=_positive, metavar="N", help="the size of a zstd or lz4 chunk (65536)"
     )
     for typed, count in ((compress, None), (contrast, "+")):
         bounds = typed.add_mutually_exclusive_group()
@@ -92,8 +100,25 @@ def _parser() -> argparse.ArgumentParser:
             metavar="V",
             help="marks missing data: kept exactly, and out of the range",
         )
-        typed.add_argument("--dtype", help="of a raw file's values, such as float32 or bfloat16")
-        typed.add_argument("--shape", type=_shape, help="of a raw file, slowest axis first: Z,Y,X")
+        typed.add_argument("--array", metavar="NAME", help="which array of a .npz file")
+        typed.add_argument("--dtype", help="of a raw file's values, such as f32, float32 or '<f4'")
+        typed.add_argument(
+            "--shape", type=_shape, help="of a raw file, such as 64,128,128 or 64x128x128"
+        )
+        typed.add_argument(
+            "--order",
+            type=str.upper,
+            choices=["C", "F"],
+            help="C if its last axis varies fastest (the default), F if its first",
+        )
+        typed.add_argument("--byte-order", choices=["little", "big"], help="of a raw file (little)")
+    for flag, meaning in (
+        ("--cflags", "the compiler's flags"),
+        ("--libs", "the linker's flags"),
+        ("--pkg-config-path", "the folder of gapless.pc"),
+        ("--fortran-module", "the source of the Fortran module"),
+    ):
+        flags.add_argument(flag, action="store_true", help=f"print {meaning}")
     contrast.add_argument(
         "--plot",
         type=Path,
@@ -134,6 +159,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             _attach_negative_numbers(sys.argv[1:] if arguments is None else arguments)
         )
     )
+
+    if "dtype" in options:
+        options["raw"] = RawFlags(*map(options.pop, ("dtype", "shape", "order", "byte_order")))
 
     # Leave by an exception, so that an unfinished output is removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

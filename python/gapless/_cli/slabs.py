@@ -25,8 +25,18 @@ Slabs = Iterator[NDArray[np.uint8]]
 
 def reshaped(what: Descriptor, shape: tuple[int, ...]) -> Descriptor:
     return Descriptor(
-        what.dtype, shape, what.codec, what.abs_error, what.rel_error, what.fill_value
+        what.dtype,
+        shape,
+        what.codec,
+        what.abs_error,
+        what.rel_error,
+        what.fill_value,
+        what.chunk_bytes,
     )
+
+
+def has_bound(what: Descriptor) -> bool:
+    return what.abs_error is not None or what.rel_error is not None
 
 
 def _power_of_two_under(count: int) -> int:
@@ -39,7 +49,7 @@ def _cut(what: Descriptor) -> tuple[int, int, int]:
     shape, item_bytes = what.shape, reshaped(what, ()).array_bytes
     layer_bytes = [item_bytes * math.prod(shape[i + 1 :]) for i in range(len(shape))]
     has_blocks = what.codec == "wavelet"
-    edges = [1] * len(shape) if what.codec == "lossless" else _core.tile_edges(shape, has_blocks)
+    edges = [1] * len(shape) if not has_bound(what) else _core.tile_edges(shape, has_blocks)
     for axis, (edge, layer) in enumerate(zip(edges, layer_bytes, strict=True)):
         room = SLAB_BYTES * (_GROWTH if edge > 1 else 1)
         if min(edge, shape[axis]) * layer <= room:

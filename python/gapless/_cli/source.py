@@ -1,12 +1,10 @@
 """Reading an input file's array a slab at a time."""
 
-import os
-import stat
 import sys
 from collections.abc import Iterator
 from fractions import Fraction
 from math import inf, nextafter
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +12,8 @@ from numpy.typing import NDArray
 from gapless import Descriptor, Error
 from gapless._cli import slabs
 from gapless._cli.display import progress
-from gapless._cli.layout import read_layout
+from gapless._cli.layout import read_layout, swap_bytes
+from gapless._cli.raw import RawFlags
 from gapless._dtypes import numpy_dtype
 
 
@@ -30,30 +29,31 @@ def ordinary(values: NDArray[Any], fill_value: float | None) -> NDArray[np.bool_
 
 
 class Source:
-    def __init__(self, file: BinaryIO, dtype: str | None, shape: tuple[int, ...] | None) -> None:
-        facts = os.fstat(file.fileno())
+    def __init__(self, file: IO[bytes], size: int | None, flags: RawFlags) -> None:
+        """`size` is None for a pipe."""
         self._file = file
-        self.size = facts.st_size if stat.S_ISREG(facts.st_mode) else None
-        self.layout = read_layout(file, self.size, dtype, shape)
+        self.size = size
+        self.layout, self._unread = read_layout(file, size, flags)
         self.array_bytes = 0  # read so far
 
     def require_values(self) -> None:
-        if not self.layout.is_typed:
-            raise Error(
-                "an error bound needs to know the values, and this is not a whole little-endian "
-                ".npy file in C order; for a raw file, give --dtype and --shape"
-            )
+        if self.layout.why_untyped:
+            raise Error(f"an error bound needs to know the values, but {self.layout.why_untyped}")
 
     def _read(self, count: int) -> NDArray[np.uint8]:
         slab = np.empty(count, np.uint8)
-        found: int = self._file.readinto(slab.data)  # type: ignore[attr-defined]
+        early, self._unread = self._unread[:count], self._unread[count:]
+        slab[: len(early)] = np.frombuffer(early, np.uint8)
+        found = len(early) + self._file.readinto(slab[len(early) :].data)  # type: ignore[attr-defined]
         self.array_bytes += found
+        if self.layout.is_big_endian and found % self.layout.item_bytes == 0:
+            swap_bytes(slab[:found], self.layout.dtype)
         return slab[:found]
 
     def slabs(self, like: Descriptor) -> Iterator[tuple[NDArray[np.uint8], Descriptor]]:
         """Each slab, with the options of `like`. Afterwards `layout.whole` checks their sum."""
         layout = self.layout
-        if layout.shape is not None and like.codec != "lossless":
+        if layout.shape is not None and slabs.has_bound(like):
             for _, part in slabs.regions(slabs.reshaped(like, layout.shape)):
                 slab = self._read(part.array_bytes)
                 if slab.size < part.array_bytes:

@@ -12,8 +12,9 @@ from gapless._places import LEGACY_STREAM
 # values, or None if it is dense and in C order.
 View: TypeAlias = tuple[int, int, tuple[int, ...], str, Any, tuple[int, ...] | None]
 
-# A frame apart from a Compressed: its address, size and descriptor, and what keeps it alive.
-LooseFrame: TypeAlias = tuple[int, int, Descriptor, View]
+# A frame apart from a Compressed: its address, size and descriptor, what keeps it alive, and
+# whether it is trusted.
+LooseFrame: TypeAlias = tuple[int, int, Descriptor, View, bool]
 
 
 class Library(ABC):

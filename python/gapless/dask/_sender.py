@@ -129,7 +129,7 @@ class Sender:
                 written = self._stream.write(host[0].data)
                 sent += host[0].size
             finally:
-                host.clear()  # it goes back to the pool once it is written, and no traceback holds it
+                host.clear()  # so that no traceback keeps it from the pool
         return sent
 
     async def drain(self) -> None:

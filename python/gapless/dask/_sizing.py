@@ -26,7 +26,7 @@ def _members(item: object) -> list[object]:
 
 
 def bytes_on_gpu(value: object) -> int:
-    total, seen, queue = 0.0, set(), deque([(value, 1.0)])
+    total, seen, queue = 0.0, set[int](), deque([(value, 1.0)])
     while queue and len(seen) < _MOST_OBJECTS:
         item, share = queue.popleft()
         if id(item) in seen:

@@ -152,7 +152,7 @@ class SpillingData(MutableMapping[Hashable, object]):
         small = bytearray()
         try:
             for frame in frames:
-                own = frame if type(frame) is Buffer else ensure_memoryview(frame)
+                own: Any = frame if type(frame) is Buffer else ensure_memoryview(frame)
                 if type(own) is Buffer or own.nbytes >= _SMALL_BYTES:
                     parked.append(self._put(own))
                 else:

@@ -92,7 +92,7 @@ def _weight(
     ordinal = values.get_device()
     stream = LIBRARY.current_stream(ordinal)
     view = LIBRARY.write(values, ordinal, stream, stream)
-    loose = frame.data_ptr(), frame.numel(), describe(dtype, tuple(shape)), view
+    loose = frame.data_ptr(), frame.numel(), describe(dtype, tuple(shape)), view, False
     _core.decompress(loose, view, (), ordinal, stream, None)
     return values
 

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "codec/standard/nvcomp.hpp"
 #include "core/driver.hpp"
 #if GAPLESS_WITH_CUDA
 #include "core/cuda.hpp"
@@ -73,6 +74,16 @@ void OnDevice::set_up_on(device where) {
   }
   context_ = std::make_unique<context>(where, context_options{.threads = 3});
   stream_ = std::make_unique<owned_stream>(where);
+}
+
+void OnDevice::need_nvcomp() const {
+  if (context_ == nullptr || !ctx().device().is_cuda()) return;
+  try {
+    std::ignore = detail::standard::nvcomp::of(codec::lz4);
+  } catch (error const& missing) {
+    ASSERT_EQ(std::getenv("GAPLESS_REQUIRE_GPU"), nullptr) << missing.what();
+    GTEST_SKIP() << missing.what();
+  }
 }
 
 bytes OnDevice::decoded(compressed_array const& frame) const {

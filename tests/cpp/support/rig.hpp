@@ -52,6 +52,9 @@ class OnDevice : public testing::Test {
  protected:
   void set_up_on(device where);
 
+  /// Skips or fails in the same way if the device is a GPU and nvCOMP is missing.
+  void need_nvcomp() const;
+
   [[nodiscard]] context const& ctx() const { return *context_; }
   [[nodiscard]] stream_ref stream() const { return stream_->get(); }
 

@@ -1,0 +1,21 @@
+# libgapless.so: the static library and the CUDA runtime in one, so that a C or Fortran program needs
+# no other flag. It exports the public names alone.
+
+file(GENERATE OUTPUT nothing.cpp CONTENT "")
+add_library(gapless_shared SHARED ${PROJECT_BINARY_DIR}/nothing.cpp)
+target_link_libraries(gapless_shared PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,gapless>)
+target_link_options(gapless_shared PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map)
+set_target_properties(gapless_shared PROPERTIES
+  OUTPUT_NAME gapless LINK_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/exports.map)
+
+# Installs it, the headers, and a pkg-config file that finds both from wherever it is.
+function(gapless_install_shared component libraries headers)
+  cmake_path(ABSOLUTE_PATH libraries BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX} OUTPUT_VARIABLE from)
+  cmake_path(ABSOLUTE_PATH headers BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX} OUTPUT_VARIABLE to)
+  file(RELATIVE_PATH headers_from_libraries ${from} ${to})
+  configure_file(${PROJECT_SOURCE_DIR}/cmake/gapless.pc.in ${component}/gapless.pc @ONLY)
+  install(TARGETS gapless_shared LIBRARY DESTINATION ${libraries} COMPONENT ${component})
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/gapless DESTINATION ${headers} COMPONENT ${component})
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${component}/gapless.pc
+          DESTINATION ${libraries}/pkgconfig COMPONENT ${component})
+endfunction()

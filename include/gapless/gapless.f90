@@ -1,0 +1,189 @@
+! The C interface of gapless, for Fortran 2008. Compile this file with your own.
+!
+! gapless.h says what each call does. A shape lists the slowest axis first, so it is the reverse of
+! a Fortran array's: gapless_describe sees to that.
+module gapless
+  use, intrinsic :: iso_c_binding
+  implicit none
+
+  integer(c_int), parameter :: GAPLESS_OK = 0, GAPLESS_CPU = -1, GAPLESS_MAX_RANK = 16
+  integer(c_int), parameter :: GAPLESS_INT8 = 2, GAPLESS_UINT8 = 3, GAPLESS_INT16 = 4, &
+    GAPLESS_INT32 = 6, GAPLESS_INT64 = 8, GAPLESS_FLOAT32 = 12, GAPLESS_FLOAT64 = 13, &
+    GAPLESS_COMPLEX64 = 15, GAPLESS_COMPLEX128 = 16
+  integer(c_int), parameter :: GAPLESS_RAW = -1, GAPLESS_DEFAULT_CODEC = 0, GAPLESS_LOSSLESS = 1, &
+    GAPLESS_LORENZO = 2, GAPLESS_COSINE = 3, GAPLESS_WAVELET = 4, GAPLESS_ZSTD = 5, GAPLESS_LZ4 = 6
+  integer(c_int), parameter :: GAPLESS_ABS_ERROR = 1, GAPLESS_REL_ERROR = 2, GAPLESS_HAS_FILL = 4
+  integer(c_int), parameter :: GAPLESS_NO_PLAN = 0, GAPLESS_FORWARD = 1, GAPLESS_REVERSE = 2
+  integer(c_int), parameter :: GAPLESS_BLOCKING = 1, GAPLESS_REFUSE_HOST_POINTERS = 2, &
+    GAPLESS_TRUSTED = 4
+
+  type, bind(c) :: gapless_options
+    integer(c_int32_t) :: codec = GAPLESS_DEFAULT_CODEC, flags = 0
+    real(c_double) :: bound = 0, fill_value = 0
+    integer(c_int64_t) :: chunk_bytes = 0
+  end type
+
+  type, bind(c) :: gapless_array
+    type(c_ptr) :: data = c_null_ptr
+    integer(c_int32_t) :: dtype = 0, rank = 0
+    type(c_ptr) :: shape = c_null_ptr, strides = c_null_ptr
+  end type
+
+  type, bind(c) :: gapless_call
+    integer(c_int32_t) :: device = GAPLESS_CPU, flags = GAPLESS_BLOCKING
+    type(c_ptr) :: stream = c_null_ptr
+  end type
+
+  type, bind(c) :: gapless_frame_info
+    integer(c_int64_t) :: frame_bytes
+    integer(c_int32_t) :: dtype, rank
+    integer(c_int64_t) :: shape(GAPLESS_MAX_RANK)
+    type(gapless_options) :: options
+  end type
+
+  type, bind(c) :: gapless_key
+    integer(c_int64_t) :: number = 0
+    type(c_ptr) :: name = c_null_ptr
+  end type
+
+  type, bind(c) :: gapless_store_options
+    integer(c_int64_t) :: size = 0 ! Set it to its c_sizeof.
+    integer(c_int32_t) :: device = GAPLESS_CPU, flags = GAPLESS_BLOCKING
+    integer(c_int64_t) :: gpu_bytes = 0, host_bytes = 0, disk_bytes = 0
+    type(c_ptr) :: disk_folder = c_null_ptr
+    type(gapless_options) :: codec = gapless_options()
+    integer(c_int64_t) :: plan = GAPLESS_NO_PLAN
+  end type
+
+  interface
+    integer(c_int) function gapless_gpu_count() bind(c)
+      import
+    end function
+
+    integer(c_int) function gapless_max_frame_bytes(array, options, bytes) bind(c)
+      import
+      type(gapless_array), intent(in) :: array
+      type(gapless_options), intent(in) :: options
+      integer(c_int64_t), intent(out) :: bytes
+    end function
+
+    integer(c_int) function gapless_compress(call, array, options, frame, capacity, length) bind(c)
+      import
+      type(gapless_call), intent(in) :: call
+      type(gapless_array), intent(in) :: array
+      type(gapless_options), intent(in) :: options
+      type(c_ptr), value :: frame
+      integer(c_int64_t), value :: capacity
+      integer(c_int64_t), intent(out) :: length
+    end function
+
+    integer(c_int) function gapless_decompress(call, frame, bytes, options, out) bind(c)
+      import
+      type(gapless_call), intent(in) :: call
+      type(c_ptr), value :: frame
+      integer(c_int64_t), value :: bytes
+      type(gapless_options), intent(in) :: options
+      type(gapless_array), intent(in) :: out
+    end function
+
+    integer(c_int) function gapless_verify(call, frame, bytes, options, array) bind(c)
+      import
+      type(gapless_call), intent(in) :: call
+      type(c_ptr), value :: frame
+      integer(c_int64_t), value :: bytes
+      type(gapless_options), intent(in) :: options
+      type(gapless_array), intent(in) :: array
+    end function
+
+    integer(c_int) function gapless_read_header(frame, bytes, info) bind(c)
+      import
+      type(c_ptr), value :: frame
+      integer(c_int64_t), value :: bytes
+      type(gapless_frame_info), intent(out) :: info
+    end function
+
+    integer(c_int) function gapless_check(call) bind(c)
+      import
+      type(gapless_call), intent(in) :: call
+    end function
+
+    integer(c_int) function gapless_copy(call, to, from, bytes) bind(c)
+      import
+      type(gapless_call), intent(in) :: call
+      type(c_ptr), value :: to, from
+      integer(c_int64_t), value :: bytes
+    end function
+
+    integer(c_int) function gapless_store_create(options, made) bind(c)
+      import
+      type(gapless_store_options), intent(in) :: options
+      type(c_ptr), intent(out) :: made
+    end function
+
+    subroutine gapless_store_destroy(store) bind(c)
+      import
+      type(c_ptr), value :: store
+    end subroutine
+
+    ! `codec` is the c_loc of some options, or c_null_ptr for the store's.
+    integer(c_int) function gapless_store_put(store, key, array, codec, stream) bind(c)
+      import
+      type(c_ptr), value :: store, codec, stream
+      type(gapless_key), value :: key
+      type(gapless_array), intent(in) :: array
+    end function
+
+    integer(c_int) function gapless_store_read(store, key, out, stream) bind(c)
+      import
+      type(c_ptr), value :: store, stream
+      type(gapless_key), value :: key
+      type(gapless_array), intent(in) :: out
+    end function
+
+    integer(c_int) function gapless_store_take(store, key, out, stream) bind(c)
+      import
+      type(c_ptr), value :: store, stream
+      type(gapless_key), value :: key
+      type(gapless_array), intent(in) :: out
+    end function
+
+    integer(c_int) function gapless_store_clear(store) bind(c)
+      import
+      type(c_ptr), value :: store
+    end function
+  end interface
+
+contains
+
+  ! A contiguous array whose Fortran shape is `extents`. `room` must last as long as the result.
+  function gapless_describe(data, dtype, extents, room) result(array)
+    type(c_ptr), intent(in) :: data
+    integer(c_int), intent(in) :: dtype
+    integer, intent(in) :: extents(:)
+    integer(c_int64_t), intent(out), target :: room(GAPLESS_MAX_RANK)
+    type(gapless_array) :: array
+
+    room(:size(extents)) = extents(size(extents):1:-1)
+    array = gapless_array(data, dtype, size(extents), c_loc(room))
+  end function
+
+  ! The message of this thread's last failure.
+  function gapless_message() result(message)
+    character(:), allocatable :: message
+    character(kind=c_char), pointer :: letters(:)
+    interface
+      type(c_ptr) function gapless_last_error() bind(c)
+        import
+      end function
+      integer(c_size_t) function strlen(text) bind(c)
+        import
+        type(c_ptr), value :: text
+      end function
+    end interface
+
+    call c_f_pointer(gapless_last_error(), letters, [strlen(gapless_last_error())])
+    allocate (character(size(letters)) :: message)
+    message = transfer(letters, message)
+  end function
+
+end module

@@ -1,0 +1,61 @@
+"""Zstd and LZ4 chunks that other tools have written."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from gapless import _core, _libraries
+from gapless._compressed import choose_stream
+from gapless._copy import extent_of
+from gapless._error import Error
+from gapless._places import CPU
+
+
+def suggest_nvcomp() -> None:
+    """Its wheel puts the library where no loader looks."""
+    for folder in sys.path:
+        if (library := Path(folder, "nvidia/libnvcomp/lib64/libnvcomp.so.6")).is_file():
+            return _core.suggest_nvcomp(str(library.absolute()))
+
+
+def decompress_chunks(
+    chunks: Iterable[Any],
+    out: Iterable[Any],
+    *,
+    codec: str,
+    trusted: bool = False,
+    stream: object = None,
+) -> None:
+    """Enqueue the decoding of Zstd frames or LZ4 blocks, each into an array of exactly its size.
+
+    The arrays are contiguous and on one device; the chunks are there or on the host. On a GPU only
+    `trusted` chunks go to nvCOMP, which does not check them. Others decode on the CPU, and wait.
+    """
+    chunks, outs = list(chunks), list(out)
+    if len(chunks) != len(outs):
+        raise Error(f"the batch has {len(chunks)} chunks but out has {len(outs)}")
+    if not outs:
+        return
+    first = _libraries.of(outs[0])
+    device = first.device_of(outs[0])
+    handle, owner = choose_stream(first, device, stream)
+
+    held: list[object] = []
+
+    def extent(array: Any, role: str) -> tuple[int, int]:
+        library = _libraries.of(array)
+        own = library.device_of(array)
+        if own != device and (role == "output" or own != CPU):
+            raise Error(f"a {role} is on another device than the first output")
+        view = (
+            library.write(array, own, handle, owner)
+            if role == "output"
+            else library.read(array, own, handle)
+        )
+        held.append(library.anchor(view))
+        return extent_of(view, role)
+
+    sources = [extent(chunk, "chunk") for chunk in chunks]
+    targets = [extent(array, "output") for array in outs]
+    _core.decompress_chunks(codec, sources, targets, trusted, device, handle, held)

@@ -1,0 +1,61 @@
+"""Opening what a command reads: a file, a pipe, or one array of a .npz."""
+
+import os
+import stat
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gapless import Error
+from gapless._cli import pipes
+from gapless._cli.layout import read_npy_header
+from gapless._cli.raw import RawFlags
+from gapless._cli.source import Source
+
+_ZIP_ERRORS = zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError
+
+
+def _arrays_in(path: Path) -> list[str]:
+    """None, unless it is a .npz. Raises if it holds Python objects."""
+    if pipes.is_stream(path) or not zipfile.is_zipfile(path):
+        return []
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+            if not all(name.endswith(".npy") for name in names):
+                return []
+            for name in names:
+                with archive.open(name) as member:
+                    read_npy_header(member)
+    except _ZIP_ERRORS:
+        return []
+    return [name.removesuffix(".npy") for name in names]
+
+
+def choose_array(path: Path, name: str | None, needs_values: bool) -> str | None:
+    """Which array of a .npz to read, or None for the file as it is."""
+    names = _arrays_in(path)
+    if name is not None and not names:
+        raise Error(f"--array is for a .npz file, and '{path}' is not a regular, whole one")
+    if name is None and not (needs_values and names):
+        return None
+    if name in names or (name is None and len(names) == 1):
+        return name or names[0]
+    raise Error(f"choose one of the file's arrays with --array: {', '.join(names)}")
+
+
+@contextmanager
+def open_source(path: Path, member: str | None, flags: RawFlags) -> Iterator[Source]:
+    if member is None:
+        with pipes.opened_name(path).open("rb") as file:
+            facts = os.fstat(file.fileno())
+            is_whole_file = stat.S_ISREG(facts.st_mode) and file.tell() == 0
+            yield Source(file, facts.st_size if is_whole_file else None, flags)
+        return
+    try:
+        with zipfile.ZipFile(path) as archive, archive.open(f"{member}.npy") as inner:
+            yield Source(inner, archive.getinfo(f"{member}.npy").file_size, flags)
+    except _ZIP_ERRORS as problem:
+        raise Error(f"cannot read {member} in '{path}': {problem}", "corrupt") from None

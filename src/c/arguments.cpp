@@ -1,0 +1,73 @@
+#include "c/arguments.hpp"
+
+#include <cstring>
+
+#if GAPLESS_WITH_CUDA
+#include "core/cuda.hpp"
+#endif
+
+namespace gapless::detail::c {
+namespace {
+
+static_assert(GAPLESS_MISSING_LIBRARY == static_cast<int>(errc::missing_library) &&
+              GAPLESS_LZ4 == static_cast<int>(codec::lz4) &&
+              GAPLESS_COMPLEX128 == static_cast<int>(dtype::complex128) &&
+              GAPLESS_REVERSE == static_cast<int>(read_order::reverse) &&
+              GAPLESS_MAX_RANK == shape::max_rank);
+
+thread_local char last_error[1024];
+
+}  // namespace
+
+int failed(int code, char const* message) noexcept {
+  std::strncpy(last_error, message, sizeof last_error - 1);
+  return code;
+}
+
+store_codec codec_from(gapless_options const& given) {
+  if (given.flags > (GAPLESS_ABS_ERROR | GAPLESS_REL_ERROR | GAPLESS_HAS_FILL))
+    fail(errc::invalid_argument, "the codec has unknown flags");
+  bool const has_bound = (given.flags & (GAPLESS_ABS_ERROR | GAPLESS_REL_ERROR)) != 0;
+  if (!has_bound && given.bound != 0)
+    fail(errc::invalid_argument,
+         "a bound needs GAPLESS_ABS_ERROR or GAPLESS_REL_ERROR in the flags");
+  if (given.codec == GAPLESS_RAW) {
+    if (given.flags != 0) fail(errc::invalid_argument, "GAPLESS_RAW takes no bound or fill value");
+    return std::nullopt;
+  }
+  options how{has_bound ? codec::cosine : codec::lossless};
+  if (given.codec != GAPLESS_DEFAULT_CODEC) how.codec = numbered<codec>(given.codec, "codec");
+  if ((given.flags & GAPLESS_ABS_ERROR) != 0) how.abs_error = given.bound;
+  if ((given.flags & GAPLESS_REL_ERROR) != 0) how.rel_error = given.bound;
+  if ((given.flags & GAPLESS_HAS_FILL) != 0) how.fill_value = given.fill_value;
+  how.chunk_bytes = given.chunk_bytes;
+  return how;
+}
+
+mutable_array_view view_from(gapless_array const* pointer) {
+  gapless_array const& array = *given(pointer, "the array");
+  auto const rank = numbered<std::size_t>(array.rank, "rank");
+  if (rank != 0) given(array.shape, "the shape");
+  return {array.data,
+          numbered<dtype>(array.dtype, "dtype"),
+          shape{std::span{array.shape, rank}},
+          {array.strides, array.strides == nullptr ? 0 : rank}};
+}
+
+void await_device([[maybe_unused]] device where) {
+#if GAPLESS_WITH_CUDA
+  if (!where.is_cuda()) return;
+  device_scope const on_device{where.ordinal()};
+  check_cuda(cudaDeviceSynchronize(), "waiting for the caller's work");
+#endif
+}
+
+}  // namespace gapless::detail::c
+
+char const* gapless_last_error() { return gapless::detail::c::last_error; }
+
+int gapless_gpu_count() {
+  int count = 0;
+  gapless::detail::c::guarded([&] { count = gapless::gpu_count(); });
+  return count;
+}

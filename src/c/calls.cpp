@@ -1,0 +1,125 @@
+// The C interface's calls on frames, and its copies.
+
+#include <algorithm>
+#include <vector>
+
+#include "api/backend.hpp"
+#include "c/arguments.hpp"
+#include "copy/transfer.hpp"
+
+using namespace gapless;
+using namespace detail::c;
+using detail::fail;
+
+namespace {
+
+options options_from(gapless_options const* pointer) {
+  store_codec const how = pointer == nullptr ? options{} : codec_from(*pointer);
+  if (!how) fail(errc::invalid_argument, "GAPLESS_RAW is for a store alone");
+  return *how;
+}
+
+bool has(gapless_call const* call, gapless_flag flag) { return (call->flags & flag) != 0; }
+
+/// body(context, stream), in the way that the call's flags ask for.
+template <class Body>
+int run(gapless_call const* call, Body const& body) {
+  return guarded([&] {
+    if ((given(call, "the call")->flags & ~uint32_t{GAPLESS_BLOCKING | GAPLESS_TRUSTED}) != 0)
+      fail(errc::invalid_argument, "the call has unknown flags");
+    context const where{device_from(call->device)};
+    stream_ref const stream{static_cast<CUstream_st*>(call->stream)};
+    if (has(call, GAPLESS_BLOCKING)) await_device(where.device());
+    body(where, stream);
+    if (has(call, GAPLESS_BLOCKING)) where.check(stream);
+  });
+}
+
+frame_view frame_from(gapless_call const* call, void const* frame, uint64_t bytes,
+                      gapless_options const* options, gapless_array const* array) {
+  return {{static_cast<std::byte const*>(frame), bytes},
+          describe(view_from(array), options_from(options)),
+          has(call, GAPLESS_TRUSTED)};
+}
+
+}  // namespace
+
+int gapless_max_frame_bytes(gapless_array const* array, gapless_options const* options,
+                            uint64_t* bytes) {
+  return guarded([&] {
+    *given(bytes, "the result") =
+        max_frame_bytes(describe(view_from(array), options_from(options)));
+  });
+}
+
+int gapless_compress(gapless_call const* call, gapless_array const* array,
+                     gapless_options const* options, void* frame, uint64_t capacity,
+                     uint64_t* length) {
+  std::shared_ptr<uint64_t> mapped;
+  int const code = run(call, [&](context const& where, stream_ref stream) {
+    if (has(call, GAPLESS_BLOCKING))
+      mapped = detail::backend::of(where.device()).share(uint64_t{0});
+    where.compress(view_from(array), options_from(options),
+                   {{static_cast<std::byte*>(frame), capacity}, mapped ? mapped.get() : length},
+                   stream);
+  });
+  if (code != GAPLESS_OK || mapped == nullptr || length == nullptr) return code;
+  return gapless_copy(call, length, mapped.get(), sizeof *length);
+}
+
+int gapless_decompress(gapless_call const* call, void const* frame, uint64_t bytes,
+                       gapless_options const* options, gapless_array const* out) {
+  return run(call, [&](context const& where, stream_ref stream) {
+    where.decompress(frame_from(call, frame, bytes, options, out), view_from(out), stream);
+  });
+}
+
+int gapless_verify(gapless_call const* call, void const* frame, uint64_t bytes,
+                   gapless_options const* options, gapless_array const* array) {
+  return run(call, [&](context const& where, stream_ref stream) {
+    where.verify(frame_from(call, frame, bytes, options, array), stream);
+  });
+}
+
+int gapless_read_header(void const* frame, uint64_t bytes, gapless_frame_info* info) {
+  return guarded([&] {
+    auto const [what, frame_bytes] =
+        read_header({static_cast<std::byte const*>(given(frame, "the frame")), bytes});
+    gapless::options const& how = what.options;
+    uint32_t const flags = (how.abs_error ? GAPLESS_ABS_ERROR : 0) |
+                           (how.rel_error ? GAPLESS_REL_ERROR : 0) |
+                           (how.fill_value ? GAPLESS_HAS_FILL : 0);
+    *given(info, "the result") = {
+        frame_bytes,
+        static_cast<int32_t>(what.dtype),
+        static_cast<int32_t>(what.shape.rank()),
+        {},
+        {static_cast<int32_t>(how.codec), flags, how.abs_error.value_or(how.rel_error.value_or(0)),
+         how.fill_value.value_or(0), how.chunk_bytes}};
+    std::ranges::copy(what.shape.extents(), info->shape);
+  });
+}
+
+int gapless_check(gapless_call const* call) {
+  return run(call, [](context const& where, stream_ref stream) { where.check(stream); });
+}
+
+int gapless_copy(gapless_call const* call, void* to, void const* from, uint64_t bytes) {
+  return gapless_copy_many(call, &to, &from, &bytes, 1);
+}
+
+int gapless_copy_many(gapless_call const* call, void* const* to, void const* const* from,
+                      uint64_t const* bytes, uint64_t count) {
+  return run(call, [&](context const& where, stream_ref stream) {
+    std::vector<memory_span> targets;
+    std::vector<const_memory_span> sources;
+    for (uint64_t i = 0; i < count; ++i) {
+      targets.emplace_back(given(to, "the list of destinations")[i],
+                           given(bytes, "the list of sizes")[i]);
+      sources.emplace_back(given(from, "the list of sources")[i], bytes[i]);
+    }
+    if (!where.device().is_cuda()) return detail::copy_many_on_host(targets, sources, {});
+    std::ignore = detail::copy_many_holding(targets, sources, call->device, stream,
+                                            {.ticket = false}, nullptr);
+  });
+}

@@ -1,0 +1,136 @@
+"""The Zarr and numcodecs codecs, through those libraries and xarray."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import gapless
+from samples import field, noise
+
+zarr = pytest.importorskip("zarr")
+numcodecs = pytest.importorskip("numcodecs")
+xarray = pytest.importorskip("xarray")
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(Consolidated metadata|V3 specification)")
+
+
+def coded(zarr_format, **options):
+    if zarr_format == 2:
+        return {"compressors": [gapless.numcodecs.Codec(**options)]}
+    return {"serializer": gapless.zarr.Codec(**options), "compressors": None}
+
+
+def stored(folder, values, chunks, zarr_format=3, layout=None, **options):
+    array = zarr.create_array(
+        folder,
+        shape=values.shape,
+        dtype=values.dtype,
+        chunks=chunks,
+        zarr_format=zarr_format,
+        **coded(zarr_format, **options),
+        **(layout or {}),
+    )
+    array[...] = values
+    return zarr.open_array(folder)
+
+
+def size_of(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+FORMATS = pytest.mark.parametrize("zarr_format", [2, 3])
+
+
+@FORMATS
+@pytest.mark.parametrize("dtype", ["u1", "<i8", "f2", ">f4", "c16", "M8[s]", "S3", "U2"])
+def test_every_bit_of_any_fixed_dtype_comes_back(tmp_path, zarr_format, dtype):
+    values = (noise((23, 50), "uint8") % 90).astype(dtype)
+    np.testing.assert_array_equal(stored(tmp_path, values, (10, 32), zarr_format)[...], values)
+
+
+@FORMATS
+@pytest.mark.parametrize("codec", ["lorenzo", "cosine", "wavelet"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_bound_holds_and_special_values_stay(tmp_path, zarr_format, codec, order):
+    values = field((40, 50, 70))
+    values[3, 4, 5:7] = np.nan, np.inf
+    layout = {"order": order} if zarr_format == 2 else {"config": {"order": order}}
+    back = stored(tmp_path, values, (32, 32, 64), zarr_format, layout, codec=codec, abs_error=1e-3)
+    np.testing.assert_allclose(back[...], values, rtol=0, atol=1e-3)
+    assert size_of(tmp_path) < values.nbytes / 4
+
+
+def test_the_padding_of_an_edge_chunk_does_not_widen_a_relative_bound(tmp_path):
+    values = field((30, 30), "f8") + 1000
+    back = stored(tmp_path, values, (64, 64), rel_error=1e-3)[...]
+    assert 0 < np.abs(back - values).max() <= 1e-3 * np.ptp(values)
+
+
+def test_shards_and_scalars_work(tmp_path):
+    values = field((100, 100))
+    sharded = stored(tmp_path / "a", values, (16, 16), layout={"shards": (64, 64)})
+    np.testing.assert_array_equal(sharded[20:70, 5], values[20:70, 5])
+    assert stored(tmp_path / "b", np.array(2.5), ())[()] == 2.5
+
+
+@FORMATS
+def test_a_damaged_chunk_is_an_error(tmp_path, zarr_format):
+    array = stored(tmp_path, field((900,)), (900,), zarr_format)
+    chunk = tmp_path / ("0" if zarr_format == 2 else "c/0")
+    sound = chunk.read_bytes()
+    for damaged, words in (
+        (sound[:-1] + bytes([sound[-1] ^ 1]), "checksum"),
+        (sound[:-32], "truncated"),
+    ):
+        chunk.write_bytes(damaged)
+        with pytest.raises(gapless.Error, match=words):
+            array[...]
+
+
+def test_wrong_options_are_refused_before_anything_is_written(tmp_path):
+    with pytest.raises(gapless.Error, match="negative"):
+        gapless.zarr.Codec(abs_error=-1)
+    with pytest.raises(gapless.Error, match="not int64"):
+        stored(tmp_path, np.arange(9), (9,), abs_error=1)
+    assert size_of(tmp_path) == 0
+
+
+@FORMATS
+def test_xarray_writes_what_a_process_that_never_imports_gapless_reads(tmp_path, zarr_format):
+    heat, count = field((20, 60, 50)), np.arange(60)
+    heat[:, :9] = np.nan
+    data = xarray.Dataset({"heat": (("t", "y", "x"), heat), "count": ("y", count)})
+    encoding = {"heat": coded(zarr_format, abs_error=0.01), "count": coded(zarr_format)}
+    data.to_zarr(tmp_path / "a", encoding=encoding, zarr_format=zarr_format)
+    assert size_of(tmp_path) < heat.nbytes / 5
+
+    script = "import numpy, xarray; numpy.savez('back', **xarray.open_zarr('a').data_vars)"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    with np.load(tmp_path / "back.npz") as back:
+        np.testing.assert_allclose(back["heat"], heat, rtol=0, atol=0.01)
+        np.testing.assert_array_equal(back["count"], count)
+
+
+def test_numcodecs_makes_the_codec_from_its_config_and_fills_out():
+    codec = numcodecs.get_codec(gapless.numcodecs.Codec(codec="zstd").get_config())
+    out = bytearray(5000)
+    codec.decode(codec.encode(b"bytes" * 1000), out)
+    assert out == b"bytes" * 1000
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("options", [{}, {"abs_error": 1e-3}])
+def test_gpu_buffers_stay_on_the_gpu(tmp_path, cupy, options):
+    values = cupy.asarray(field((40, 50, 70)))
+    with zarr.config.enable_gpu(), gapless.trace() as seen:
+        back = stored(tmp_path, values, (32, 32, 64), **options)[...]
+        codec = gapless.numcodecs.Codec(**options)
+        frame = codec.encode(values)
+        again = codec.decode(frame)
+    assert {type(back), type(frame), type(again)} == {cupy.ndarray}
+    assert "gpu " in str(seen)
+    assert "cpu " not in str(seen)
+    for restored in (back, again, cupy.asarray(zarr.open_array(tmp_path)[...])):
+        assert float(abs(restored - values).max()) <= options.get("abs_error", 0)
