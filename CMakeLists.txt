@@ -5,6 +5,7 @@ project(gapless VERSION 0.1.0 LANGUAGES CXX
 set(GAPLESS_CUDA AUTO CACHE STRING "Build the GPU back end: ON, OFF, or AUTO if nvcc is found")
 set_property(CACHE GAPLESS_CUDA PROPERTY STRINGS AUTO ON OFF)
 option(GAPLESS_BUILD_TESTS "Build the C++ tests, examples and benchmarks (needs GoogleTest)" OFF)
+option(GAPLESS_BUILD_FUZZERS "Build the fuzzers, and sanitize the library (needs clang)" OFF)
 option(GAPLESS_BUILD_PYTHON "Build the Python module (needs nanobind)" OFF)
 option(GAPLESS_INSTALL "Install the library and its CMake package" ${PROJECT_IS_TOP_LEVEL})
 option(GAPLESS_WERROR "Treat warnings as errors" OFF)
@@ -64,6 +65,7 @@ add_library(gapless STATIC
   src/file/load.cpp
   src/file/reader.cpp
   src/file/writer.cpp
+  src/frame/claim.cpp
   src/frame/fault_log.cpp
   src/frame/header.cpp
   src/frame/options.cpp
@@ -148,6 +150,9 @@ if(GAPLESS_BUILD_TESTS)
   add_subdirectory(bench)
   add_subdirectory(examples)
   add_subdirectory(tests/cpp)
+endif()
+if(GAPLESS_BUILD_FUZZERS)
+  add_subdirectory(tests/fuzz)
 endif()
 if(GAPLESS_INSTALL)
   include(cmake/install.cmake)

@@ -3,18 +3,15 @@
 Needs CuPy, and `nvidia-libnvcomp-cu13` unless --no-peers is given. `report.py` draws the results.
 """
 
-import argparse
-import json
 import sys
-from pathlib import Path
 from typing import Any
 
 import cupy as cp
 
 import gapless
 import nvcomp
-from timing import copy_speed, gpu_name, poison, speed
-from workloads import WORKLOADS
+import suite
+from timing import poison, speed
 
 CODECS = ("lorenzo", "cosine", "wavelet")
 FRACTIONS = (1e-2, 1e-3, 1e-4)
@@ -53,9 +50,7 @@ def measure_bitcomp(
     return {**names, **figures, **errors(array, out, bound)}
 
 
-def measure(name: str, with_peers: bool) -> dict[str, Any]:
-    array = cp.ascontiguousarray(WORKLOADS[name]())
-    out = cp.empty_like(array)
+def measure(_: str, array: cp.ndarray, out: cp.ndarray, with_peers: bool) -> list[dict[str, Any]]:
     value_range = float(array.max()) - float(array.min())
     runs = [{"bound": 0, **measure_gapless("lossless", array, out, 0)}]
     for fraction in FRACTIONS:
@@ -63,29 +58,9 @@ def measure(name: str, with_peers: bool) -> dict[str, Any]:
         found = [measure_gapless(codec, array, out, bound) for codec in CODECS]
         if with_peers:
             found += [measure_bitcomp(algorithm, array, out, bound) for algorithm in (0, 1)]
-        for run in found:
-            print(f"{name:11} {fraction:<7g}", *run.values(), flush=True)
-            runs.append({"bound": fraction, **run})
-    return {"bytes": array.nbytes, "copy": copy_speed(array, out), "runs": runs}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "workloads", nargs="*", default=("wave_late", "turbulence"), metavar="WORKLOAD"
-    )
-    parser.add_argument("-o", "--output", type=Path, help="the JSON file to write")
-    parser.add_argument("--no-peers", action="store_true", help="leave out nvCOMP")
-    options = parser.parse_args()
-
-    results = {
-        "gpu": gpu_name(),
-        "nvcomp": None if options.no_peers else nvcomp.version(),
-        "workloads": {name: measure(name, not options.no_peers) for name in options.workloads},
-    }
-    if options.output:
-        options.output.write_text(json.dumps(results, indent=1) + "\n")
+        runs += [{"bound": fraction, **run} for run in found]
+    return runs
 
 
 if __name__ == "__main__":
-    main()
+    suite.run(__doc__, ("wave_late", "turbulence"), measure)

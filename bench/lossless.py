@@ -3,18 +3,16 @@
 Needs CuPy, and `nvidia-libnvcomp-cu13` unless --no-peers is given. `report.py` draws the results.
 """
 
-import argparse
-import json
+import itertools
 import sys
-from pathlib import Path
 from typing import Any
 
 import cupy as cp
 
 import gapless
 import nvcomp
-from timing import REPEATS, copy_speed, gpu_name, poison, speed
-from workloads import WORKLOADS
+import suite
+from timing import REPEATS, poison, speed
 
 FLOATS = ("weights_bf16", "weights_fp32", "wave_mid")
 DEFAULT_WORKLOADS = (
@@ -56,8 +54,11 @@ def measure_peer(
     return {**names, "ratio": ratio, "compress": compress, "decompress": decompress}
 
 
-def best_peers(array: cp.ndarray, out: cp.ndarray, is_float: bool) -> list[dict[str, Any]]:
-    """For each codec: the best ratio, and the fastest each way of those within 2% of that."""
+def best_peers(
+    array: cp.ndarray, out: cp.ndarray, is_float: bool, our_ratio: float
+) -> list[dict[str, Any]]:
+    """For each codec: the best ratio, and the fastest each way of the settings that come within 2%
+    of that, and of those that reach ours."""
     tried: dict[str, list[tuple[nvcomp.Setting, dict[str, Any]]]] = {}
     for setting in nvcomp.settings(array.itemsize, is_float):
         try:
@@ -69,40 +70,21 @@ def best_peers(array: cp.ndarray, out: cp.ndarray, is_float: bool) -> list[dict[
 
     chosen = {}
     for runs in tried.values():
-        floor = 0.98 * max(found["ratio"] for _, found in runs)
-        close = [run for run in runs if run[1]["ratio"] >= floor]
-        for goal in ("ratio", "compress", "decompress"):
+        top = max(found["ratio"] for _, found in runs)
+        goals = ("ratio", "compress", "decompress")
+        for floor, goal in itertools.product((0.98 * top, min(our_ratio, top)), goals):
+            close = [run for run in runs if run[1]["ratio"] >= floor]
             setting, _ = max(close, key=lambda run, goal=goal: run[1][goal])
             chosen[setting.codec, setting.label] = setting
     return [measure_peer(setting, array, out, REPEATS) for setting in chosen.values()]
 
 
-def measure(name: str, with_peers: bool) -> dict[str, Any]:
-    array = cp.ascontiguousarray(WORKLOADS[name]())
-    out = cp.empty_like(array)
-    copy = copy_speed(array, out)
-    runs = [measure_gapless(array, out)]
-    print(f"{name:13} copy {copy:6}  {runs[0]}", flush=True)
-    if with_peers:
-        runs += best_peers(array, out, name in FLOATS)
-    return {"bytes": array.nbytes, "copy": copy, "runs": runs}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=DEFAULT_WORKLOADS, metavar="WORKLOAD")
-    parser.add_argument("-o", "--output", type=Path, help="the JSON file to write")
-    parser.add_argument("--no-peers", action="store_true", help="leave out nvCOMP")
-    options = parser.parse_args()
-
-    results = {
-        "gpu": gpu_name(),
-        "nvcomp": None if options.no_peers else nvcomp.version(),
-        "workloads": {name: measure(name, not options.no_peers) for name in options.workloads},
-    }
-    if options.output:
-        options.output.write_text(json.dumps(results, indent=1) + "\n")
+def measure(
+    name: str, array: cp.ndarray, out: cp.ndarray, with_peers: bool
+) -> list[dict[str, Any]]:
+    ours = measure_gapless(array, out)
+    return [ours, *(best_peers(array, out, name in FLOATS, ours["ratio"]) if with_peers else ())]
 
 
 if __name__ == "__main__":
-    main()
+    suite.run(__doc__, DEFAULT_WORKLOADS, measure)

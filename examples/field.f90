@@ -19,6 +19,7 @@ program field
   type(gapless_frame_info) :: info
   type(gapless_store_options) :: setup
   type(c_ptr) :: store
+  integer(c_int) :: found
   integer :: i, j, k
 
   do concurrent (i=1:96, j=1:64, k=1:48)
@@ -40,6 +41,9 @@ program field
   setup = gapless_store_options(size=c_sizeof(setup), host_bytes=2_c_int64_t**26)
   call check(gapless_store_create(setup, store))
   call check(gapless_store_put(store, gapless_key(7), input, c_null_ptr, c_null_ptr))
+  call check(gapless_store_flush(store))
+  call check(gapless_store_contains(store, gapless_key(7), found))
+  if (found == 0) error stop "the store has lost the field"
   call check(gapless_store_take(store, gapless_key(7), output, c_null_ptr))
   if (maxval(abs(back - u)) > 0) error stop "the store has changed the field"
   if (gapless_store_read(store, gapless_key(7), output, c_null_ptr) == GAPLESS_OK) error stop

@@ -20,7 +20,7 @@ module gapless
   type, bind(c) :: gapless_options
     integer(c_int32_t) :: codec = GAPLESS_DEFAULT_CODEC, flags = 0
     real(c_double) :: bound = 0, fill_value = 0
-    integer(c_int64_t) :: chunk_bytes = 0
+    integer(c_int64_t) :: chunk_bytes = 0, reserved(4) = 0
   end type
 
   type, bind(c) :: gapless_array
@@ -147,6 +147,44 @@ module gapless
       type(gapless_array), intent(in) :: out
     end function
 
+    integer(c_int) function gapless_store_contains(store, key, found) bind(c)
+      import
+      type(c_ptr), value :: store
+      type(gapless_key), value :: key
+      integer(c_int), intent(out) :: found
+    end function
+
+    integer(c_int) function gapless_store_erase(store, key) bind(c)
+      import
+      type(c_ptr), value :: store
+      type(gapless_key), value :: key
+    end function
+
+    integer(c_int) function gapless_store_prefetch(store, key) bind(c)
+      import
+      type(c_ptr), value :: store
+      type(gapless_key), value :: key
+    end function
+
+    integer(c_int) function gapless_store_flush(store) bind(c)
+      import
+      type(c_ptr), value :: store
+    end function
+
+    ! `folder` ends with c_null_char, here and below.
+    integer(c_int) function gapless_store_persist(store, folder) bind(c)
+      import
+      type(c_ptr), value :: store
+      character(kind=c_char), intent(in) :: folder(*)
+    end function
+
+    integer(c_int) function gapless_store_open(folder, options, made) bind(c)
+      import
+      character(kind=c_char), intent(in) :: folder(*)
+      type(gapless_store_options), intent(in) :: options
+      type(c_ptr), intent(out) :: made
+    end function
+
     integer(c_int) function gapless_store_clear(store) bind(c)
       import
       type(c_ptr), value :: store
@@ -155,7 +193,7 @@ module gapless
 
 contains
 
-  ! A contiguous array whose Fortran shape is `extents`. `room` must last as long as the result.
+  ! A contiguous array whose Fortran shape is `extents`. `room` is a `target` that outlasts it.
   function gapless_describe(data, dtype, extents, room) result(array)
     type(c_ptr), intent(in) :: data
     integer(c_int), intent(in) :: dtype

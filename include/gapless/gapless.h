@@ -90,6 +90,7 @@ typedef struct gapless_options {
   double bound;
   double fill_value;
   uint64_t chunk_bytes; /* For Zstd and LZ4; 0 for the default. */
+  uint64_t reserved[4]; /* Zeros, where later options will go. */
 } gapless_options;
 
 typedef struct gapless_array {

@@ -17,7 +17,19 @@ namespace gapless::python {
 
 namespace nb = nanobind;
 
-using without_gil = nb::call_guard<nb::gil_scoped_release>;
+/// As nanobind's guard, but safe in a daemon thread while the interpreter ends.
+class released_gil {
+ public:
+  released_gil() noexcept : thread_{PyEval_SaveThread()} {}
+  released_gil(released_gil const&) = delete;
+  released_gil& operator=(released_gil const&) = delete;
+  ~released_gil();
+
+ private:
+  PyThreadState* thread_;
+};
+
+using without_gil = nb::call_guard<released_gil>;
 
 using address = std::uintptr_t;
 

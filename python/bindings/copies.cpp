@@ -34,7 +34,7 @@ ticket copy_extents(std::vector<extent> const& targets, std::vector<extent> cons
                     std::optional<std::string_view> way, bool check_overlap, int ordinal,
                     address stream, nb::handle keep) {
   std::shared_ptr<void> kept = reference_to(keep);
-  nb::gil_scoped_release const released;
+  released_gil const released;
   std::vector<memory_span> to(targets.size());
   std::vector<const_memory_span> from(sources.size());
   std::ranges::transform(targets, to.begin(), span_of);
@@ -72,13 +72,13 @@ nb::dict update_thresholds(nb::dict const& changes) {
 /// Its end may wait for a kernel, which may be waiting for another Python thread.
 struct python_pool {
   explicit python_pool(std::size_t budget) {
-    nb::gil_scoped_release const released;
+    released_gil const released;
     own = std::make_unique<pinned_pool>(budget);
   }
   python_pool(python_pool const&) = delete;
   python_pool& operator=(python_pool const&) = delete;
   ~python_pool() {
-    nb::gil_scoped_release const released;
+    released_gil const released;
     own.reset();
   }
 
@@ -90,7 +90,7 @@ struct pinned_block {
   pinned_block(std::shared_ptr<python_pool> from, std::size_t size,
                std::optional<address> last_stream, nb::object stream_owner)
       : pool{std::move(from)}, bytes{size}, stream{last_stream}, owner{std::move(stream_owner)} {
-    nb::gil_scoped_release const released;
+    released_gil const released;
     data = pool->own->allocate(bytes);
   }
   pinned_block(pinned_block const&) = delete;
@@ -147,7 +147,7 @@ void bind_immediate(nb::module_& module) {
   nb::class_<mailbox>(module, "Mailbox")
       .def("__init__",
            [](mailbox* self, std::size_t bytes, int ordinal) {
-             nb::gil_scoped_release const released;
+             released_gil const released;
              new (self) mailbox{bytes, device_at(ordinal)};
            })
       .def_prop_ro("address",

@@ -61,7 +61,7 @@ void bind_files(nb::module_& module) {
       .def(nb::init<path const&>())
       .def("write",
            [](detail::output_file& self, host_bytes const& bytes) {
-             nb::gil_scoped_release const released;
+             released_gil const released;
              self.write(std::as_bytes(std::span{bytes.data(), bytes.size()}));
            })
       .def("rewind", &detail::output_file::rewind)

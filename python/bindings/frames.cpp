@@ -41,9 +41,9 @@ std::vector<T> each_from(Items const& items, Convert&& convert) {
 template <class Work>
 void enqueue(int ordinal, address stream, nb::handle keep, Work const& work) {
   std::shared_ptr<void> kept = reference_to(keep);
-  nb::gil_scoped_release const released;
-  work(context_on(ordinal), stream_at(stream));
-  hold(ordinal, stream, std::move(kept));
+  released_gil const released;
+  detail::then_always([&] { work(context_on(ordinal), stream_at(stream)); },
+                      [&] { hold(ordinal, stream, std::move(kept)); });
 }
 
 /// Calls use(frame) with a Frame or with a loose one.
@@ -130,7 +130,7 @@ measurement measure(nb::handle original, nb::handle restored, std::optional<doub
 nb::bytes to_bytes(compressed_array const& frame) {
   std::uint64_t size = 0;
   {
-    nb::gil_scoped_release const released;
+    released_gil const released;
     size = frame.wait_for_size();
   }
   PyObject* const made = PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size));
@@ -138,7 +138,7 @@ nb::bytes to_bytes(compressed_array const& frame) {
   auto bytes = nb::steal<nb::bytes>(made);
   char* const to = PyBytes_AsString(made);
   {
-    nb::gil_scoped_release const released;
+    released_gil const released;
     detail::backend::of(frame.device()).copy_out(to, frame.frame().data(), size);
   }
   return bytes;
@@ -148,13 +148,13 @@ compressed_array frame_in(descriptor const& what, address at, std::size_t size, 
                           address home, nb::handle owner) {
   buffer const storage{
       {pointer_at<std::byte>(at), size}, device_at(ordinal), stream_at(home), reference_to(owner)};
-  nb::gil_scoped_release const released;
+  released_gil const released;
   return {what, storage};
 }
 
 compressed_array checked_frame(address at, std::size_t size, nb::handle owner) {
   buffer const storage{{pointer_at<std::byte>(at), size}, device::cpu(), {}, reference_to(owner)};
-  nb::gil_scoped_release const released;
+  released_gil const released;
   return detail::checked_frame(storage);
 }
 

@@ -92,7 +92,7 @@ void bind_memory(nb::module_& module) {
              nb::object const& stream_owner) {
             buffer memory;
             {
-              nb::gil_scoped_release const released;
+              released_gil const released;
               memory = context_on(ordinal).allocate(bytes, stream_at(stream));
             }
             new (self) device_memory{stream_owner, memory};

@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <atomic>
+#include <thread>
 
 #include "api/backend.hpp"
 #include "common.hpp"
@@ -16,6 +17,17 @@ namespace gapless::python {
 namespace {
 
 std::array<std::atomic<bool>, 256> gpu_is_in_use{};
+
+/// Before 3.14, Python unwinds a thread that asks for the GIL once the interpreter is ending, and
+/// that would abort in a destructor. The thread sleeps instead, until the process has gone.
+template <class Enter>
+void enter_python(Enter const& enter) noexcept {
+  try {
+    enter();
+  } catch (...) {
+    while (true) std::this_thread::sleep_for(std::chrono::hours{1});
+  }
+}
 
 void translate(std::exception_ptr const& thrown, void* /*payload*/) {
   try {
@@ -30,10 +42,8 @@ void translate(std::exception_ptr const& thrown, void* /*payload*/) {
 }
 
 void bind_machine(nb::module_& module) {
-  module.def("gpu_count", &gpu_count, nb::call_guard<nb::gil_scoped_release>());
-  module.def(
-      "require_device", [](int ordinal) { context_on(ordinal); },
-      nb::call_guard<nb::gil_scoped_release>());
+  module.def("gpu_count", &gpu_count, without_gil{});
+  module.def("require_device", [](int ordinal) { context_on(ordinal); }, without_gil{});
   module.def("usable_cores", &detail::usable_cores);
   module.def("gpus_in_use", [] {
     std::vector<std::size_t> ordinals;
@@ -53,6 +63,10 @@ void bind_machine(nb::module_& module) {
 }
 
 }  // namespace
+
+released_gil::~released_gil() {
+  enter_python([&] { PyEval_RestoreThread(thread_); });
+}
 
 context context_on(int ordinal) {
   context made{device_at(ordinal)};
@@ -88,8 +102,11 @@ std::shared_ptr<void> reference_to(nb::handle object) {
   if (object.is_none()) return nullptr;
   return {object.inc_ref().ptr(), [](PyObject* held) {
             if (!nb::is_alive()) return;
-            nb::gil_scoped_acquire const with_gil;
-            Py_DECREF(held);
+            enter_python([&] {
+              PyGILState_STATE const before = PyGILState_Ensure();
+              Py_DECREF(held);
+              PyGILState_Release(before);
+            });
           }};
 }
 

@@ -56,14 +56,14 @@ void bind_messages(nb::module_& module) {
           [](packed_message const& self, u64 start, extent parcel, int ordinal, address stream,
              nb::handle keep, extent zeros) {
             peer::copy_site site{device_at(ordinal), stream_at(stream), reference_to(keep)};
-            nb::gil_scoped_release const released;
+            released_gil const released;
             return self.pack(start, span_of(parcel), std::move(site), span_of(zeros));
           },
           "start"_a, "parcel"_a, "device"_a, "stream"_a, "keep"_a, "zeros"_a = extent{})
       .def("unpack", [](packed_message const& self, u64 start, extent parcel, int ordinal,
                         address stream, nb::handle keep) {
         peer::copy_site site{device_at(ordinal), stream_at(stream), reference_to(keep)};
-        nb::gil_scoped_release const released;
+        released_gil const released;
         return self.unpack(start, span_of(parcel), std::move(site));
       });
 }
@@ -72,7 +72,7 @@ void bind_outbox(nb::module_& module) {
   nb::class_<outbox>(module, "Outbox")
       .def("__init__",
            [](outbox* self, int ordinal, u64 pool_bytes, u64 host_bytes) {
-             nb::gil_scoped_release const released;
+             released_gil const released;
              new (self) outbox{context_on(ordinal).device(), pool_bytes, host_bytes};
            })
       .def_prop_ro("address",
@@ -103,14 +103,14 @@ void bind_outbox(nb::module_& module) {
 /// Its end may wait for a kernel, so that lets the GIL go.
 struct python_inbox {
   python_inbox(plain_address const& sender, int ordinal) {
-    nb::gil_scoped_release const released;
+    released_gil const released;
     own = std::make_unique<inbox>(std::make_from_tuple<peer::segment_address>(sender),
                                   context_on(ordinal).device());
   }
   python_inbox(python_inbox const&) = delete;
   python_inbox& operator=(python_inbox const&) = delete;
   ~python_inbox() {
-    nb::gil_scoped_release const released;
+    released_gil const released;
     own.reset();
   }
 
@@ -144,7 +144,7 @@ void bind_peers(nb::module_& module) {
   nb::class_<own_stream>(module, "Stream")
       .def("__init__",
            [](own_stream* self, int ordinal) {
-             nb::gil_scoped_release const released;
+             released_gil const released;
              new (self) own_stream{backend::of(context_on(ordinal).device()).make_stream()};
            })
       .def_prop_ro("handle", [](own_stream const& self) {

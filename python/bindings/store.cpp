@@ -8,8 +8,12 @@
 #include <nanobind/stl/vector.h>
 
 #include <mutex>
+#include <thread>
+#include <utility>
 
 #include "common.hpp"
+#include "core/always.hpp"
+#include "core/system.hpp"
 #include "memory/timeline.hpp"
 
 namespace gapless::python {
@@ -23,7 +27,7 @@ class closable_store {
  public:
   closable_store(int ordinal, store_options const& setup, std::optional<path> const& persisted)
       : ordinal_{ordinal} {
-    nb::gil_scoped_release const released;
+    released_gil const released;
     device const where = context_on(ordinal).device();
     open_ = std::make_shared<store>(persisted ? store::open(*persisted, where, setup)
                                               : store{where, setup});
@@ -31,7 +35,7 @@ class closable_store {
   closable_store(closable_store const&) = delete;
   closable_store& operator=(closable_store const&) = delete;
   ~closable_store() {
-    nb::gil_scoped_release const released;
+    released_gil const released;
     close();
   }
 
@@ -41,31 +45,30 @@ class closable_store {
     return open_;
   }
 
+  /// Other threads' calls get time to return, so that the spill files go before the process does.
   void close() {
-    std::shared_ptr<store> last;
-    std::scoped_lock const lock{mutex_};
-    last.swap(open_);
+    std::unique_lock lock{mutex_};
+    std::shared_ptr<store> const last = std::exchange(open_, nullptr);
+    lock.unlock();
+    for (int waits = 0; last.use_count() > 1 && owner_.is_this() && waits < 5000; ++waits)
+      std::this_thread::sleep_for(std::chrono::milliseconds{1});
   }
 
-  /// Runs work(store, view, stream) without the GIL. Even a call that fails may have enqueued some.
+  /// Runs work(store, view, stream) without the GIL.
   template <class Work>
   void enqueue(nb::handle view, address stream, nb::handle keep, Work const& work) {
     view_reader view_from;
     mutable_array_view const array = view_from(view);
     std::shared_ptr<void> const kept = reference_to(keep);
-    nb::gil_scoped_release const released;
+    released_gil const released;
     if (ordinal_ >= 0) detail::release_finished_everywhere();  // earlier calls' arrays
-    try {
-      work(*get(), array, stream_at(stream));
-    } catch (error const&) {
-      hold(ordinal_, stream, kept);
-      throw;
-    }
-    hold(ordinal_, stream, kept);
+    detail::then_always([&] { work(*get(), array, stream_at(stream)); },
+                        [&] { hold(ordinal_, stream, kept); });
   }
 
  private:
   int ordinal_;
+  detail::owning_process owner_;
   std::mutex mutex_;
   std::shared_ptr<store> open_;
 };

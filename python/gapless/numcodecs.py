@@ -7,7 +7,14 @@ from numcodecs.abc import Codec as _Base
 from numcodecs.compat import ensure_ndarray_like, ndarray_copy
 
 import gapless
-from gapless._stored_chunks import decode_checked, header_of, is_number
+from gapless._stored_chunks import (
+    checked_options,
+    decode_checked,
+    has_bound,
+    header_of,
+    is_number,
+    likely_fill,
+)
 
 __all__ = ["Codec"]
 
@@ -20,25 +27,20 @@ class Codec(_Base):
 
     codec_id = "gapless"
 
-    def __init__(
-        self,
-        codec: str | None = None,
-        abs_error: float | None = None,
-        rel_error: float | None = None,
-        fill_value: float | None = None,
-    ) -> None:
-        what = gapless.Descriptor("float64", (), codec, abs_error, rel_error, fill_value)
-        self.codec, self.abs_error, self.rel_error = what.codec, what.abs_error, what.rel_error
-        self.fill_value = what.fill_value if np.isfinite(what.fill_value or 0) else None
+    def __init__(self, **options: Any) -> None:
+        for name, value in checked_options(options).items():
+            setattr(self, name, value)
 
     def encode(self, buf: Any) -> Any:
         """Bytes for a buffer on the host, and a uint8 array for one on a GPU."""
-        values = ensure_ndarray_like(buf)
+        values, options = ensure_ndarray_like(buf), dict(vars(self))
         if values.flags.f_contiguous and not values.flags.c_contiguous:
             values = values.T  # a codec keeps the order in memory
-        if self.abs_error is None and self.rel_error is None and not is_number(values.dtype):
+        if has_bound(options):
+            if options["fill_value"] is None:
+                options["fill_value"] = likely_fill(values)
+        elif not is_number(values.dtype):
             values = values.ravel().view(np.uint8)
-        options = {name: value for name, value in self.get_config().items() if name != "id"}
         compressed = gapless.compress(values, **options)
         return compressed.to_bytes() if compressed.device == "cpu" else compressed.compact().frame
 

@@ -13,7 +13,14 @@ from zarr.abc.codec import ArrayBytesCodec
 
 import gapless
 from gapless import _core
-from gapless._stored_chunks import decode_checked, header_of, is_number
+from gapless._stored_chunks import (
+    checked_options,
+    decode_checked,
+    has_bound,
+    header_of,
+    is_number,
+    likely_fill,
+)
 
 __all__ = ["Codec"]
 
@@ -31,53 +38,52 @@ class Codec(ArrayBytesCodec):
     abs_error: float | None = None
     rel_error: float | None = None
     fill_value: float | None = None
+    chunk_bytes: int | None = None
 
     def __post_init__(self) -> None:
-        for name in ("abs_error", "rel_error", "fill_value"):
-            if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, float(value))
-        self._describe("float64")
-
-    def _describe(self, dtype: str) -> _core.Descriptor:
-        return _core.Descriptor(dtype, (), **asdict(self))
+        for name, value in checked_options(asdict(self)).items():
+            object.__setattr__(self, name, value)
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Codec":
-        return cls(**data.get("configuration", {}))
+        return cls(**checked_options(data.get("configuration", {})))
 
     def to_dict(self) -> dict[str, Any]:
         options = {name: value for name, value in asdict(self).items() if value is not None}
-        if not np.isfinite(options.get("fill_value", 0)):
-            del options["fill_value"]  # JSON has no such number, and it is kept exactly anyway
-        return {
-            "name": "gapless",
-            "configuration": options | {"codec": self._describe("float64").codec},
-        }
+        return {"name": "gapless", "configuration": options}
 
     def evolve_from_array_spec(self, array_spec: Any) -> "Codec":
         dtype = array_spec.dtype.to_native_dtype()
         is_named = is_number(dtype) or is_number(dtype.newbyteorder("<"))
-        self._describe(dtype.name if is_named else "uint8")
+        _core.Descriptor(dtype.name if is_named else "uint8", (), **asdict(self))
+        if self.rel_error is not None and self.fill_value is not None:
+            padding = array_spec.fill_value
+            if np.isfinite(padding) and padding != dtype.type(self.fill_value):
+                raise gapless.Error(
+                    f"Zarr pads chunks with {padding}, which would widen the range of rel_error; "
+                    f"give the array a fill_value of NaN or {self.fill_value}"
+                )
         return self
 
     def compute_encoded_size(self, input_byte_length: int, chunk_spec: Any) -> int:
         raise NotImplementedError("a frame's size depends on its values")
 
-    def _options_for(self, chunk_spec: Any) -> dict[str, Any]:
-        """Zarr pads the chunks at an edge with its fill value, which must widen no range."""
-        options = asdict(self)
-        if self.fill_value is None and (
-            self.rel_error or (self.abs_error and chunk_spec.fill_value)
-        ):
-            options["fill_value"] = float(chunk_spec.fill_value)
-        return options
-
     def _encode_sync(self, chunk_array: Any, chunk_spec: Any) -> Any:
-        values = chunk_array.as_ndarray_like()
+        values, options = chunk_array.as_ndarray_like(), asdict(self)
+        little = chunk_spec.dtype.to_native_dtype().newbyteorder("<")
         values = values.astype(values.dtype.newbyteorder("<"), copy=False)
-        if not is_number(values.dtype):
+        if (values.dtype, values.shape) != (little, tuple(chunk_spec.shape)):  # after some filters
+            if has_bound(options):
+                raise gapless.Error("a bound cannot hold behind a filter that changes the values")
+            values = values.ravel().view(little).reshape(chunk_spec.shape)
+        if not is_number(little):
             values = values.ravel().view(np.uint8)
-        compressed = gapless.compress(values, **self._options_for(chunk_spec)).compact()
+        if has_bound(options) and self.fill_value is None:
+            is_padded = bool((values == chunk_spec.fill_value).any())
+            options["fill_value"] = (
+                float(chunk_spec.fill_value) if is_padded else likely_fill(values)
+            )
+        compressed = gapless.compress(values, **options).compact()
         return chunk_spec.prototype.buffer.from_array_like(compressed.frame)
 
     def _decode_sync(self, chunk_bytes: Any, chunk_spec: Any) -> Any:

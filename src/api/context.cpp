@@ -170,7 +170,7 @@ void context::compress_many_into(std::span<array_view const> inputs,
   });
   if (inputs.empty()) return;
   frame_state::use(into, access::write, stream, [&] { run(*backend_, batch, setup_, stream); });
-  for (compressed_array const& frame : into) frame.trust();
+  for (compressed_array const& frame : into) frame_state::of(frame).trust_own_write(stream);
 }
 
 void context::decompress(compressed_array const& frame, mutable_array_view const& out,
@@ -346,7 +346,8 @@ void context::assign(compressed_array const& into, compressed_array const& frame
 }
 
 compressed_array context::from_bytes(std::span<std::byte const> bytes, stream_ref stream) const {
-  return compact(borrowed_frame(bytes), stream);
+  std::span const borrowed{const_cast<std::byte*>(bytes.data()), bytes.size()};
+  return compact(checked_frame({borrowed, device::cpu(), {}, nullptr}), stream);
 }
 
 }  // namespace gapless

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <utility>
 
+#include "core/driver.hpp"
 #include "core/fail.hpp"
 #include "memory/buffer_access.hpp"
 
@@ -31,7 +32,7 @@ frame_state::~frame_state() {
   try {
     hand_over(*progress);
   } catch (std::exception const&) {
-    return;  // CUDA has failed or is shutting down, so no work is left to protect.
+    return;  // CUDA has failed, is shutting down or is a parent's, so no work is left to protect.
   }
   progress->release_finished();
 }
@@ -52,6 +53,7 @@ void frame_state::hand_over(timeline& progress) {
 }
 
 std::vector<mark_ptr> frame_state::obstacles_to(access how) {
+  if (device const own = storage_.device(); own.is_cuda()) require_gpu(own.ordinal());  // a fork
   std::scoped_lock const lock{mutex_};
   std::vector<mark_ptr> marks = writes_;
   if (how == access::write) marks.insert(marks.end(), reads_.begin(), reads_.end());
@@ -109,6 +111,13 @@ void frame_state::note(access how, mark_ptr const& end, stream_ref stream) {
 void frame_state::set_length(u64 bytes) {
   wait_for_writes();
   std::atomic_ref{* length_word_} = bytes;
+}
+
+void frame_state::trust_own_write(stream_ref stream) {
+  if (is_trusted) return;
+  timeline* const progress = where_.progress();
+  is_trusted =
+      std::atomic_ref{*length_word_} == 0 || progress == nullptr || !progress->is_capturing(stream);
 }
 
 bool frame_state::ready() {

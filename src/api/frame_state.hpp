@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "api/backend.hpp"
+#include "core/always.hpp"
 #include "gapless/compressed_array.hpp"
 
 namespace gapless::detail {
@@ -31,8 +32,7 @@ class frame_state {
   static void use(std::span<compressed_array const> frames, access how, stream_ref stream,
                   Enqueue const& enqueue) {
     before_use(frames, how, stream);
-    enqueue();
-    after_use(frames, how, stream);
+    then_always(enqueue, [&] { after_use(frames, how, stream); });
   }
 
   [[nodiscard]] descriptor const& what() const { return what_; }
@@ -51,6 +51,10 @@ class frame_state {
   [[nodiscard]] bool ready();
   [[nodiscard]] u64 wait_for_size();
   void wait();
+
+  /// After enqueueing an encoder. Until a graph that has captured it runs, older bytes are still
+  /// here.
+  void trust_own_write(stream_ref stream);
 
   std::atomic<bool> is_trusted{false};
 

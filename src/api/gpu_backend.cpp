@@ -11,6 +11,7 @@
 #include "codec/wavelet/gpu.hpp"
 #include "copy/gpu_copier.hpp"
 #include "copy/strided.hpp"
+#include "core/always.hpp"
 #include "core/cuda.hpp"
 #include "core/fail.hpp"
 #include "core/per_gpu.hpp"
@@ -123,50 +124,46 @@ class gpu final : public backend {
 
   void copy_strided(array_pair const& pair, context_options const& setup,
                     stream_ref stream) override {
-    call here{*this, setup, stream};
-    copy_strided_on_gpu({&pair, 1}, here, stream);
-    here.finish();
+    call{*this, setup, stream}.run(
+        [&](call& here) { copy_strided_on_gpu({&pair, 1}, here, stream); });
   }
 
   void encode(encode_batch& batch, context_options const& setup, stream_ref stream) override {
-    call here{*this, setup, stream};
-    if (!batch.detours.empty()) copy_strided_on_gpu(batch.stage(here), here, stream);
-    if (!batch.lossless.empty()) lossless_encoder_.enqueue(batch.lossless, here, stream);
-    if (!batch.bounded.empty()) bounded_encoder_.enqueue(batch.bounded, here, stream);
-    if (!batch.wavelet.empty()) wavelet_.encode(batch.wavelet, here, stream);
-    for (standard::encode_job const& job : batch.standard)
-      standard::encode_on_gpu(job, here, stream);
-    here.finish();
+    call{*this, setup, stream}.run([&](call& here) {
+      if (!batch.detours.empty()) copy_strided_on_gpu(batch.stage(here), here, stream);
+      if (!batch.lossless.empty()) lossless_encoder_.enqueue(batch.lossless, here, stream);
+      if (!batch.bounded.empty()) bounded_encoder_.enqueue(batch.bounded, here, stream);
+      if (!batch.wavelet.empty()) wavelet_.encode(batch.wavelet, here, stream);
+      for (standard::encode_job const& job : batch.standard)
+        standard::encode_on_gpu(job, here, stream);
+    });
   }
 
   void decode(decode_batch& batch, context_options const& setup, stream_ref stream) override {
-    call here{*this, setup, stream};
-    std::vector<array_pair> const copies = batch.stage(here);
-    if (!batch.lossless.empty()) {
-      lossless_decoder_.enqueue(batch.lossless, batch.kept_bytes, here.faults(), here, stream);
-    }
-    if (!batch.bounded.empty()) {
-      bounded_decoder_.enqueue(batch.bounded, batch.kept_cells, here.faults(), here, stream);
-    }
-    if (!batch.wavelet.empty())
-      wavelet_.decode(batch.wavelet, batch.kept_cells, batch.level, here.faults(), here, stream);
-    for (standard::decode_job const& job : batch.standard)
-      decode_standard(job, {here, here.faults(), ordinal_, stream});
-    if (!copies.empty()) copy_strided_on_gpu(copies, here, stream);
-    here.finish();
+    call{*this, setup, stream}.run([&](call& here) {
+      std::vector<array_pair> const copies = batch.stage(here);
+      if (!batch.lossless.empty()) {
+        lossless_decoder_.enqueue(batch.lossless, batch.kept_bytes, here.faults(), here, stream);
+      }
+      if (!batch.bounded.empty()) {
+        bounded_decoder_.enqueue(batch.bounded, batch.kept_cells, here.faults(), here, stream);
+      }
+      if (!batch.wavelet.empty())
+        wavelet_.decode(batch.wavelet, batch.kept_cells, batch.level, here.faults(), here, stream);
+      for (standard::decode_job const& job : batch.standard)
+        decode_standard(job, {here, here.faults(), ordinal_, stream});
+      if (!copies.empty()) copy_strided_on_gpu(copies, here, stream);
+    });
   }
 
   void decode_chunks(foreign_chunks const& batch, context_options const& setup,
                      stream_ref stream) override {
-    call here{*this, setup, stream};
-    decode_standard(batch, {here, here.faults(), ordinal_, stream});
-    here.finish();
+    call{*this, setup, stream}.run(
+        [&](call& here) { decode_standard(batch, {here, here.faults(), ordinal_, stream}); });
   }
 
   void measure(measure_job const& job, context_options const& setup, stream_ref stream) override {
-    call here{*this, setup, stream};
-    measure_on_gpu(job, here, stream);
-    here.finish();
+    call{*this, setup, stream}.run([&](call& here) { measure_on_gpu(job, here, stream); });
   }
 
   void find_range(bounded::encode_job const& job, value_range* range,
@@ -177,9 +174,9 @@ class gpu final : public backend {
 
   void verify(expected_frame const& frame, context_options const& setup,
               stream_ref stream) override {
-    call here{*this, setup, stream};
-    verify_on_gpu(frame, static_cast<u64*>(here.scratch(sizeof(u64))), here.faults(), stream);
-    here.finish();
+    call{*this, setup, stream}.run([&](call& here) {
+      verify_on_gpu(frame, static_cast<u64*>(here.scratch(sizeof(u64))), here.faults(), stream);
+    });
   }
 
   void raise_faults_of(u32 owner) override { faults_.raise_for_frame(owner); }
@@ -214,6 +211,13 @@ class gpu final : public backend {
       return scratch_.emplace_back(gpu_.allocate(setup_.allocator, bytes, stream_)).data();
     }
 
+    /// enqueue(this call)
+    template <class Enqueue>
+    void run(Enqueue const& enqueue) {
+      then_always([&] { enqueue(*this); }, [&] { finish(); });
+    }
+
+   private:
     /// Outside a graph, scratch just goes back to its allocator in stream order.
     void finish() {
       if (is_captured_) {
@@ -223,7 +227,6 @@ class gpu final : public backend {
       gpu_.timeline_.hold(stream_, std::make_shared<decltype(held_)>(std::move(held_)));
     }
 
-   private:
     void const* upload_bytes(std::span<std::byte const> bytes) override {
       void* const staged = held_.emplace_back(gpu_.pinned_.take(bytes.size())).get();
       std::memcpy(staged, bytes.data(), bytes.size());

@@ -19,9 +19,4 @@ compressed_array checked_frame(buffer storage) {
   return frame;
 }
 
-compressed_array borrowed_frame(std::span<std::byte const> bytes) {
-  return checked_frame(
-      {{const_cast<std::byte*>(bytes.data()), bytes.size()}, device::cpu(), {}, nullptr});
-}
-
 }  // namespace gapless::detail

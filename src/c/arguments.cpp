@@ -1,5 +1,6 @@
 #include "c/arguments.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 #if GAPLESS_WITH_CUDA
@@ -27,6 +28,8 @@ int failed(int code, char const* message) noexcept {
 store_codec codec_from(gapless_options const& given) {
   if (given.flags > (GAPLESS_ABS_ERROR | GAPLESS_REL_ERROR | GAPLESS_HAS_FILL))
     fail(errc::invalid_argument, "the codec has unknown flags");
+  if (std::ranges::count(given.reserved, 0) != std::ssize(given.reserved))
+    fail(errc::invalid_argument, "the options' reserved words are not zero");
   bool const has_bound = (given.flags & (GAPLESS_ABS_ERROR | GAPLESS_REL_ERROR)) != 0;
   if (!has_bound && given.bound != 0)
     fail(errc::invalid_argument,

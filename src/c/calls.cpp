@@ -89,13 +89,16 @@ int gapless_read_header(void const* frame, uint64_t bytes, gapless_frame_info* i
     uint32_t const flags = (how.abs_error ? GAPLESS_ABS_ERROR : 0) |
                            (how.rel_error ? GAPLESS_REL_ERROR : 0) |
                            (how.fill_value ? GAPLESS_HAS_FILL : 0);
-    *given(info, "the result") = {
-        frame_bytes,
-        static_cast<int32_t>(what.dtype),
-        static_cast<int32_t>(what.shape.rank()),
-        {},
-        {static_cast<int32_t>(how.codec), flags, how.abs_error.value_or(how.rel_error.value_or(0)),
-         how.fill_value.value_or(0), how.chunk_bytes}};
+    *given(info, "the result") = {frame_bytes,
+                                  static_cast<int32_t>(what.dtype),
+                                  static_cast<int32_t>(what.shape.rank()),
+                                  {},
+                                  {static_cast<int32_t>(how.codec),
+                                   flags,
+                                   how.abs_error.value_or(how.rel_error.value_or(0)),
+                                   how.fill_value.value_or(0),
+                                   how.chunk_bytes,
+                                   {}}};
     std::ranges::copy(what.shape.extents(), info->shape);
   });
 }

@@ -42,8 +42,16 @@ driver_facts ask_driver() {
 }  // namespace
 
 driver_facts const& driver() {
-  static driver_facts const facts = ask_driver();
-  return facts;
+  // Never destroyed, as other threads may still ask while the process ends.
+  static driver_facts const& facts = *new driver_facts{ask_driver()};
+  static owning_process const asker;
+  if (asker.is_this() || facts.gpus.empty()) return facts;
+  static driver_facts const& in_a_child = *new driver_facts{
+      facts.runtime_version,
+      facts.driver_version,
+      {},
+      "CUDA does not survive a fork, and the parent has used it; start this process with spawn"};
+  return in_a_child;
 }
 
 int gpu_holding([[maybe_unused]] void const* address) noexcept {

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -49,6 +50,12 @@ void flush_folder(std::filesystem::path const& folder) noexcept {
 }  // namespace
 
 long process_id() noexcept { return ::getpid(); }
+
+unsigned owning_process::forks_so_far() noexcept {
+  static unsigned forks = 0;  // only a child's first thread writes it
+  [[maybe_unused]] static int const watch = ::pthread_atfork(nullptr, nullptr, [] { ++forks; });
+  return forks;
+}
 
 unsigned usable_cores() noexcept {
   cpu_set_t cores;
@@ -221,7 +228,7 @@ void output_file::commit() {
 void output_file::discard() noexcept {
   if (handle_ < 0) return;
   ::close(std::exchange(handle_, -1));
-  ::unlink(draft_.c_str());
+  if (owner_.is_this()) ::unlink(draft_.c_str());
 }
 
 void output_file::give_up() {

@@ -11,6 +11,19 @@ namespace gapless::detail {
 
 [[nodiscard]] long process_id() noexcept;
 
+/// The process that made something. A forked child has a copy of that, but none of the threads or
+/// CUDA state behind it, and must leave its files alone.
+class owning_process {
+ public:
+  /// It makes no system call.
+  [[nodiscard]] bool is_this() const noexcept { return forks_ == forks_so_far(); }
+
+ private:
+  [[nodiscard]] static unsigned forks_so_far() noexcept;
+
+  unsigned forks_ = forks_so_far();
+};
+
 /// The cores that this process may run on.
 [[nodiscard]] unsigned usable_cores() noexcept;
 
@@ -114,6 +127,7 @@ class output_file {
   std::filesystem::path path_;
   std::filesystem::path draft_;
   int handle_ = -1;
+  owning_process owner_;
 };
 
 }  // namespace gapless::detail

@@ -41,7 +41,7 @@ class thread_pool {
   static thread_pool& of_this_process() {
     static std::atomic<thread_pool*> current{nullptr};
     thread_pool* pool = current.load();
-    if (pool != nullptr && pool->process_ == process_id()) return *pool;
+    if (pool != nullptr && pool->owner_.is_this()) return *pool;
     auto fresh = std::make_unique<thread_pool>();
     return current.compare_exchange_strong(pool, fresh.get()) ? *fresh.release() : *pool;
   }
@@ -83,7 +83,7 @@ class thread_pool {
     }
   }
 
-  long process_ = process_id();
+  owning_process owner_;
   std::mutex mutex_;
   std::condition_variable invited_;
   std::condition_variable helper_left_;

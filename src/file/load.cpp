@@ -1,8 +1,9 @@
 #include <numeric>
 #include <vector>
 
-#include "api/host_frame.hpp"
 #include "codec/bounded/join.hpp"
+#include "core/system.hpp"
+#include "frame/claim.hpp"
 #include "frame/options.hpp"
 #include "gapless/file.hpp"
 
@@ -43,6 +44,7 @@ std::vector<std::byte> joined(file_reader const& reader) {
 
 compressed_array load(context const& where, std::filesystem::path const& path, stream_ref stream) {
   file_reader const reader{path};
+  check_claim(reader.descriptor(), input_file{path}.size());
   if (reader.order().is_fortran) return where.compact(recompressed(reader), stream);
   if (reader.frame_count() == 1) {
     compressed_array const only = reader.read_frame(0);

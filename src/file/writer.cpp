@@ -2,7 +2,6 @@
 #include <vector>
 
 #include "api/array_checks.hpp"
-#include "api/host_frame.hpp"
 #include "core/fail.hpp"
 #include "core/system.hpp"
 #include "file/format.hpp"
@@ -60,7 +59,7 @@ void file_writer::append(compressed_array const& frame) {
   compressed_array const on_host =
       frame.device().is_cuda() ? context{device::cpu()}.compact(frame, {}) : frame;
   auto const bytes = on_host.frame().first(on_host.wait_for_size());
-  std::ignore = borrowed_frame(bytes);  // a damaged frame must not replace a sound file
+  context{device::cpu()}.verify({bytes, what}, {});  // a damaged one must not replace a sound file
 
   state_->write(bytes);
   state_->index.push_back(

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "core/fail.hpp"
+#include "frame/claim.hpp"
 #include "frame/options.hpp"
 
 namespace gapless {
@@ -81,8 +82,10 @@ frame_info read_header(std::span<std::byte const> bytes) {
          " and this release reads version ", frame_version, "; upgrade gapless");
   }
   raise_frame_fault(facts.fault);
-  return {parse_descriptor({frame + 8 * first_descriptor_word, frame + facts.header_bytes}),
-          facts.frame_bytes};
+  descriptor const what =
+      parse_descriptor({frame + 8 * first_descriptor_word, frame + facts.header_bytes});
+  check_claim(what, facts.frame_bytes);
+  return {what, facts.frame_bytes};
 }
 
 }  // namespace gapless

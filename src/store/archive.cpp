@@ -4,6 +4,7 @@
 
 #include "core/fail.hpp"
 #include "file/format.hpp"
+#include "frame/claim.hpp"
 
 namespace gapless::detail {
 namespace {
@@ -71,6 +72,7 @@ class index_reader {
         parse_descriptor({reinterpret_cast<u8 const*>(stored.data()), stored.size_bytes()});
     one.array = {what, (flags & is_raw) != 0, shape{take(what.shape.rank())}};
     require(what.shape.count() == 0 || one.array.slab_extents.count() != 0);
+    u64 const start = offset_;
     for (u64 slab = 0; slab < one.array.slabs(); ++slab) {
       std::span<u64 const> const entry = take(2);
       u64 const bytes = entry[0];
@@ -83,6 +85,7 @@ class index_reader {
            bytes});
       offset_ += bytes;
     }
+    check_claim(what, offset_ - start);
     return one;
   }
 

@@ -63,6 +63,9 @@ placement_engine::~placement_engine() {
 }
 
 placement_engine::held_lock placement_engine::lock() {
+  if (!is_ours()) {
+    fail(errc::invalid_argument, "the store belongs to the process that this one was forked from");
+  }
   held_lock held{mutex_};
   if (failure_) std::rethrow_exception(failure_);
   return held;

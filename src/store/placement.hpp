@@ -18,6 +18,7 @@
 #include <set>
 #include <thread>
 
+#include "core/system.hpp"
 #include "store/schedule.hpp"
 #include "store/slabs.hpp"
 #include "store/tiers.hpp"
@@ -69,7 +70,10 @@ class placement_engine {
   /// Every piece has been dropped. Waits for the work that still uses their places.
   ~placement_engine();
 
-  /// Throws if CUDA has failed under the worker.
+  /// False in a forked child, which has no worker and must not destroy it. It needs no lock.
+  [[nodiscard]] bool is_ours() const noexcept { return owner_.is_this(); }
+
+  /// Throws if it is not ours, or CUDA has failed under the worker.
   [[nodiscard]] held_lock lock();
   [[nodiscard]] held_lock lock_regardless() { return held_lock{mutex_}; }
 
@@ -137,6 +141,7 @@ class placement_engine {
   [[nodiscard]] std::optional<move_order> move_down(level first, piece_ptr const& one);
   void carry_out(held_lock& lock, move_order order);
 
+  owning_process owner_;
   working_space space_;
   std::shared_ptr<CUstream_st> memory_stream_;
   buffer memory_;

@@ -60,6 +60,7 @@ class store_state {
     for (auto const& [_, own] : entries_) drop(*own);
   }
 
+  [[nodiscard]] bool is_ours() const noexcept { return engine_.is_ours(); }
   [[nodiscard]] store_codec const& codec() const { return setup_.codec; }
 
   void put(store_key const& key, array_view const& view, store_codec const& method,
@@ -422,8 +423,16 @@ store store::open(std::filesystem::path const& folder, device where, store_optio
 }
 
 store::store(store&&) noexcept = default;
-store& store::operator=(store&&) noexcept = default;
-store::~store() = default;
+
+store& store::operator=(store&& other) noexcept {
+  store taken{std::move(other)};
+  state_.swap(taken.state_);
+  return *this;
+}
+
+store::~store() {
+  if (state_ != nullptr && !state_->is_ours()) std::ignore = state_.release();
+}
 
 void store::put(store_key const& key, array_view const& array, stream_ref stream) {
   state_->put(key, array, state_->codec(), stream);

@@ -8,12 +8,14 @@ add_executable(gapless_tests
   file_test.cpp
   gdrcopy_test.cpp
   layout_test.cpp
+  out_of_memory_test.cpp
   peer_test.cpp
   pinned_pool_test.cpp
   ratio_test.cpp
   region_test.cpp
   round_trip_test.cpp
   routes_test.cpp
+  soak_test.cpp
   staging_test.cpp
   standard_test.cpp
   store_test.cpp

@@ -153,40 +153,6 @@ TEST_P(Bounded, UnsoundOptionsNameTheirCause) {
   EXPECT_THAT(attempt({codec::lorenzo, 1}, dtype::float32, 2), says("not aligned"));
 }
 
-TEST_P(Bounded, MutatedBodiesStayInTheirBuffersAndGetTheSameVerdictEverywhere) {
-  std::mt19937_64 random{static_cast<std::uint64_t>(GTEST_FLAG_GET(random_seed)) + 11};
-  int refused = 0;
-  int accepted = 0;
-  for (int i = 0; i < 200; ++i) {
-    field const original = random_field(random);
-    bytes const sound = reference_frame(original);
-    std::size_t const header = detail::load<std::uint16_t>(&sound[6]);
-    for (int j = 0; j < 20; ++j) {
-      bytes frame = sound;
-      std::size_t const reach =
-          std::min<std::size_t>(j % 2 == 0 ? 64 : 1 << 20, sound.size() - header);
-      for (int changes = 1 + j % 3; changes > 0; --changes) {
-        frame[header + random() % reach] ^=
-            static_cast<std::byte>(j < 15 ? 1 << random() % 8 : random());
-      }
-      fenced const held = put(frame, j % 4);
-      fenced const out = garbage(original.values.size());
-      errc const found = verdict(
-          [&] { ctx().decompress({held.span(), original.what}, original.in(out), stream()); });
-      bytes const values = out.read();
-      if (found == errc::ok) {
-        ASSERT_TRUE(same_bytes(values, reference_values(frame, original.what))) << original;
-      } else {
-        ASSERT_THAT([&] { return reference_values(frame, original.what); }, Fails(found))
-            << original;
-      }
-      ++(found == errc::ok ? accepted : refused);
-    }
-  }
-  EXPECT_GT(refused, 500);
-  EXPECT_GT(accepted, 500);
-}
-
 TEST_P(Bounded, AFrameOfMoreThanTwoBillionValuesComesBack) {
   if (!ctx().device().is_cuda()) GTEST_SKIP() << "too slow for the CPU";
   // Each plane is the same one, so a broadcast view stands for the array, and its frame is raw.

@@ -35,8 +35,8 @@ TEST_P(CInterface, CoversTheStoreAndLetsNoExceptionOut) {
   gapless_array const array{memory.span().data(), GAPLESS_UINT8, 1, &extent, nullptr};
   gapless_array const on_host{data.data(), GAPLESS_UINT8, 1, &extent, nullptr};
   gapless_key const key{0, "u"};
-  gapless_options const bounded{0, GAPLESS_ABS_ERROR, 1, 0, 0};
-  gapless_options const raw{GAPLESS_RAW, 0, 0, 0, 0};
+  gapless_options const bounded{0, GAPLESS_ABS_ERROR, 1, 0, 0, {}};
+  gapless_options const raw{GAPLESS_RAW, 0, 0, 0, 0, {}};
 
   EXPECT_EQ(gapless_store_put(own, key, &on_host, nullptr, nullptr),
             GetParam() ? GAPLESS_INVALID_ARGUMENT : 0);
@@ -75,7 +75,7 @@ TEST_P(CInterface, CompressesDecompressesAndCopies) {
     if (IsSkipped() || HasFatalFailure()) return;
     gapless_call const blocking{GetParam() ? 0 : GAPLESS_CPU, GAPLESS_BLOCKING, nullptr};
     gapless_call const ordered{blocking.device, GAPLESS_TRUSTED, stream().get()};
-    gapless_options const how{method, 0, 0, 0, method == GAPLESS_LZ4 ? 4096U : 0U};
+    gapless_options const how{method, 0, 0, 0, method == GAPLESS_LZ4 ? 4096U : 0U, {}};
     fenced const memory = garbage(data.size());
     gapless_array const array{memory.span().data(), GAPLESS_UINT8, 1, &extent, nullptr};
     std::uint64_t capacity = 0;

@@ -4,7 +4,8 @@
 
 #include "frame/fault_log.hpp"
 #include "frame/header.hpp"
-#include "support/rig.hpp"
+#include "support/fields.hpp"
+#include "support/reseal.hpp"
 
 namespace gapless::test {
 namespace {
@@ -16,8 +17,9 @@ class Damage : public OnEveryDevice {
     return verdict([&] { ctx().verify({held.span(), what}, stream()); });
   }
 
-  errc decode_verdict(bytes const& frame, descriptor const& what, bytes* values = nullptr) {
-    fenced const held = put(frame);
+  errc decode_verdict(bytes const& frame, descriptor const& what, bytes* values = nullptr,
+                      std::size_t misalignment = 0) {
+    fenced const held = put(frame, misalignment);
     fenced const out = garbage(array_bytes(what));
     errc const found = verdict([&] {
       ctx().decompress({held.span(), what}, {out.span().data(), what.dtype, what.shape}, stream());
@@ -28,18 +30,6 @@ class Damage : public OnEveryDevice {
   }
 };
 GAPLESS_ON_EVERY_DEVICE(Damage);
-
-/// What one CPU thread makes of a frame: nothing if it refuses it.
-std::optional<bytes> reference_values(bytes const& frame, std::size_t size) {
-  bytes values(size);
-  try {
-    context{device::cpu(), {.threads = 1}}.decompress({frame, of_bytes(size)},
-                                                      {values.data(), dtype::uint8, {size}}, {});
-  } catch (error const&) {
-    return std::nullopt;
-  }
-  return values;
-}
 
 TEST_P(Damage, VerifyFindsAFlippedBitInAnyByte) {
   bytes const sound = reference_frame(sample("int8_weights", 900));
@@ -111,34 +101,66 @@ TEST(FaultLog, OnceFaultsAreLostEveryFrameIsWarnedUntilAStreamIsChecked) {
   EXPECT_NO_THROW(log.raise_for_frame(5));
 }
 
-TEST_P(Damage, MutatedBodiesStayInTheirBuffersAndGetTheSameVerdictEverywhere) {
-  std::mt19937_64 random{11};
-  int refused = 0;
-  int accepted = 0;
-  for (std::string const& kind : sample_kinds()) {
-    std::size_t const size = 2 * tile + random() % tile;
-    bytes const sound = reference_frame(sample(kind, size));
-    for (int i = 0; i < 120; ++i) {
-      bytes frame = sound;
-      for (int changes = 1 + i % 3; changes > 0; --changes) {
-        // By turns: the index, what follows it, and anywhere past the header.
-        std::size_t const reach[] = {24, 200, sound.size()};
-        std::size_t const at = (i % 4 < 2 ? 192 : 48) + random() % reach[std::min(i % 4, 2)];
-        if (at < frame.size()) frame[at] ^= std::byte{1} << random() % 8;
-      }
-      if (i % 20 == 19)
-        std::fill(frame.end() - std::ssize(frame) / 8, frame.end(), std::byte{0xFF});
+TEST_P(Damage, ASmallFrameThatClaimsAHugeArrayIsRefusedUnlessTheLimitIsRaised) {
+  descriptor const what = {
+      dtype::uint8, {5ULL << 30}, {.codec = codec::lz4, .chunk_bytes = 1 << 24}};
+  detail::stored_descriptor const stored = detail::store_descriptor(what);
+  bytes frame(4096);
+  detail::write_header(detail::serial_warp{}, reinterpret_cast<std::uint8_t*>(frame.data()),
+                       stored.words, stored.header_bytes(), frame.size(), 0);
+  reseal(frame);
+  auto const open = [&] { return ctx().from_bytes(frame, stream()); };
 
-      bytes values;
-      bool const decodes = decode_verdict(frame, of_bytes(size), &values) == errc::ok;
-      std::optional<bytes> const expected = reference_values(frame, size);
-      ASSERT_EQ(decodes, expected.has_value()) << kind << ", case " << i;
-      ASSERT_TRUE(same_bytes(values, expected.value_or(values))) << kind << ", case " << i;
-      ++(decodes ? accepted : refused);
+  EXPECT_THAT(open, Fails(errc::over_budget, "set GAPLESS_CLAIM_GIB to 5"));
+  setenv("GAPLESS_CLAIM_GIB", "lots", 1);
+  EXPECT_THAT(open, Fails(errc::invalid_argument, "not 'lots'"));
+  setenv("GAPLESS_CLAIM_GIB", "5", 1);
+  EXPECT_EQ(open().descriptor(), what);
+  unsetenv("GAPLESS_CLAIM_GIB");
+}
+
+/// A sound frame of each of our own codecs by turns, and what it describes.
+std::pair<bytes, descriptor> random_frame(std::mt19937_64& random) {
+  if (random() % 4 != 0) {
+    field const original = random_field(random);
+    return {reference_frame(original), original.what};
+  }
+  std::vector<std::string> const kinds = sample_kinds();
+  std::size_t const size = 2 * tile + random() % tile;
+  return {reference_frame(sample(kinds[random() % kinds.size()], size)), of_bytes(size)};
+}
+
+/// By turns: in the tables and the index, or anywhere in the body; bits, bytes, or a run of ones.
+bytes mutated(bytes frame, std::uint64_t turn, std::mt19937_64& random) {
+  std::size_t const header = detail::load<std::uint16_t>(&frame[6]);
+  std::size_t const reaches[] = {64, 200, frame.size()};
+  std::size_t const reach = std::min(reaches[turn % 3], frame.size() - header);
+  for (std::uint64_t changes = 1 + random() % 3; changes > 0; --changes)
+    frame[header + random() % reach] ^=
+        static_cast<std::byte>(turn < 15 ? 1 << random() % 8 : random());
+  if (turn == 19) std::fill(frame.end() - std::ssize(frame) / 8, frame.end(), std::byte{0xFF});
+  return frame;
+}
+
+TEST_P(Damage, MutatedFramesStayInTheirBuffersAndGetTheSameVerdictEverywhere) {
+  std::mt19937_64 random{effort("GAPLESS_SEED", 11)};
+  std::uint64_t const count = effort("GAPLESS_MUTATIONS", 5000);
+  std::uint64_t refused = 0;
+  std::pair<bytes, descriptor> sound;
+  for (std::uint64_t i = 0; i < count; ++i) {
+    if (i % 20 == 0) sound = random_frame(random);
+    descriptor const& what = sound.second;
+    bytes const frame = mutated(sound.first, i % 20, random);
+    bytes values;
+    if (decode_verdict(frame, what, &values, i % 4) == errc::ok) {
+      ASSERT_TRUE(same_bytes(values, reference_values(frame, what))) << "case " << i;
+    } else {
+      ASSERT_THROW(std::ignore = reference_values(frame, what), error) << "case " << i;
+      ++refused;
     }
   }
-  EXPECT_GT(refused, 500);
-  EXPECT_GT(accepted, 500);
+  EXPECT_GT(refused, count / 8);
+  EXPECT_GT(count - refused, count / 8);
 }
 
 }  // namespace

@@ -60,6 +60,8 @@ def test_a_raw_dump_of_any_order(run, tmp_path, flag, bound, flags, dtype, order
     run("decompress a.gpl -o b")
     assert_within(np.fromfile("b", dtype).reshape(VALUES.shape, order=order), bound)
     assert_within(loaded("a.gpl"), bound)
+    run("decompress a.gpl -o b.npy")
+    assert_within(np.load("b.npy"), bound)
 
 
 def test_a_preview_keeps_a_fortran_files_axes(run):

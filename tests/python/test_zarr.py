@@ -13,7 +13,9 @@ zarr = pytest.importorskip("zarr")
 numcodecs = pytest.importorskip("numcodecs")
 xarray = pytest.importorskip("xarray")
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(Consolidated metadata|V3 specification)")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(Consolidated metadata|V3 specification|Numcodecs codecs)"
+)
 
 
 def coded(zarr_format, **options):
@@ -68,6 +70,33 @@ def test_the_padding_of_an_edge_chunk_does_not_widen_a_relative_bound(tmp_path):
     assert 0 < np.abs(back - values).max() <= 1e-3 * np.ptp(values)
 
 
+@FORMATS
+@pytest.mark.parametrize("options", [{"abs_error": 0.01}, {"rel_error": 1e-3}])
+def test_xarrays_mark_of_missing_data_survives(tmp_path, zarr_format, options):
+    heat = field((64, 64), "f8")
+    heat[5:9, 7] = np.nan
+    encoding = {"heat": {"_FillValue": -9999.0, **coded(zarr_format, **options)}}
+    data = xarray.Dataset({"heat": (("y", "x"), heat)})
+    data.to_zarr(tmp_path, encoding=encoding, zarr_format=zarr_format)
+    np.testing.assert_allclose(xarray.open_zarr(tmp_path).heat, heat, rtol=0, atol=0.01)
+
+
+def test_cells_that_were_never_written_read_as_the_fill_value(tmp_path):
+    array = stored(tmp_path, field((40, 40)), (64, 64), abs_error=0.3)
+    array.resize((64, 64))
+    assert not array[40:].any()
+
+
+def test_a_filter_that_reshapes_a_chunk_works_unless_there_is_a_bound(tmp_path):
+    values = np.arange(4096.0).reshape(64, 64)
+    layout = {"filters": [zarr.codecs.numcodecs.Delta(dtype="f8")]}
+    np.testing.assert_array_equal(
+        stored(tmp_path / "a", values, (64, 64), layout=layout)[...], values
+    )
+    with pytest.raises(gapless.Error, match="behind a filter"):
+        stored(tmp_path / "b", values, (64, 64), layout=layout, abs_error=1)
+
+
 def test_shards_and_scalars_work(tmp_path):
     values = field((100, 100))
     sharded = stored(tmp_path / "a", values, (16, 16), layout={"shards": (64, 64)})
@@ -94,6 +123,10 @@ def test_wrong_options_are_refused_before_anything_is_written(tmp_path):
         gapless.zarr.Codec(abs_error=-1)
     with pytest.raises(gapless.Error, match="not int64"):
         stored(tmp_path, np.arange(9), (9,), abs_error=1)
+    with pytest.raises(gapless.Error, match="would widen the range"):
+        stored(tmp_path, field((9,)), (16,), rel_error=0.1, fill_value=-999)
+    with pytest.raises(gapless.Error, match="no option 'level'"):
+        numcodecs.get_codec({"id": "gapless", "level": 3})
     assert size_of(tmp_path) == 0
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
+from numpy.typing import NDArray
 
 from gapless import Descriptor, Error, _core
 from gapless._cli import pipes, tensors
@@ -116,15 +117,18 @@ def compress(
         say(f"{output}: {sizes}, ratio {before / after:.3f}{within}")
 
 
-def _npy_header(what: Descriptor, is_fortran: bool = False) -> bytes:
+def _npy_header(reader: _core.FileReader, level: int) -> NDArray[np.uint8]:
+    what, is_fortran = reader.descriptor, reader.is_fortran
     dtype = numpy_dtype(what.dtype)
     if dtype.isbuiltin != 1:
         raise Error(f"a .npy file cannot hold {what.dtype}; name a raw output, such as OUT.bin")
     header = io.BytesIO()
-    shape = what.shape[::-1] if is_fortran else what.shape
-    fields = {"descr": npy.dtype_to_descr(dtype), "fortran_order": is_fortran, "shape": shape}
-    npy.write_array_header_1_0(header, fields)
-    return header.getvalue()
+    shape = shape_at_level(what.shape[::-1] if is_fortran else what.shape, level)
+    descr = npy.dtype_to_descr(dtype.newbyteorder() if reader.is_big_endian else dtype)
+    npy.write_array_header_1_0(
+        header, {"descr": descr, "fortran_order": is_fortran, "shape": shape}
+    )
+    return np.frombuffer(header.getvalue(), np.uint8)
 
 
 def _original_name(source: Path) -> Path:
@@ -134,13 +138,18 @@ def _original_name(source: Path) -> Path:
     raise Error(f"'{source}' does not end in {SUFFIX}; name the output with -o")
 
 
+def _in_file_order(reader: _core.FileReader, slabs: Slabs) -> Slabs:
+    for slab in slabs:
+        if reader.is_big_endian:
+            swap_bytes(slab, reader.descriptor.dtype)
+        yield slab
+
+
 def _original(reader: _core.FileReader, as_npy: bool, device: int, verb: str) -> Slabs:
-    yield np.frombuffer(_npy_header(reader.descriptor) if as_npy else reader.preamble, np.uint8)
+    yield _npy_header(reader, 0) if as_npy else np.frombuffer(reader.preamble, np.uint8)
     with progress(verb, reader.descriptor.array_bytes) as advance:
         for index in range(reader.frame_count):
-            for slab in decode_slabs(reader.read_frame(index), device):
-                if reader.is_big_endian:
-                    swap_bytes(slab, reader.descriptor.dtype)
+            for slab in _in_file_order(reader, decode_slabs(reader.read_frame(index), device)):
                 yield slab
                 advance(slab.size)
 
@@ -148,8 +157,7 @@ def _original(reader: _core.FileReader, as_npy: bool, device: int, verb: str) ->
 def _preview(reader: _core.FileReader, as_npy: bool, level: int, device: int) -> Slabs:
     whole = reader.descriptor
     if as_npy:
-        header = _npy_header(reshaped(whole, shape_at_level(whole.shape, level)), reader.is_fortran)
-        yield np.frombuffer(header, np.uint8)
+        yield _npy_header(reader, level)
     before = 0
     for index in range(reader.frame_count):
         frame = reader.read_frame(index)
@@ -159,7 +167,7 @@ def _preview(reader: _core.FileReader, as_npy: bool, level: int, device: int) ->
         )
         if len(shape) != len(whole.shape) or any(np.add(start, shape) > whole.shape):
             raise Error("the file's frames are not boxes of its array, so it has no preview")
-        yield from preview_slabs(frame, start, level, device)
+        yield from _in_file_order(reader, preview_slabs(frame, start, level, device))
         before += math.prod(shape)
 
 
@@ -176,7 +184,9 @@ def _decoded(source: Path, wants_npy: bool, device: int, verb: str) -> Slabs:
     if looks_like_one(source):
         return tensors.original(tensors.open_compressed(source), device, verb)
     reader = _core.FileReader(source)
-    return _original(reader, wants_npy and not reader.holds_a_file, device, verb)
+    was_raw = not reader.preamble and reader.descriptor.dtype != "uint8"
+    takes_header = not reader.holds_a_file or (was_raw and not source.stem.endswith(".npy"))
+    return _original(reader, wants_npy and takes_header, device, verb)
 
 
 def _write(slabs: Slabs, output: Path) -> None:
@@ -194,7 +204,7 @@ def _write(slabs: Slabs, output: Path) -> None:
 
 
 def decompress(*, source: Path, output: Path | None, force: bool, device: str, level: int) -> None:
-    # A saved array was never a file, so its output's name decides what it becomes.
+    # What had no header of its own gets one if the output's name asks for it.
     wants_npy = (output or Path(source.stem)).suffix == ".npy"
     where = _ready_device(device)
     with pipes.spooled(source) as regular:

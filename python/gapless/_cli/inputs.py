@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from lzma import LZMAError
 from pathlib import Path
 
 from gapless import Error
@@ -14,11 +15,11 @@ from gapless._cli.layout import read_npy_header
 from gapless._cli.raw import RawFlags
 from gapless._cli.source import Source
 
-_ZIP_ERRORS = zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError
+_ZIP_ERRORS = zipfile.BadZipFile, zlib.error, LZMAError, EOFError, RuntimeError
 
 
-def _arrays_in(path: Path) -> list[str]:
-    """None, unless it is a .npz. Raises if it holds Python objects."""
+def _arrays_in(path: Path, wanted: str | None) -> list[str]:
+    """Empty unless it is a .npz. Raises if the one that is wanted, or else any, holds objects."""
     if pipes.is_stream(path) or not zipfile.is_zipfile(path):
         return []
     try:
@@ -26,7 +27,7 @@ def _arrays_in(path: Path) -> list[str]:
             names = archive.namelist()
             if not all(name.endswith(".npy") for name in names):
                 return []
-            for name in names:
+            for name in {f"{wanted}.npy"} & set(names) or names:
                 with archive.open(name) as member:
                     read_npy_header(member)
     except _ZIP_ERRORS:
@@ -36,7 +37,7 @@ def _arrays_in(path: Path) -> list[str]:
 
 def choose_array(path: Path, name: str | None, needs_values: bool) -> str | None:
     """Which array of a .npz to read, or None for the file as it is."""
-    names = _arrays_in(path)
+    names = _arrays_in(path, name)
     if name is not None and not names:
         raise Error(f"--array is for a .npz file, and '{path}' is not a regular, whole one")
     if name is None and not (needs_values and names):
@@ -49,7 +50,7 @@ def choose_array(path: Path, name: str | None, needs_values: bool) -> str | None
 @contextmanager
 def open_source(path: Path, member: str | None, flags: RawFlags) -> Iterator[Source]:
     if member is None:
-        with pipes.opened_name(path).open("rb") as file:
+        with pipes.open_input(path) as file:
             facts = os.fstat(file.fileno())
             is_whole_file = stat.S_ISREG(facts.st_mode) and file.tell() == 0
             yield Source(file, facts.st_size if is_whole_file else None, flags)

@@ -77,7 +77,7 @@ def read_npy_header(
             warnings.simplefilter("ignore")
             # Format 3 differs from 2 only in how the names of fields are encoded.
             found = npy.read_array_header_2_0(io.BytesIO(struct.pack("<I", len(text)) + text))
-    except (SyntaxError, TokenError, TypeError, ValueError):
+    except (IndexError, SyntaxError, TokenError, TypeError, ValueError):
         return head, None
     if found[2].hasobject:
         raise Error("the array holds Python objects, which gapless refuses and never unpickles")

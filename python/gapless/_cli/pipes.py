@@ -1,5 +1,6 @@
 """Standard input and output as files. A container is not used in order, so it spools."""
 
+import os
 import shutil
 import stat
 import sys
@@ -7,14 +8,16 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from gapless import Error
 
 STANDARD = Path("-")
 
 
-def opened_name(source: Path) -> Path:
-    return Path("/dev/stdin") if source == STANDARD else source
+def open_input(source: Path) -> BinaryIO:
+    """Standard input is read from where it stands, and may be a socket."""
+    return os.fdopen(0, "rb", closefd=False) if source == STANDARD else source.open("rb")
 
 
 def is_stream(source: Path) -> bool:
@@ -33,10 +36,13 @@ def spooled(source: Path) -> Iterator[Path]:
         yield source
         return
     with tempfile.TemporaryDirectory(prefix="gapless-") as folder:
-        copy = Path(folder, "standard input")
-        with opened_name(source).open("rb") as stream, copy.open("wb") as file:
+        copy = Path(folder, "input")
+        with open_input(source) as stream, copy.open("wb") as file:
             shutil.copyfileobj(stream, file)
-        yield copy
+        try:
+            yield copy
+        except Error as problem:
+            raise Error(str(problem).replace(str(copy), str(source)), problem.code) from None
 
 
 @contextmanager

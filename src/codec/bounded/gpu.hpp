@@ -29,6 +29,11 @@ struct tile_launch {
   u32 resident_blocks;
 };
 
+struct pack_launch {
+  u32 resident_blocks;
+  bool starts_early;
+};
+
 /// Three launches for any number of jobs: encode, index, pack. A relative bound adds one.
 class gpu_encoder {
  public:
@@ -45,7 +50,7 @@ class gpu_encoder {
   fixed_tables const* tables_;
   tile_launch shape_;
   u32 range_blocks_;
-  u32 pack_blocks_;
+  pack_launch pack_;
 };
 
 /// One launch for any number of jobs.

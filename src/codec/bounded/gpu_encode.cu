@@ -61,6 +61,7 @@ __global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
                  fixed_tables const* tables) {
   extern __shared__ encode_workspace encode_workspaces[];
   __shared__ table_set<encode_table> coders;
+  admit_next_kernel();
   copy_tables(coders, tables->encode);
   encode_workspace& work = encode_workspaces[gpu_warp::index()];
 
@@ -103,7 +104,7 @@ gpu_encoder::gpu_encoder(gpu_tables const& tables)
     : tables_{tables.get()},
       shape_{fit_tile_kernel<encode_workspace>(encode_tiles)},
       range_blocks_{resident_blocks(find_ranges, tuning::range_threads, 0)},
-      pack_blocks_{load_pack_kernels()} {
+      pack_{load_pack_kernels()} {
   load_kernel(find_ranges);
 }
 
@@ -137,7 +138,7 @@ void gpu_encoder::enqueue(std::span<encode_job const> jobs, call_memory& memory,
       launch_ranges(list, scratch, range_blocks_, stream);
     launch(encode_tiles, shape_for(shape_, scratch.tiles), stream, list, scratch, tables_);
   }
-  finish_frames(list, scratch, pack_blocks_, stream);
+  finish_frames(list, scratch, pack_, stream);
 }
 
 }  // namespace gapless::detail::bounded

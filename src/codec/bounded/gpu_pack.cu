@@ -21,6 +21,8 @@ constexpr u32 index_threads = tuning::index_warps * warp_lanes;
 
 __global__ void __launch_bounds__(index_threads)
     index_pages(__grid_constant__ job_list<array_job> const jobs, encode_scratch scratch) {
+  follow_previous_kernel();
+  admit_next_kernel();
   u32 const lane = gpu_warp::lane();
   u32 const turn = gpu_warp::from_first_lane(lane == 0 ? atomicAdd(&scratch.tickets->pages, 1) : 0);
   if (turn >= scratch.pages) return;
@@ -151,6 +153,7 @@ __global__ void __launch_bounds__(tuning::pack_threads)
   __shared__ u32 covered[2];  // and the same for the slots that it lands on
   __shared__ u64 block_terms;
   u32 const warp = gpu_warp::index();
+  follow_previous_kernel();
   while (true) {
     __syncthreads();
     if (threadIdx.x == 0) {
@@ -227,20 +230,22 @@ __global__ void __launch_bounds__(tuning::pack_threads)
 
 }  // namespace
 
-u32 load_pack_kernels() {
+pack_launch load_pack_kernels() {
   load_kernel(index_pages);
-  load_kernel(pack_payloads);
-  return resident_blocks(pack_payloads, tuning::pack_threads, 0);
+  bool const starts_early = can_start_early(pack_payloads);
+  return {resident_blocks(pack_payloads, tuning::pack_threads, 0), starts_early};
 }
 
-void finish_frames(job_list<array_job> const& jobs, encode_scratch const& scratch, u32 pack_blocks,
+void finish_frames(job_list<array_job> const& jobs, encode_scratch const& scratch, pack_launch pack,
                    stream_ref stream) {
   if (scratch.pages != 0) {
-    launch(index_pages, {divide_up(scratch.pages, tuning::index_warps), index_threads}, stream,
-           jobs, scratch);
+    launch(index_pages,
+           {divide_up(scratch.pages, tuning::index_warps), index_threads, 0, pack.starts_early},
+           stream, jobs, scratch);
   }
-  launch(pack_payloads, {lesser(scratch.pieces, pack_blocks), tuning::pack_threads}, stream, jobs,
-         scratch);
+  launch(pack_payloads,
+         {lesser(pack.resident_blocks, scratch.pieces), tuning::pack_threads, 0, pack.starts_early},
+         stream, jobs, scratch);
 }
 
 }  // namespace gapless::detail::bounded

@@ -5,6 +5,7 @@
 // slots are then packed towards the front.
 #pragma once
 
+#include "codec/bounded/gpu.hpp"
 #include "codec/bounded/jobs.hpp"
 #include "codec/bounded/scaling.hpp"
 #include "codec/bounded/tuning.hpp"
@@ -73,11 +74,11 @@ GAPLESS_INLINE double absolute_bound(encode_job const& job, frame_progress const
   return job.is_relative ? bound_within(frame.range, job.bound) : job.bound;
 }
 
-/// Loads the kernels onto the current device, and returns the most blocks that packing can use.
-u32 load_pack_kernels();
+/// Loads the kernels onto the current device.
+pack_launch load_pack_kernels();
 
 /// Enqueues the kernels that write each frame's index, pack its payloads and write its header.
-void finish_frames(job_list<array_job> const& jobs, encode_scratch const& scratch, u32 pack_blocks,
+void finish_frames(job_list<array_job> const& jobs, encode_scratch const& scratch, pack_launch pack,
                    stream_ref stream);
 
 }  // namespace gapless::detail::bounded

@@ -78,7 +78,9 @@ void encode_on_cpu(encode_job const& job, unsigned threads) {
   frame_layout const layout{job.descriptor.header_bytes(), job.input_bytes};
   canonical_code code{};
   if (layout.has_code_book()) {
-    std::make_unique<planner>()->plan(serial_warp{}, job.input, job.input_bytes, code.book);
+    auto const plan = std::make_unique<planner>();
+    plan->take_sample(serial_warp{}, job.input, job.input_bytes, {});
+    plan->plan(serial_warp{}, code.book);
   }
   encode_table table{};
   code.build(serial_warp{}, table);

@@ -1,6 +1,6 @@
 // The lossless encoder's kernels. The work on a tile is in encode_tile.hpp.
 //
-//   plan_frames   a block an array: samples it and writes its code book; more blocks reset the scan
+//   plan_frames   samples each array and writes its code book; more blocks reset the scan
 //   encode_tiles  warps draw tiles, code them in shared memory, and write them where the look-back
 //                 scan says, summing the checksum on the way; the last block writes the header
 //
@@ -58,22 +58,47 @@ struct encode_call {
   u64 all_tiles;
 };
 
-__global__ void __launch_bounds__(tuning::plan_threads_alone) plan_frames(encode_call call) {
+/// The other blocks of a cluster add their counts to the first one's.
+GAPLESS_INLINE void pool_counts([[maybe_unused]] planner& plan, [[maybe_unused]] u32 rank) {
+#if __CUDA_ARCH__ >= 900
+  auto const meet = [] {
+    __cluster_barrier_arrive();
+    __cluster_barrier_wait();
+  };
+  meet();
+  auto* const first = static_cast<planner*>(__cluster_map_shared_rank(&plan, 0));
+  gpu_block::for_each(rank == 0 ? 0 : planner::widths * symbol_count, [&](u32 i) {
+    if (plan.tally(i) != 0) atomicAdd(&first->tally(i), plan.tally(i));
+  });
+  meet();
+#endif
+}
+
+/// Each array has a cluster of `teams` blocks.
+__global__ void __launch_bounds__(tuning::plan_threads_alone)
+    plan_frames(encode_call call, u32 teams) {
   __shared__ planner plan;
   __shared__ code_book book;
 
-  if (blockIdx.x >= call.jobs.count) {
-    u64 const first = u64{blockIdx.x - call.jobs.count} * tuning::states_reset_per_block;
+  admit_next_kernel();
+  u32 const index = blockIdx.x / teams;
+  u32 const rank = blockIdx.x % teams;
+  if (index >= call.jobs.count) {
+    u64 const first = u64{blockIdx.x - call.jobs.count * teams} * tuning::states_reset_per_block;
     u64 const end = lesser(first + tuning::states_reset_per_block, call.all_tiles);
     for (u64 i = first + threadIdx.x; i < end; i += blockDim.x) call.scan_states[i] = 0;
     return;
   }
-  array_job const job = call.jobs.at(blockIdx.x);
+  array_job const job = call.jobs.at(index);
   frame_layout const layout = job.layout();
-  if (layout.has_code_book()) plan.plan(gpu_block{}, job.input, job.input_bytes, book);
-  if (threadIdx.x >= warp_lanes) return;
+  if (layout.has_code_book()) {
+    plan.take_sample(gpu_block{}, job.input, job.input_bytes, {rank, teams, blockDim.x});
+    if (teams > 1) pool_counts(plan, rank);
+    if (rank == 0) plan.plan(gpu_block{}, book);
+  }
+  if (rank != 0 || threadIdx.x >= warp_lanes) return;
   u64 const terms = write_front(gpu_warp{}, book, job.frame, layout);
-  if (threadIdx.x == 0) call.progress[blockIdx.x] = {terms, layout.payloads_at(), 0, 0};
+  if (threadIdx.x == 0) call.progress[index] = {terms, layout.payloads_at(), 0, 0};
 }
 
 /// Returns this lane's share of the checksum.
@@ -217,6 +242,11 @@ __global__ void __launch_bounds__(encode_warps* warp_lanes, tuning::encode_block
   __shared__ canonical_code code;
   __shared__ array_job job;  // here rather than in registers, which the parked tile needs
 
+  // Memory is idle while a lone array is planned, so its first tiles come to L2 meanwhile.
+  if (u64 const at = (u64{blockIdx.x} * encode_warps + gpu_warp::index()) * tile_bytes;
+      call.jobs.count == 1 && at + tile_bytes <= call.jobs.only.input_bytes) {
+    gpu_warp::prefetch(call.jobs.only.input + at, tile_bytes);
+  }
   follow_previous_kernel();
   u32 const job_index = call.jobs.index_for(blockIdx.x);
   gpu_block::for_each(1, [&](u32) { job = call.jobs.at(job_index); });
@@ -281,10 +311,16 @@ void gpu_encoder::enqueue(std::span<encode_job const> jobs, call_memory& memory,
     call.descriptor_words = memory.upload(descriptor_words);
   }
 
-  u64 const plan_blocks = count + divide_up(call.all_tiles, tuning::states_reset_per_block);
+  bool const has_room = u64{count} * tuning::plan_teams <= multiprocessors_;
+  u32 const teams = starts_early_ && has_room ? tuning::plan_teams : 1;
+  u64 const reset_blocks = divide_up(call.all_tiles, tuning::states_reset_per_block);
   u32 const plan_threads =
       count <= multiprocessors_ ? tuning::plan_threads_alone : tuning::plan_threads_in_crowd;
-  launch(plan_frames, {grid_size(plan_blocks), plan_threads}, stream, call);
+  launch(plan_frames,
+         {.blocks = grid_size(count * teams + round_up(reset_blocks, teams)),
+          .threads = plan_threads,
+          .cluster_blocks = teams},
+         stream, call, teams);
   launch(encode_tiles, {blocks, encode_threads, encode_shared_bytes, starts_early_}, stream, call);
 }
 

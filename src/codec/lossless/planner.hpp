@@ -13,9 +13,61 @@ namespace gapless::detail::lossless {
 /// Lives in memory that the whole team shares.
 class planner {
  public:
+  static constexpr u32 widths = 4;  ///< Symbol widths 1, 2, 4 and 8, by their logarithm.
+
+  /// Teams may share a sample, and then add up their counts.
+  struct share {
+    u32 index = 0;
+    u32 teams = 1;
+    u32 threads = 1;  ///< In each.
+  };
+
+  /// Counts one chunk from each of equal stretches, at a scrambled place so that no period hides
+  /// from it. Zeros that the sparse and constant modes will take are not counted.
   template <class Team>
-  GAPLESS_INLINE void plan(Team team, u8 const* input, u64 bytes, code_book& book) {
-    take_sample(team, input, bytes / chunk_bytes);
+  GAPLESS_INLINE void take_sample(Team team, u8 const* input, u64 bytes, share own) {
+    team.for_each(widths * symbol_count, [&](u32 i) {
+      tally(i) = 0;
+      if (i < widths) seen_[i] = cost_[i] = 0;
+      if (i == 0) unused_ = 0;
+    });
+    u64 const chunks = bytes / chunk_bytes;
+    auto const samples = static_cast<u32>(
+        lesser(chunks, greater<u64>(min_samples, lesser<u64>(max_samples, chunks / 8))));
+    u64 const stretch = chunks / samples;
+    auto const remainder = static_cast<u32>(chunks % samples);
+    auto const sample = [&](u32 i) {
+      if (i >= samples) return chunk{};
+      u64 const start = i * stretch + i * remainder / samples;
+      u64 const scatter = (word_term(0, i) >> 40) * stretch >> 24;
+      return load_chunk(input + (start + scatter) * chunk_bytes);
+    };
+
+    constexpr u32 at_once = 4;  // the most loads that a thread has in flight
+    u32 const groups = greater(divide_up(samples, at_once * own.teams), own.threads);
+    team.for_each(groups, [&](u32 group) {
+      chunk values[at_once];
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < at_once; ++i)
+        values[i] = sample((i * own.teams + own.index) * groups + group);
+      GAPLESS_UNROLL
+      for (chunk const& value : values) {
+        if ((value.word[0] | value.word[1] | value.word[2] | value.word[3]) == 0) continue;
+        count_symbols<1>(team, value, counts_[0]);
+        count_symbols<2>(team, value, counts_[1]);
+        count_symbols<4>(team, value, counts_[2]);
+        count_symbols<8>(team, value, counts_[3]);
+      }
+    });
+  }
+
+  /// The sample's counts, width by width.
+  [[nodiscard]] GAPLESS_INLINE u32& tally(u32 i) {
+    return counts_[i / symbol_count][i % symbol_count];
+  }
+
+  template <class Team>
+  GAPLESS_INLINE void plan(Team team, code_book& book) {
     u32 const best = cheapest_width(team);
     if (best == widths) {
       team.for_each(1, [&](u32) { book = {}; });
@@ -27,7 +79,6 @@ class planner {
   }
 
  private:
-  static constexpr u32 widths = 4;  // symbol widths 1, 2, 4 and 8, by their logarithm
   static constexpr u32 min_samples = 256;
   static constexpr u32 max_samples = 4096;
   static constexpr u32 bit = 256;  // costs are counted in 256ths of a bit
@@ -48,41 +99,6 @@ class planner {
         team.add(counts[symbols<Width>::at(rotated, i)], 1);
       }
     }
-  }
-
-  /// One chunk from each of equal stretches, at a scrambled place so that no period hides from it.
-  /// Zeros that the sparse and constant modes will take are not counted.
-  template <class Team>
-  GAPLESS_INLINE void take_sample(Team team, u8 const* input, u64 chunks) {
-    team.for_each(widths * symbol_count, [&](u32 i) {
-      counts_[i / symbol_count][i % symbol_count] = 0;
-      if (i < widths) seen_[i] = cost_[i] = 0;
-      if (i == 0) unused_ = 0;
-    });
-    auto const samples = static_cast<u32>(
-        lesser(chunks, greater<u64>(min_samples, lesser<u64>(max_samples, chunks / 8))));
-    u64 const stretch = chunks / samples;
-    auto const remainder = static_cast<u32>(chunks % samples);
-    auto const sample = [&](u32 i) {
-      u64 const start = i * stretch + i * remainder / samples;
-      u64 const scatter = (word_term(0, i) >> 40) * stretch >> 24;
-      return i < samples ? load_chunk(input + (start + scatter) * chunk_bytes) : chunk{};
-    };
-
-    constexpr u32 at_once = 4;  // loads that a thread has in flight
-    team.for_each(divide_up(samples, at_once), [&](u32 group) {
-      chunk values[at_once];
-      GAPLESS_UNROLL
-      for (u32 i = 0; i < at_once; ++i) values[i] = sample(group * at_once + i);
-      GAPLESS_UNROLL
-      for (chunk const& value : values) {
-        if ((value.word[0] | value.word[1] | value.word[2] | value.word[3]) == 0) continue;
-        count_symbols<1>(team, value, counts_[0]);
-        count_symbols<2>(team, value, counts_[1]);
-        count_symbols<4>(team, value, counts_[2]);
-        count_symbols<8>(team, value, counts_[3]);
-      }
-    });
   }
 
   /// The logarithm of the symbol width that codes the sample smallest, or `widths` if none pays.

@@ -6,8 +6,11 @@
 namespace gapless::detail::lossless::tuning {
 
 /// Threads that sample one array: many when the GPU is otherwise empty, few when arrays fill it.
-inline constexpr u32 plan_threads_alone = 1024;
+inline constexpr u32 plan_threads_alone = 512;
 inline constexpr u32 plan_threads_in_crowd = 256;
+
+/// Blocks that share a sample where there are clusters: one alone is held up by its own atomics.
+inline constexpr u32 plan_teams = 8;
 
 /// Scan states that one block resets, beside the sampling.
 inline constexpr u32 states_reset_per_block = 8192;

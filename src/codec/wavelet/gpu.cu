@@ -48,6 +48,7 @@ __global__ void __launch_bounds__(bounded::tuning::block_warps* warp_lanes)
   if constexpr (has_coder<Pass>) bounded::copy_tables(coders, coders_for<Pass>(*tables));
   __syncthreads();
   follow_previous_kernel();
+  admit_next_kernel();
 
   auto& memory = shared_memory<typename Pass::memory>()[gpu_warp::index()];
   errc fault = errc::ok;  // Later passes run regardless, and rely on every unit of this one.
@@ -64,6 +65,7 @@ __global__ void __launch_bounds__(bounded::tuning::block_warps* warp_lanes)
 template <class Pass>
 __global__ void __launch_bounds__(crew_threads, 2) crew_pass(__grid_constant__ Pass const pass) {
   follow_previous_kernel();
+  admit_next_kernel();
   pass(gpu_crew{}, *shared_memory<typename Pass::memory>(), blockIdx.x);
 }
 

@@ -103,6 +103,11 @@ errc OnDevice::verdict(std::function<void()> const& call) const {
   return errc::ok;
 }
 
+std::uint64_t effort(char const* variable, std::uint64_t usual) {
+  char const* const given = std::getenv(variable);
+  return given == nullptr ? usual : std::stoull(given);
+}
+
 bytes reference_frame(bytes const& data) {
   context const one_thread{device::cpu(), {.threads = 1}};
   return one_thread.compress({data.data(), dtype::uint8, {data.size()}}, {}, {}).to_bytes();

@@ -90,6 +90,9 @@ class OnGpu : public OnDevice {
   INSTANTIATE_TEST_SUITE_P(, suite, testing::Bool(), \
                            [](auto const& test) { return test.param ? "gpu" : "cpu"; })
 
+/// How long a test goes on: `usual`, or the number in that environment variable.
+[[nodiscard]] std::uint64_t effort(char const* variable, std::uint64_t usual);
+
 [[nodiscard]] inline descriptor of_bytes(std::size_t size) { return {dtype::uint8, {size}}; }
 
 /// The frame that one CPU thread writes for these bytes: what every back end must match.

@@ -1,0 +1,149 @@
+// Mixed work from many threads, for as long as GAPLESS_SOAK_SECONDS says. It watches the GPU's free
+// memory, so it needs the card to itself.
+
+#include <unistd.h>
+
+#include <atomic>
+#include <deque>
+#include <fstream>
+#include <thread>
+
+#include "support/fields.hpp"
+#if GAPLESS_WITH_CUDA
+#include <cuda_runtime_api.h>
+#endif
+
+namespace gapless::test {
+namespace {
+
+using steady = std::chrono::steady_clock;
+
+struct memory_use {
+  std::int64_t host = 0;  ///< Resident, pinned memory included.
+  std::int64_t gpu = 0;
+};
+
+memory_use memory_in_use([[maybe_unused]] device where) {
+  memory_use now;
+  std::ifstream{"/proc/self/statm"} >> now.host >> now.host;
+  now.host *= sysconf(_SC_PAGESIZE);
+#if GAPLESS_WITH_CUDA
+  std::size_t free = 0;
+  std::size_t total = 0;
+  if (where.is_cuda() && cudaDeviceSynchronize() == cudaSuccess) cudaMemGetInfo(&free, &total);
+  now.gpu = static_cast<std::int64_t>(total - free);
+#endif
+  return now;
+}
+
+/// One thread's stream and arrays. Each step takes its array by another way to `out_`.
+class worker {
+ public:
+  worker(context const& where, store& parked, int number)
+      : where_{where},
+        parked_{parked},
+        random_(number),
+        first_key_{100 * number},
+        original_{make_field(
+            "smooth", {dtype::float32, {20 + 9U * number, 50, 60}, options_for(number)}, number)},
+        expected_{reference_values(reference_frame(original_), original_.what)},
+        stream_{where.device()},
+        input_{where, stream_.get(), original_.values, 0},
+        out_{where, stream_.get(), original_.values, 0} {}
+
+  void step() {
+    out_.write(bytes(expected_.size()));
+    bytes const* wanted = &expected_;
+    switch (random_() % 3) {
+      case 0: through_a_frame(); break;
+      case 1:
+        through_the_store();
+        wanted = nullptr;
+        break;  // in slabs, which round otherwise
+      default: through_the_host(); wanted = &original_.values;
+    }
+    where_.check(stream_.get());
+    ASSERT_TRUE(wanted != nullptr ? same_bytes(out_.read(), *wanted)
+                                  : keeps_its_bound(original_, out_.read()));
+  }
+
+ private:
+  static options options_for(int number) {
+    return number % 4 == 0 ? options{} : options{bounded_codecs[number % 4 - 1], 1e-4};
+  }
+
+  void through_a_frame() {
+    compressed_array frame =
+        where_.compress(original_.in(input_), original_.what.options, stream_.get());
+    if (random_() % 2 == 0) frame = where_.compact(frame, stream_.get());
+    where_.decompress(frame, original_.in(out_), stream_.get());
+  }
+
+  void through_the_store() {
+    auto const any_key = [&] { return first_key_ + static_cast<std::int64_t>(random_() % 16); };
+    std::int64_t const key = any_key();
+    parked_.put(key, original_.in(input_), original_.what.options, stream_.get());
+    std::int64_t const older = any_key();
+    parked_.read(parked_.contains(older) ? older : key, original_.in(out_), stream_.get());
+  }
+
+  void through_the_host() {
+    bytes pageable(expected_.size());
+    copy(pageable, input_.span(), stream_.get()).wait();
+    std::size_t const piece = 1000 + random_() % 50'000;
+    std::vector<memory_span> to;
+    std::vector<const_memory_span> from;
+    for (std::size_t at = 0; at < pageable.size(); at += piece) {
+      std::size_t const size = std::min(piece, pageable.size() - at);
+      to.emplace_back(out_.span().data() + at, size);
+      from.emplace_back(pageable.data() + at, size);
+    }
+    copy_many(to, from, stream_.get());
+  }
+
+  context const& where_;
+  store& parked_;
+  std::mt19937_64 random_;
+  std::int64_t first_key_;
+  field original_;
+  bytes expected_;
+  owned_stream stream_;
+  fenced input_;
+  fenced out_;
+};
+
+class Soak : public OnEveryDevice {};
+GAPLESS_ON_EVERY_DEVICE(Soak);
+
+TEST_P(Soak, EightThreadsOfMixedWorkGetTheirDataBackInFlatMemory) {
+  store parked{ctx().device(),
+               {.gpu_bytes = 8 << 20, .host_bytes = 12 << 20, .disk_folder = testing::TempDir()}};
+  std::deque<worker> workers;
+  for (int number = 0; number < 8; ++number) workers.emplace_back(ctx(), parked, number);
+
+  std::atomic<std::uint64_t> steps{0};
+  auto const work_for = [&](std::chrono::milliseconds time) {
+    std::vector<std::jthread> threads;
+    threads.reserve(workers.size());
+    for (worker& own : workers) {
+      threads.emplace_back([&steps, &own, end = steady::now() + time] {
+        for (int i = 0; (i < 10 || steady::now() < end) && !HasFailure(); ++i, ++steps) own.step();
+      });
+    }
+    threads.clear();
+    parked.flush();
+    return memory_in_use(ctx().device());
+  };
+  std::chrono::milliseconds const quarter{250 * effort("GAPLESS_SOAK_SECONDS", 2)};
+  memory_use const warm = work_for(quarter);
+  memory_use const last = work_for(3 * quarter);
+
+  std::cout << steps << " steps; the host grew by " << (last.host - warm.host) / 1024
+            << " KiB and the GPU by " << (last.gpu - warm.gpu) / 1024 << '\n';
+  constexpr std::int64_t slack = 64 << 20;  // the pools keep this much
+  EXPECT_LE(last.host - warm.host, slack);
+  EXPECT_LE(last.gpu - warm.gpu, slack);
+}
+
+}  // namespace
+}  // namespace gapless::test

@@ -1,0 +1,10 @@
+set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+target_compile_options(gapless PUBLIC ${sanitizers} -fsanitize=fuzzer-no-link)
+target_link_options(gapless PUBLIC ${sanitizers})
+
+foreach(target file frame peer store)
+  add_executable(fuzz_${target} ${target}.cpp)
+  target_include_directories(fuzz_${target} PRIVATE ../cpp ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(fuzz_${target} PRIVATE gapless)
+  target_link_options(fuzz_${target} PRIVATE -fsanitize=fuzzer)
+endforeach()
