@@ -1,9 +1,13 @@
 # make demo    set everything up and run the main job, on the GPU if there is one
 # make test    the C++, Python and packaging tests
+# make fuzz    the fuzzers, under ASan and UBSan; needs clang 16 or newer
 # make lint    clang-format, clang-tidy, ruff and mypy; make format applies the formatters
 # make bench   the benchmark against nvCOMP, and the docs' tables and plots; needs a GPU
 
 PYTHON ?= python3
+CLANG ?= clang++
+FUZZ_OPTIMISE ?= -O1 -g1
+FUZZ_FLAGS ?= -max_total_time=60
 VENV := $(CURDIR)/.venv
 BUILD := build/main
 export PATH := $(VENV)/bin:$(PATH)
@@ -12,7 +16,8 @@ find_sources = $(shell find $(1) -type f -not -name '*.pyc')
 PACKAGE_SOURCES := CMakeLists.txt pyproject.toml $(call find_sources,cmake include python src)
 CXX_SOURCES := $(filter %.h %.c %.hpp %.cpp %.cuh %.cu,$(call find_sources,bench examples include python src tests))
 
-.PHONY: demo test test-cpp test-python test-packaging test-threads lint format bench cpp clean
+.PHONY: demo test test-cpp test-python test-packaging test-threads test-sanitizer test-fresh
+.PHONY: fuzz lint format bench cpp clean
 
 demo: $(VENV)/.gapless
 	gapless demo
@@ -27,17 +32,33 @@ test-cpp: cpp
 	$(BUILD)/checkpoint
 	$(BUILD)/examples/fwi/fwi check
 
-test-python: $(VENV)/.gapless $(VENV)/.tools
-	pytest
+test-python: cpp $(VENV)/.gapless
+	PATH=$(CURDIR)/$(BUILD)/examples/fwi:$$PATH pytest -n 2
 
-test-packaging: cpp
+test-packaging: cpp $(VENV)/.gapless
 	tests/packaging/run $(BUILD)
+
+test-fresh:
+	tests/packaging/fresh
+
+# CUPTI and compute-sanitizer exclude each other, so this leaves out the no-stall tests.
+test-sanitizer: cpp
+	compute-sanitizer --error-exitcode 1 $(BUILD)/tests/cpp/gapless_tests \
+	  --gtest_filter='*/gpu:Copy.Random*:Copy.TheKernel*-OutOfMemory.*:Soak.*'
+	compute-sanitizer --error-exitcode 1 --tool racecheck $(BUILD)/tests/cpp/gapless_tests \
+	  --gtest_filter='Damage.Mutated*/gpu'
 
 test-threads: $(VENV)/.tools
 	cmake -S . -B build/threads -G Ninja -DGAPLESS_CUDA=OFF -DGAPLESS_BUILD_TESTS=ON \
 	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=thread"
 	cmake --build build/threads
 	setarch -R build/threads/tests/cpp/gapless_tests --gtest_filter='*Threads*:Store.*:Staging.*:Host*:Trace.*-*Death*'
+
+fuzz: $(VENV)/.tools
+	cmake -S . -B build/fuzz -G Ninja -DGAPLESS_CUDA=OFF -DGAPLESS_INSTALL=OFF -DGAPLESS_BUILD_FUZZERS=ON \
+	  -DCMAKE_CXX_COMPILER=$(CLANG) -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$(FUZZ_OPTIMISE)"
+	cmake --build build/fuzz
+	tests/fuzz/run build/fuzz $(FUZZ_FLAGS)
 
 lint: cpp $(VENV)/.gapless
 	clang-format --dry-run --Werror $(CXX_SOURCES)
@@ -56,6 +77,8 @@ bench: cpp $(VENV)/.gapless
 	pip install --quiet -r bench/requirements.txt
 	python bench/lossless.py -o docs/lossless.json
 	python bench/bounded.py -o docs/bounded.json
+	python bench/scaling.py -o docs/scaling.json
+	PYTHONPATH=examples python bench/timeline.py -o docs/timeline.json
 	python bench/report.py
 	PYTHONPATH=examples python bench/zstd_loop.py
 	python bench/torch_model.py

@@ -8,6 +8,8 @@ add_executable(gapless_tests
   file_test.cpp
   gdrcopy_test.cpp
   layout_test.cpp
+  manual.c
+  manual_test.cpp
   out_of_memory_test.cpp
   peer_test.cpp
   pinned_pool_test.cpp
@@ -28,6 +30,10 @@ target_include_directories(gapless_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(gapless_tests PRIVATE GAPLESS_WITH_CUDA=$<BOOL:${GAPLESS_WITH_CUDA}>)
 target_link_libraries(gapless_tests PRIVATE gapless GTest::gmock GTest::gtest_main)
 gapless_warn(gapless_tests)
+
+# Optimising GoogleTest's macros takes longer than running them.
+file(GLOB suites *_test.cpp)
+set_source_files_properties(${suites} PROPERTIES COMPILE_OPTIONS -Og)
 
 add_library(gdr_stand_in MODULE support/gdr_stand_in.cpp)
 target_compile_features(gdr_stand_in PRIVATE cxx_std_20)

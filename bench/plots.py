@@ -1,0 +1,85 @@
+"""The plots of the README and docs/performance.md."""
+
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from results import BOUNDED_CODECS, Results, best, load
+
+COLOURS = {"gapless": "#0072b2", "ANS": "#d55e00", "Bitcomp": "#009e73", "Cascaded": "#cc79a7"}
+OURS = {"lossless": "#000000", "lorenzo": "#56b4e9", "cosine": "#0072b2", "wavelet": "#3b1e8f"}
+POINT_COLOURS = OURS | {
+    "Bitcomp": "#009e73",
+    "cuSZp 3.0": "#d55e00",
+    "FZ-GPU": "#e69f00",
+    "PFPL": "#cc79a7",
+    "cuSZ-Hi": "#8c564b",
+    "SZ3": "#999933",
+    "SPERR": "#777777",
+}
+EVENT_COLOURS = {
+    "product": "#bbbbbb",
+    "decode": "#0072b2",
+    "copy": "#e69f00",
+    "host waits": "#d55e00",
+}
+
+
+def lossless(results: Results) -> Figure:
+    figure = Figure(figsize=(12, 6), layout="constrained")
+    panels = figure.subplots(2, -(-len(results["workloads"]) // 2), sharey=True)
+    for panel, (name, found) in zip(panels.flat, results["workloads"].items(), strict=False):
+        panel.axhline(found["copy"], color="grey", linestyle=":", label="plain copy")
+        for codec, colour in COLOURS.items():
+            runs = [run for run in found["runs"] if run["codec"] == codec]
+            ratios = [run["ratio"] for run in runs]
+            for way, face in (("decompress", colour), ("compress", "none")):
+                speeds = [run[way] for run in runs]
+                panel.plot(ratios, speeds, "o", color=colour, mfc=face, label=f"{codec}, {way}")
+        panel.set(title=name, xlabel="ratio")
+        panel.margins(0.12)
+    panels[0, 0].set_ylim(bottom=0)
+    for panel in panels[:, 0]:
+        panel.set_ylabel("GB/s")
+    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside right center")
+    figure.suptitle(f"gapless and nvCOMP {results['nvcomp']} on an {results['gpu']}")
+    return figure
+
+
+def bounded(results: Results) -> Figure:
+    """At the one bound for which the peers' speeds are known."""
+    peers = load("peers")
+    figure = Figure(figsize=(12, 5.5), layout="constrained")
+    panels = figure.subplots(1, len(results["workloads"]), sharey=True, squeeze=False)[0]
+    for panel, (name, found) in zip(panels, results["workloads"].items(), strict=True):
+        runs = [run for run in found["runs"] if run["bound"] in (0, peers["bound"])]
+        points = {codec: best(runs, codec) for codec in ("lossless", *BOUNDED_CODECS)}
+        for codec, figures in (points | peers["workloads"].get(name, {})).items():
+            if figures:
+                ratio, compress, decompress = figures
+                style = {"color": POINT_COLOURS[codec], "marker": "o" if codec in OURS else "s"}
+                panel.loglog([ratio] * 2, [compress, decompress], mfc="white", **style)
+                panel.loglog(ratio, decompress, linestyle="", label=codec, **style)
+        panel.axhline(found["copy"], color="grey", linestyle=":", label="plain copy")
+        panel.set(title=name, xlabel="ratio")
+    panels[0].set(ylabel="GB/s: decompress (filled) and compress (hollow)")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
+    figure.suptitle(
+        f"Within 1e-3 of the range, on an {results['gpu']}; SZ3 and SPERR on a CPU core"
+    )
+    return figure
+
+
+def timeline(results: Results) -> Figure:
+    figure = Figure(figsize=(10, 3), layout="constrained")
+    panels = figure.subplots(len(results["loops"]), sharex=True)
+    for panel, (name, loop) in zip(panels, results["loops"].items(), strict=True):
+        for kind, start, length in loop["events"]:
+            row = 0 if kind == "host waits" else 1
+            panel.broken_barh([(start, length)], (row - 0.4, 0.8), color=EVENT_COLOURS[kind])
+        panel.set_title(f"{name}: {loop['microseconds']:.0f} us a layer", loc="left", fontsize=11)
+        panel.set(xlim=(0, results["shown"]), ylim=(-0.5, 1.5))
+        panel.set_yticks([0, 1], ["host", "GPU"])
+    panels[-1].set_xlabel(f"us, by the PyTorch profiler on an {results['gpu']}")
+    patches = [Patch(color=colour, label=kind) for kind, colour in EVENT_COLOURS.items()]
+    figure.legend(handles=patches, loc="outside right center")
+    return figure

@@ -1,0 +1,132 @@
+"""Lists what a program may rely on. Run it to print tests/golden/public-names.txt."""
+
+import argparse
+import inspect
+import re
+import subprocess
+from importlib import import_module
+from pathlib import Path
+from shutil import which
+
+from clang import cindex
+from clang.cindex import AccessSpecifier, CursorKind
+
+from gapless._cli.main import _parser
+
+HEADERS = Path(__file__).resolve().parents[2] / "include" / "gapless"
+MODULES = [
+    "gapless",
+    *(f"gapless.{n}" for n in ("dask", "numcodecs", "pyrevolve", "torch", "zarr")),
+]
+
+TYPES = {CursorKind.CLASS_DECL, CursorKind.STRUCT_DECL, CursorKind.CLASS_TEMPLATE}
+SCOPES = TYPES | {CursorKind.NAMESPACE, CursorKind.ENUM_DECL}
+CALLS = {
+    *(CursorKind.FUNCTION_DECL, CursorKind.FUNCTION_TEMPLATE, CursorKind.CXX_METHOD),
+    *(CursorKind.CONSTRUCTOR, CursorKind.CONVERSION_FUNCTION),
+}
+VALUES = {CursorKind.FIELD_DECL, CursorKind.VAR_DECL}
+
+
+def declarations(parent, scope=""):
+    for own in parent.get_children():
+        is_ours = own.location.file and Path(own.location.file.name).parent == HEADERS
+        if not is_ours or own.access_specifier == AccessSpecifier.PRIVATE:
+            continue
+        name = scope + own.spelling
+        if own.kind in (CursorKind.LINKAGE_SPEC, CursorKind.FRIEND_DECL):
+            yield from declarations(own, scope)
+        elif own.kind in SCOPES and own.spelling != "detail":
+            if own.kind != CursorKind.NAMESPACE:
+                yield name
+            yield from declarations(own, f"{name}::")
+        elif own.kind in CALLS:
+            yield f"{scope}{own.displayname} -> {own.result_type.spelling}"
+        elif own.kind in VALUES:
+            yield f"{name}: {own.type.spelling}"
+        elif own.kind == CursorKind.TYPE_ALIAS_DECL:
+            yield f"{name} = {own.underlying_typedef_type.spelling}"
+        elif own.kind == CursorKind.ENUM_CONSTANT_DECL:
+            yield f"{name} = {own.enum_value}"
+
+
+def header_names(header, *flags):
+    builtin = subprocess.check_output(["g++", "-print-file-name=include"], text=True).strip()
+    unit = cindex.Index.create().parse(
+        HEADERS / header, [f"-I{HEADERS.parent}", f"-I{builtin}", *flags]
+    )
+    assert not [str(d) for d in unit.diagnostics if d.severity >= d.Error]
+    return list(dict.fromkeys(declarations(unit.cursor)))
+
+
+def standalone_names():
+    toolkit = Path(which("nvcc")).resolve().parents[1]
+    return header_names("memcpy_async.hpp", "-std=c++17", f"-I{toolkit}/include")
+
+
+def c_names():
+    macros = re.findall(r"#define (\w+ .+)", (HEADERS / "gapless.h").read_text())
+    return [*macros, *(name.replace("::", ".") for name in header_names("gapless.h"))]
+
+
+def fortran_names():
+    source = re.sub(r"!.*|&\n", "", (HEADERS / "gapless.f90").read_text()).lower()
+    return sorted(set(re.findall(r"\bgapless_\w+", source)))
+
+
+def parameters(call):
+    if hasattr(call, "__nb_signature__"):
+        return re.search(r"\(.*\)", call.__nb_signature__[0][0])[0]
+    try:
+        own = inspect.signature(call).parameters.values()
+    except ValueError:  # it is a built-in class's
+        return ""
+    return str(inspect.Signature([p.replace(annotation=p.empty) for p in own]))
+
+
+def described(name, value):
+    if not inspect.isclass(value):
+        value = getattr(value, "__func__", value)
+        yield name + (parameters(value) if callable(value) else "")
+        return
+    yield name
+    for base in value.__mro__:
+        if base.__module__.startswith("gapless"):
+            for member, own in sorted((inspect.get_annotations(base) | vars(base)).items()):
+                is_protocol = member.endswith("__") and inspect.isfunction(own)
+                if is_protocol and own.__code__.co_filename == inspect.getfile(
+                    import_module(base.__module__)
+                ):
+                    yield f"{name}.{member}{parameters(own)}"
+                elif not member.startswith("_"):
+                    yield from described(f"{name}.{member}", own if member in vars(base) else None)
+
+
+def python_names():
+    for module in map(import_module, MODULES):
+        for name in module.__all__:
+            yield from described(f"{module.__name__}.{name}", getattr(module, name))
+
+
+def command_names(parser):
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for command in action.choices.values():
+                yield from command_names(command)
+        else:
+            choices = ["|".join(action.choices)] if action.choices else []
+            yield " ".join([parser.prog, *(action.option_strings or [action.metavar]), *choices])
+
+
+SECTIONS = {
+    "C++": lambda: header_names("gapless.hpp", "-std=c++20"),
+    "C++17": standalone_names,
+    "C": c_names,
+    "Fortran": fortran_names,
+    "Python": python_names,
+    "Commands": lambda: command_names(_parser()),
+}
+
+if __name__ == "__main__":
+    for title, names in SECTIONS.items():
+        print(f"[{title}]", *names(), sep="\n")
