@@ -11,6 +11,7 @@ from shutil import which
 from clang import cindex
 from clang.cindex import AccessSpecifier, CursorKind
 
+import gapless
 from gapless._cli.main import _parser
 
 HEADERS = Path(__file__).resolve().parents[2] / "include" / "gapless"
@@ -94,9 +95,7 @@ def described(name, value):
         if base.__module__.startswith("gapless"):
             for member, own in sorted((inspect.get_annotations(base) | vars(base)).items()):
                 is_protocol = member.endswith("__") and inspect.isfunction(own)
-                if is_protocol and own.__code__.co_filename == inspect.getfile(
-                    import_module(base.__module__)
-                ):
+                if is_protocol and own.__code__.co_filename.startswith(gapless.__path__[0]):
                     yield f"{name}.{member}{parameters(own)}"
                 elif not member.startswith("_"):
                     yield from described(f"{name}.{member}", own if member in vars(base) else None)

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import functools
+import random
 import types
 
 import numpy as np
@@ -261,6 +262,42 @@ async def test_every_size_and_offset_is_checked(manifest, parcel, words):
         with pytest.raises(gapless.Error, match=words):
             await far.read()
         assert far.closed()
+
+
+@in_a_loop
+async def test_a_mutated_message_is_read_or_refused_and_holds_no_memory():
+    chance = random.Random(3)
+    odd = [None, -1, 0, 1, 2, 3, 4095, 4097, 2**47, 2**63, 1.0, True, "", "pretend", b"x", (), {}]
+
+    def mutated(value):
+        if type(value) is not tuple or not value or chance.random() < 0.1:
+            return chance.choice(odd)
+        at = chance.randrange(len(value))
+        return (
+            *value[:at],
+            *[mutated(value[at])] * chance.choice((0, 1, 1, 1, 2)),
+            *value[at + 1 :],
+        )
+
+    verdicts = collections.Counter()
+    for _ in range(150):
+        manifest, parcel = SOUND, bytearray(network(4096, FRAME))
+        if chance.random() < 0.6:
+            manifest = mutated(manifest)
+        else:
+            parcel[chance.randrange(len(parcel))] = chance.randrange(256)
+        async with comm_pair() as (near, far):
+            await near._inner.write(("gapless message", manifest, Serialized({}, [b"\xc0"])))
+            await near._stream.write(bytes(parcel))
+            near.abort()
+            try:
+                await far.read()
+                verdicts["read"] += 1
+            except (gapless.Error, CommClosedError, MemoryError) as problem:
+                verdicts[getattr(problem, "code", "dropped")] += 1
+                assert far.closed()
+    assert min(verdicts[name] for name in ("read", "corrupt", "checksum_mismatch")) > 0
+    assert await until(lambda: _endpoint.get().receiving_pinned.usage.in_use == 0, 10)
 
 
 @in_a_loop

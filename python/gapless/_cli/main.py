@@ -8,7 +8,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gapless import Error, __version__
-from gapless._cli import bench, compare, config, demo, doctor, files
+from gapless._cli import bench, compare, config, demo, doctor
+from gapless._cli.compress import compress_file
+from gapless._cli.decompress import decompress_file, verify_file
+from gapless._cli.info import describe_file
 from gapless._cli.raw import RawFlags
 
 
@@ -44,12 +47,12 @@ def _parser() -> argparse.ArgumentParser:
         added.set_defaults(run=run)
         return added
 
-    compress = command("compress", files.compress, "compress a .npy, safetensors or any other file")
+    compress = command("compress", compress_file, "compress a .npy, safetensors or any other file")
     decompress = command(
-        "decompress", files.decompress, "give back the file, within its bound if any"
+        "decompress", decompress_file, "give back the file, within its bound if any"
     )
-    info = command("info", files.info, "describe a compressed file")
-    verify = command("verify", files.verify, "check every checksum and decode every frame")
+    info = command("info", describe_file, "describe a compressed file")
+    verify = command("verify", verify_file, "check every checksum and decode every frame")
     contrast = command("compare", compare.run, "try each codec and bound on an array of floats")
     command("doctor", doctor.run, "show what gapless finds here, and test each device and route")
     show = command("demo", demo.run, "keep a layer's weights compressed and decode them")

@@ -1,0 +1,47 @@
+"""gapless info: what a compressed file says of itself."""
+
+import json
+import math
+from pathlib import Path
+
+from gapless import _core
+from gapless._cli import pipes, tensors
+from gapless._cli.display import print_facts
+from gapless._safetensors import looks_like_one
+
+
+def _facts(source: Path) -> tuple[dict[str, object], int]:
+    """What a container holds, and the size of that."""
+    reader = _core.FileReader(source)
+    what = reader.descriptor
+    options = {
+        name: getattr(what, name)
+        for name in ("abs_error", "rel_error", "fill_value", "chunk_bytes")
+    }
+    return {
+        "kind": "file" if reader.holds_a_file else "array",
+        "codec": what.codec,
+        **{name: value for name, value in options.items() if value is not None},
+        "dtype": what.dtype,
+        "shape": what.shape[::-1] if reader.is_fortran else what.shape,
+        **({"order": "F"} if reader.is_fortran else {}),
+        **({"byte_order": "big"} if reader.is_big_endian else {}),
+        "frames": reader.frame_count,
+    }, len(reader.preamble) + what.array_bytes
+
+
+def describe_file(*, source: Path, as_json: bool) -> None:
+    with pipes.spooled(source) as regular:
+        facts, original = tensors.facts(regular) if looks_like_one(regular) else _facts(regular)
+        stored = regular.stat().st_size
+    facts |= {
+        "original_bytes": original,
+        "compressed_bytes": stored,
+        "ratio": round(original / stored, 4),
+    }
+    if as_json:
+        if isinstance(fill := facts.get("fill_value"), float) and not math.isfinite(fill):
+            facts["fill_value"] = str(fill)  # JSON has no such number
+        print(json.dumps(facts))
+    else:
+        print_facts({name.replace("_", " "): value for name, value in facts.items()})
