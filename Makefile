@@ -60,12 +60,12 @@ fuzz: $(VENV)/.tools
 	cmake --build build/fuzz
 	tests/fuzz/run build/fuzz $(FUZZ_FLAGS)
 
-lint: cpp $(VENV)/.gapless
+lint: $(VENV)/.tools $(VENV)/.gapless
 	clang-format --dry-run --Werror $(CXX_SOURCES)
 	ruff format --check
 	ruff check
 	mypy
-	.ci/tidy $(BUILD) $(filter %.c %.cpp %.cu,$(CXX_SOURCES))
+	.ci/tidy $(filter %.c %.cpp %.cu,$(CXX_SOURCES))
 
 format: $(VENV)/.tools
 	clang-format -i $(CXX_SOURCES)
@@ -86,8 +86,7 @@ bench: cpp $(VENV)/.gapless
 	python examples/dask_merge.py
 
 cpp: $(VENV)/.tools
-	cmake -S . -B $(BUILD) -G Ninja -DGAPLESS_BUILD_TESTS=ON -DGAPLESS_BUILD_PYTHON=ON \
-	  -DPython_EXECUTABLE=$(VENV)/bin/python -DCMAKE_EXPORT_COMPILE_COMMANDS=ON $(CMAKE_FLAGS)
+	cmake -S . -B $(BUILD) -G Ninja -DGAPLESS_BUILD_TESTS=ON $(CMAKE_FLAGS)
 	cmake --build $(BUILD)
 
 $(VENV)/bin/python:

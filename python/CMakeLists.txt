@@ -16,6 +16,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(_core PRIVATE GAPLESS_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE gapless)
+set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 5)
 gapless_warn(_core)
 
 # Our static CUDA runtime must not meet the one that PyTorch or CuPy has loaded.

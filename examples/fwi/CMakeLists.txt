@@ -15,6 +15,7 @@ add_executable(fwi
   timing.cpp)
 target_compile_definitions(fwi PRIVATE FWI_WITH_CUDA=$<BOOL:${GAPLESS_WITH_CUDA}>)
 target_link_libraries(fwi PRIVATE gapless::gapless)
+set_target_properties(fwi PROPERTIES UNITY_BUILD ON)
 gapless_warn(fwi)
 
 if(GAPLESS_WITH_CUDA)

@@ -17,7 +17,10 @@ namespace gapless::python {
 namespace {
 
 using namespace nb::literals;
-using namespace detail;
+using detail::u32;
+using detail::u64;
+using detail::u8;
+namespace peer = detail::peer;
 using peer::inbox;
 using peer::outbox;
 using peer::packed_message;
@@ -145,7 +148,7 @@ void bind_peers(nb::module_& module) {
       .def("__init__",
            [](own_stream* self, int ordinal) {
              released_gil const released;
-             new (self) own_stream{backend::of(context_on(ordinal).device()).make_stream()};
+             new (self) own_stream{detail::backend::of(context_on(ordinal).device()).make_stream()};
            })
       .def_prop_ro("handle", [](own_stream const& self) {
         return reinterpret_cast<address>(self.held.get());

@@ -31,9 +31,10 @@ target_compile_definitions(gapless_tests PRIVATE GAPLESS_WITH_CUDA=$<BOOL:${GAPL
 target_link_libraries(gapless_tests PRIVATE gapless GTest::gmock GTest::gtest_main)
 gapless_warn(gapless_tests)
 
-# Optimising GoogleTest's macros takes longer than running them.
-file(GLOB suites *_test.cpp)
-set_source_files_properties(${suites} PROPERTIES COMPILE_OPTIONS -Og)
+# GoogleTest's headers take longer to compile than most suites, and its macros to optimise than to run.
+set_target_properties(gapless_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 9)
+target_compile_options(gapless_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Og>)
+set_source_files_properties(support/fields.cpp support/samples.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 add_library(gdr_stand_in MODULE support/gdr_stand_in.cpp)
 target_compile_features(gdr_stand_in PRIVATE cxx_std_20)

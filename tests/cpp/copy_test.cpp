@@ -15,8 +15,6 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-constexpr std::size_t mib = 1 << 20;
-
 class Copy : public OnGpu {
  protected:
   static memory_of_kind noise(memory_kind kind, std::size_t size, std::uint64_t seed = 1) {

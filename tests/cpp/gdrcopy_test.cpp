@@ -11,7 +11,12 @@
 namespace gapless::test {
 namespace {
 
-using namespace detail;
+using detail::gdr_library;
+using detail::gdr_window;
+using detail::gdr_windows;
+using detail::gpu_page_bytes;
+using detail::u32;
+using detail::u64;
 using testing::HasSubstr;
 
 class GdrWindows : public testing::Test {

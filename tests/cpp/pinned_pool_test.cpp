@@ -8,8 +8,6 @@
 namespace gapless::test {
 namespace {
 
-constexpr std::size_t mib = 1 << 20;
-
 TEST(PinnedPool, ARequestJustOverAPowerOfTwoTakesAboutWhatWasAsked) {
   for (std::size_t const size : {std::size_t{4097}, mib + 1, 64 * mib + 1}) {
     pinned_pool pool{1024 * mib};

@@ -9,7 +9,9 @@
 namespace gapless::test {
 namespace {
 
-using namespace detail::lossless;
+using detail::lossless::frame_layout;
+using detail::lossless::index_entry;
+using detail::lossless::tile_mode;
 
 constexpr std::size_t sample_bytes = 128 * tile;
 

@@ -10,7 +10,9 @@
 namespace gapless::test {
 namespace {
 
-using namespace detail;
+using detail::stager;
+using detail::staging_link;
+using detail::transfer;
 
 class thread_link final : public staging_link {
  public:

@@ -21,7 +21,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kib = 1 << 10;
-constexpr std::size_t mib = 1 << 20;
 
 /// While it lives, every write to a file fails after a few bytes, as on a full disk.
 class full_disk {

@@ -1,7 +1,5 @@
 // What a receiver does with a peer's list of sizes and its offers.
 
-#include <fuzzer/FuzzedDataProvider.h>
-
 #include "fuzzing.hpp"
 #include "peer/inbox.hpp"
 #include "peer/outbox.hpp"
@@ -14,21 +12,27 @@ void fuzz(bytes input) {
   static peer::outbox const sender{device::cpu(), 0, 1 << 16};
   static peer::inbox const receiver{sender.address(), device::cpu()};
 
-  FuzzedDataProvider said{reinterpret_cast<std::uint8_t const*>(input.data()), input.size()};
-  auto const number = [&]() -> std::uint64_t {
-    return said.ConsumeBool() ? said.ConsumeIntegral<std::uint64_t>()
-                              : said.ConsumeIntegral<std::uint16_t>();
+  auto const next_byte = [&]() -> std::uint64_t {
+    if (input.empty()) return 0;
+    auto const last = std::to_integer<std::uint64_t>(input.back());
+    input.pop_back();
+    return last;
   };
-  std::vector<bytes> buffers(said.ConsumeIntegralInRange(0, 8));
+  auto const number = [&] {  // of 0 to 8 bytes, so that small ones are common
+    std::uint64_t value = 0;
+    for (std::uint64_t left = next_byte() % 9; left > 0; --left) value = value << 8 | next_byte();
+    return value;
+  };
+  std::vector<bytes> buffers(number() % 9);
   std::vector<memory_span> spans;
   for (bytes& own : buffers) {
-    own.resize(said.ConsumeIntegralInRange(0, 20'000));
+    own.resize(number() % 20'000);
     spans.emplace_back(own);
   }
   peer::packed_message const message{spans};
 
-  while (said.remaining_bytes() != 0) {
-    peer::offer const parcel{static_cast<peer::route>(said.ConsumeIntegral<std::uint8_t>()),
+  while (!input.empty()) {
+    peer::offer const parcel{static_cast<peer::route>(next_byte()),
                              static_cast<std::uint32_t>(number()), number(), number(), number()};
     std::uint64_t const start = number();
     is_accepted([&] { receiver.answer(parcel); });

@@ -19,6 +19,7 @@ MODULES = [
     "gapless",
     *(f"gapless.{n}" for n in ("dask", "numcodecs", "pyrevolve", "torch", "zarr")),
 ]
+NOT_PUBLIC = {f"gapless.{n}.__init__" for n in ("Compressed", "DeviceArray", "Measurement", "Trace")}
 
 TYPES = {CursorKind.CLASS_DECL, CursorKind.STRUCT_DECL, CursorKind.CLASS_TEMPLATE}
 SCOPES = TYPES | {CursorKind.NAMESPACE, CursorKind.ENUM_DECL}
@@ -35,8 +36,10 @@ def declarations(parent, scope=""):
         if not is_ours or own.access_specifier == AccessSpecifier.PRIVATE:
             continue
         name = scope + own.spelling
-        if own.kind in (CursorKind.LINKAGE_SPEC, CursorKind.FRIEND_DECL):
+        if own.kind == CursorKind.LINKAGE_SPEC:
             yield from declarations(own, scope)
+        elif own.kind == CursorKind.FRIEND_DECL:
+            yield from declarations(own, "gapless::")
         elif own.kind in SCOPES and own.spelling != "detail":
             if own.kind != CursorKind.NAMESPACE:
                 yield name
@@ -85,6 +88,12 @@ def parameters(call):
     return str(inspect.Signature([p.replace(annotation=p.empty) for p in own]))
 
 
+def is_written_by_us(member, value):
+    if inspect.isfunction(value):
+        return value.__code__.co_filename.startswith(gapless.__path__[0])
+    return member == "__init__" and hasattr(value, "__nb_signature__")
+
+
 def described(name, value):
     if not inspect.isclass(value):
         value = getattr(value, "__func__", value)
@@ -94,8 +103,9 @@ def described(name, value):
     for base in value.__mro__:
         if base.__module__.startswith("gapless"):
             for member, own in sorted((inspect.get_annotations(base) | vars(base)).items()):
-                is_protocol = member.endswith("__") and inspect.isfunction(own)
-                if is_protocol and own.__code__.co_filename.startswith(gapless.__path__[0]):
+                if f"{name}.{member}" in NOT_PUBLIC:
+                    continue
+                if member.endswith("__") and is_written_by_us(member, own):
                     yield f"{name}.{member}{parameters(own)}"
                 elif not member.startswith("_"):
                     yield from described(f"{name}.{member}", own if member in vars(base) else None)

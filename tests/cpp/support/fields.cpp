@@ -24,10 +24,10 @@ struct cell {
   double least;
 };
 
-using recipe = std::function<double(cell const&)>;
+using formula = std::function<double(cell const&)>;
 
-std::map<std::string, recipe> const& recipes() {
-  static std::map<std::string, recipe> const all{
+std::map<std::string, formula> const& formulas() {
+  static std::map<std::string, formula> const all{
       {"smooth", [](cell const& c) { return c.smooth; }},
       {"rough", [](cell const& c) { return c.smooth + 0.02 * c.noise; }},
       {"noise", [](cell const& c) { return c.noise; }},
@@ -82,12 +82,12 @@ std::ostream& operator<<(std::ostream& out, field const& shown) {
 
 std::vector<std::string> field_kinds() {
   std::vector<std::string> kinds;
-  for (auto const& [kind, _] : recipes()) kinds.push_back(kind);
+  for (auto const& [kind, _] : formulas()) kinds.push_back(kind);
   return kinds;
 }
 
 field make_field(std::string const& kind, descriptor const& what, std::uint64_t seed) {
-  recipe const& value_at = recipes().at(kind);
+  formula const& value_at = formulas().at(kind);
   if (!value_at) return {what, sample("noise", array_bytes(what), seed), kind};
 
   field made{what, bytes(array_bytes(what)), kind};

@@ -15,6 +15,8 @@
 
 namespace gapless::test {
 
+inline constexpr std::size_t mib = 1 << 20;
+
 /// Memory on a device, between two fences that `read` checks.
 class fenced {
  public:
