@@ -11,7 +11,7 @@ namespace gapless {
 
 using namespace detail;
 
-struct file_reader::state {
+struct [[gnu::visibility("hidden")]] file_reader::state {
   struct place {
     u64 in_file;
     u64 in_array;

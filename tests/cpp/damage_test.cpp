@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "codec/bounded/bits.hpp"
 #include "frame/fault_log.hpp"
 #include "frame/header.hpp"
 #include "support/fields.hpp"
@@ -84,6 +85,16 @@ TEST_P(Damage, AHeaderFromALaterReleaseIsRefusedEvenWithAValidCheck) {
                          stored.words, 48, 48, 0);
     EXPECT_THAT([&] { return ctx().from_bytes(frame, stream()); },
                 Fails(errc::unsupported_format, words));
+  }
+}
+
+TEST(BitSource, AGolombCodeTooLongForAWordIsAnOverrun) {
+  for (unsigned const zeros : {28, 29}) {
+    std::uint64_t const words[] = {~std::uint64_t{0} << zeros, ~std::uint64_t{0}};
+    detail::bounded::bit_source source{reinterpret_cast<std::uint8_t const*>(words), sizeof words};
+    std::uint32_t const value = source.take_golomb(3);
+    EXPECT_EQ(source.has_overrun(), zeros == 29);
+    EXPECT_TRUE(zeros == 29 || value == 0xFFFFFFF7) << value;
   }
 }
 

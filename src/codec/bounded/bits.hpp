@@ -136,7 +136,7 @@ class bit_source {
   }
 
   GAPLESS_INLINE u32 take_golomb(u32 order) {
-    constexpr u32 most_zeros = 29;
+    constexpr u32 most_zeros = 28;  // so that a tail has at most 31 bits, at the highest order
     u32 const zeros = trailing_zeros(peek(at_));
     if (zeros > most_zeros) at_ = greater(at_, end_);
     u32 const tail_bits = lesser(zeros, most_zeros) + order;

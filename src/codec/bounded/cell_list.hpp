@@ -70,7 +70,6 @@ GAPLESS_INLINE bool read_list(Warp warp, bit_source& source, u32 record_bits, Us
   u32 const entries = source.skip(count * entry_bits);
   u32 const highs = source.position();
 
-  bool is_sound = true;
   u32 previous = 0;
   u32 found = 0;
   GAPLESS_NO_UNROLL
@@ -81,26 +80,27 @@ GAPLESS_INLINE bool read_list(Warp warp, bit_source& source, u32 record_bits, Us
     u32 const taken = warp.ballot([&](u32 lane) {
       return (word >> lane & 1) != 0 && found + count_ones(word & low_bits(lane)) < count;
     });
-    warp.each_alone([&](u32 lane) {
-      if ((taken >> lane & 1) == 0) return;
-      u32 const rank = found + count_ones(word & low_bits(lane));
-      u32 const entry = entries + rank * entry_bits;
+    typename Warp::template lanes<u32> cell{};
+    auto const rank_of = [&](u32 lane) { return found + count_ones(word & low_bits(lane)); };
+    u32 const out_of_order = warp.ballot([&](u32 lane) {
+      if ((taken >> lane & 1) == 0) return false;
+      u32 const entry = entries + rank_of(lane) * entry_bits;
       u32 const own = source.peek(entry) & low_bits(low);
-      u32 const cell = (first + lane - rank) << low | own;
+      cell[lane] = (first + lane - rank_of(lane)) << low | own;
       bool const shares_high = (funnel_left(previous, word, 1) >> lane & 1) != 0;
-      if (cell >= tile_cells ||
-          (shares_high && (source.peek(entry - entry_bits) & low_bits(low)) >= own)) {
-        is_sound = false;
-      } else {
-        use(cell, entry + low);
-      }
+      return cell[lane] >= tile_cells ||
+             (shares_high && (source.peek(entry - entry_bits) & low_bits(low)) >= own);
+    });
+    if (out_of_order != 0) break;
+    warp.each_alone([&](u32 lane) {
+      if ((taken >> lane & 1) != 0) use(cell[lane], entries + rank_of(lane) * entry_bits + low);
     });
     source.skip(bit_width(taken));
     found += count_ones(taken);
     previous = word;
   }
   warp.barrier();
-  return warp.ballot([&](u32) { return !is_sound; }) == 0 && !source.has_overrun();
+  return found == count && !source.has_overrun();
 }
 
 }  // namespace gapless::detail::bounded

@@ -47,6 +47,6 @@ inline constexpr u32 run_tiles = 4;
 inline constexpr u32 range_threads = 256;
 inline constexpr u32 index_warps = 8;
 inline constexpr u32 pack_threads = 256;
-inline constexpr u32 pack_chunks_per_thread = 4;
+inline constexpr u32 pack_chunks_per_thread = 2;
 
 }  // namespace gapless::detail::bounded::tuning

@@ -27,6 +27,6 @@ inline constexpr u32 decode_warps = 10;
 inline constexpr u32 decode_blocks_per_sm = 2;
 
 /// Short-lived blocks keep the GPU's writes close together, but each builds a table.
-inline constexpr u32 decode_tiles_per_warp = 3;
+inline constexpr u32 decode_tiles_per_warp = 2;
 
 }  // namespace gapless::detail::lossless::tuning

@@ -1,4 +1,6 @@
 // Each pass is a kernel. Two templates serve them all: a unit for each warp, or for each block.
+//
+// No pass admits the next one early: on an H100 that measured 6% slower.
 
 #include <algorithm>
 
@@ -48,7 +50,6 @@ __global__ void __launch_bounds__(bounded::tuning::block_warps* warp_lanes)
   if constexpr (has_coder<Pass>) bounded::copy_tables(coders, coders_for<Pass>(*tables));
   __syncthreads();
   follow_previous_kernel();
-  admit_next_kernel();
 
   auto& memory = shared_memory<typename Pass::memory>()[gpu_warp::index()];
   errc fault = errc::ok;  // Later passes run regardless, and rely on every unit of this one.
@@ -65,7 +66,6 @@ __global__ void __launch_bounds__(bounded::tuning::block_warps* warp_lanes)
 template <class Pass>
 __global__ void __launch_bounds__(crew_threads, 2) crew_pass(__grid_constant__ Pass const pass) {
   follow_previous_kernel();
-  admit_next_kernel();
   pass(gpu_crew{}, *shared_memory<typename Pass::memory>(), blockIdx.x);
 }
 
