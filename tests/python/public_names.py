@@ -19,7 +19,9 @@ MODULES = [
     "gapless",
     *(f"gapless.{n}" for n in ("dask", "numcodecs", "pyrevolve", "torch", "zarr")),
 ]
-NOT_PUBLIC = {f"gapless.{n}.__init__" for n in ("Compressed", "DeviceArray", "Measurement", "Trace")}
+NOT_PUBLIC = {
+    f"gapless.{n}.__init__" for n in ("Compressed", "DeviceArray", "Measurement", "Trace")
+}
 
 TYPES = {CursorKind.CLASS_DECL, CursorKind.STRUCT_DECL, CursorKind.CLASS_TEMPLATE}
 SCOPES = TYPES | {CursorKind.NAMESPACE, CursorKind.ENUM_DECL}
@@ -80,7 +82,8 @@ def fortran_names():
 
 def parameters(call):
     if hasattr(call, "__nb_signature__"):
-        return re.search(r"\(.*\)", call.__nb_signature__[0][0])[0]
+        typed = re.search(r"\(.*\)", call.__nb_signature__[0][0])[0]
+        return re.sub(r" = \\\d+", "=...", re.sub(r": [\w.| ]*\w", "", typed))
     try:
         own = inspect.signature(call).parameters.values()
     except ValueError:  # it is a built-in class's

@@ -28,4 +28,4 @@ def test_the_shared_library_exports_only_listed_names():
     symbols = subprocess.check_output(["nm", "-DCj", "--defined-only", library], text=True)
     names = {re.sub(r"^\w+ (name )?for |::~\w+.*|[(\[].*", "", s) for s in symbols.splitlines()}
     assert {"gapless_compress", "gapless::context::compress"} <= names
-    assert names <= set(re.findall(r"^[^( \n]+", TEXT, re.MULTILINE))
+    assert names <= set(re.findall(r"^[^( \n]*[^( \n:]", TEXT, re.MULTILINE))

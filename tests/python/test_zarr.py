@@ -87,7 +87,13 @@ def test_cells_that_were_never_written_read_as_the_fill_value(tmp_path):
     assert not array[40:].any()
 
 
-def test_a_filter_that_reshapes_a_chunk_works_unless_there_is_a_bound(tmp_path):
+def test_a_filter_that_reshapes_a_chunk_works_unless_there_is_a_bound(tmp_path, monkeypatch):
+    encode = gapless.zarr.Codec._encode_sync  # some releases of Zarr pass a filter's output on flat
+    monkeypatch.setattr(
+        gapless.zarr.Codec,
+        "_encode_sync",
+        lambda own, chunk, spec: encode(own, chunk.reshape(-1), spec),
+    )
     values = np.arange(4096.0).reshape(64, 64)
     layout = {"filters": [zarr.codecs.numcodecs.Delta(dtype="f8")]}
     np.testing.assert_array_equal(

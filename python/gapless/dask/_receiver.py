@@ -4,6 +4,7 @@ import asyncio
 import logging
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -21,6 +22,15 @@ from gapless.dask._waiting import finished
 logger = logging.getLogger("distributed.comm.gapless")
 
 _STAYED_FULL = "the sender's shared memory stayed full for longer than gapless.patience"
+
+
+def _use_up(use: Callable[[Any], None], holder: list[Any]) -> None:
+    """Calls `use` with what is held, and leaves no reference to that, even in a traceback."""
+    try:
+        use(holder.pop())
+    except BaseException as problem:
+        traceback.clear_frames(problem.__traceback__)
+        raise
 
 
 class Receiver:
@@ -86,7 +96,7 @@ class Receiver:
                 await self._stream.read_into(view)
             if earlier is not None:
                 await earlier
-            return asyncio.get_running_loop().run_in_executor(None, decode, host[0])
+            return asyncio.get_running_loop().run_in_executor(None, _use_up, decode, host.copy())
         finally:
             host.clear()  # it goes back to the pool once it is decoded, and no traceback holds it
 
