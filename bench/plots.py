@@ -61,6 +61,7 @@ def bounded(results: Results) -> Figure:
                 panel.loglog(ratio, decompress, linestyle="", label=codec, **style)
         panel.axhline(found["copy"], color="grey", linestyle=":", label="plain copy")
         panel.set(title=name, xlabel="ratio")
+        panel.tick_params(which="minor", labelbottom=False)
     panels[0].set(ylabel="GB/s: decompress (filled) and compress (hollow)")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
     figure.suptitle(

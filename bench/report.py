@@ -92,7 +92,7 @@ def main() -> None:
         "lost": markdown(lost_rows()),
         "scaling": markdown(scaling_rows()),
     }.items():
-        text = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", content, text)
+        text = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", content, text, count=1)
     page.write_text(text)
 
 

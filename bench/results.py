@@ -16,10 +16,11 @@ def load(name: str) -> Results:
 
 
 def best(runs: list[Results], codec: str) -> list[float]:
-    """The ratio and the two speeds. Each is the best of the settings whose ratio is within 2% of
-    the codec's best, though no one setting may give all three."""
+    """The ratio and the two speeds, each the best among the settings, though no one may give all
+    three. With no bound, only the settings within 2% of the codec's best ratio count."""
     own = [run for run in runs if run["codec"] == codec]
-    close = [run for run in own if all(run["ratio"] >= 0.98 * other["ratio"] for other in own)]
+    top = max((run["ratio"] for run in own), default=0)
+    close = [run for run in own if run.get("bound") or run["ratio"] >= 0.98 * top]
     return (
         [max(run[figure] for run in close) for figure in ("ratio", "compress", "decompress")]
         if own

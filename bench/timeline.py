@@ -1,4 +1,4 @@
-"""Profile the layer loop with nvCOMP's high-level API and with gapless. `report.py` draws it.
+"""Profile the layer loop with nvCOMP's Python API and with gapless. `report.py` draws it.
 
 Needs a GPU, PyTorch, `nvidia-nvcomp-cu13`, and examples/ on the path.
 """
@@ -61,7 +61,7 @@ def main() -> None:
         loops = {}
         for name, decode in (
             (
-                f"nvCOMP {nvcomp.__version__}, ANS, high-level API",
+                f"nvCOMP {nvcomp.__version__}, ANS, Python API",
                 lambda: codec.decode(packed, out=into),
             ),
             ("gapless", lambda: gapless.decompress(frame, out=layer)),
