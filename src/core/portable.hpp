@@ -15,7 +15,11 @@
 #define GAPLESS_PRAGMA(text) _Pragma(#text)
 #define GAPLESS_UNROLL_BY(count) GAPLESS_PRAGMA(unroll count)
 #else
+#ifdef __OPTIMIZE__
 #define GAPLESS_INLINE inline __attribute__((always_inline))
+#else  // where each inlined copy would get stack of its own
+#define GAPLESS_INLINE inline
+#endif
 #define GAPLESS_OUTLINE inline
 #define GAPLESS_UNROLL _Pragma("GCC unroll 16")
 #define GAPLESS_NO_UNROLL
