@@ -2,7 +2,7 @@ set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
 target_compile_options(gapless PUBLIC ${sanitizers} -fsanitize=fuzzer-no-link)
 target_link_options(gapless PUBLIC ${sanitizers})
 
-# Each folder compiles as one file, in half the time.
+# Each folder compiles as one file, so that its headers are read once.
 get_target_property(sources gapless SOURCES)
 foreach(source ${sources})
   cmake_path(GET source PARENT_PATH folder)
