@@ -29,6 +29,7 @@ add_library(gapless STATIC
   src/api/frame_state.cpp
   src/api/host_frame.cpp
   src/api/measurement.cpp
+  src/api/overlap.cpp
   src/c/arguments.cpp
   src/c/calls.cpp
   src/c/store.cpp
@@ -43,6 +44,7 @@ add_library(gapless STATIC
   src/codec/standard/nvcomp.cpp
   src/codec/wavelet/blocks.cpp
   src/codec/wavelet/cpu.cpp
+  src/codec/wavelet/join.cpp
   src/codec/wavelet/plan.cpp
   src/codec/wavelet/pyramid.cpp
   src/copy/copy.cpp
@@ -54,6 +56,7 @@ add_library(gapless STATIC
   src/copy/strided_cpu.cpp
   src/copy/transfer.cpp
   src/core/array.cpp
+  src/core/capabilities.cpp
   src/core/driver.cpp
   src/core/error.cpp
   src/core/recording.cpp
@@ -72,9 +75,9 @@ add_library(gapless STATIC
   src/frame/verify_cpu.cpp
   src/measure/cpu.cpp
   src/memory/buffer.cpp
+  src/memory/device_pool.cpp
   src/memory/pinned_arena.cpp
   src/memory/pinned_pool.cpp
-  src/memory/range_heap.cpp
   src/memory/timeline.cpp
   src/peer/inbox.cpp
   src/peer/ipc.cpp
@@ -88,6 +91,7 @@ add_library(gapless STATIC
   src/store/slab_codec.cpp
   src/store/slabs.cpp
   src/store/store.cpp
+  src/store/spill_folder.cpp
   src/store/tiers.cpp)
 add_library(gapless::gapless ALIAS gapless)
 
@@ -126,7 +130,7 @@ if(GAPLESS_WITH_CUDA)
     src/frame/verify_gpu.cu
     src/measure/gpu.cu
     src/memory/cuda_timeline.cpp
-    src/memory/device_pool.cpp
+    src/memory/memory_source.cpp
     src/memory/pinned_blocks.cpp)
   target_link_libraries(gapless PRIVATE CUDA::cudart_static)
   gapless_compile_cuda(gapless)

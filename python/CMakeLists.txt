@@ -8,6 +8,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/descriptors.cpp
   bindings/files.cpp
   bindings/frames.cpp
+  bindings/library_allocator.cpp
   bindings/memory.cpp
   bindings/module.cpp
   bindings/peers.cpp

@@ -52,8 +52,8 @@ class compressed_array {
   /// Waits for the work that writes this frame, and for nothing later. Returns its true length.
   [[nodiscard]] std::uint64_t wait_for_size() const;
 
-  /// The most that any value can be off: 0 if the frame is lossless. Waits for the frame only under
-  /// `rel_error`, which the device turns into this.
+  /// The most that any value can be off: 0 if no bound has been applied. Waits for the frame only
+  /// under `rel_error`, which the device turns into this.
   [[nodiscard]] double wait_for_bound() const;
 
   /// Waits for all work enqueued on this frame, then throws, once, an error that the device found

@@ -97,8 +97,9 @@ class context {
   /// Checks the frame's header and checksum.
   void verify(compressed_array const& frame, stream_ref stream) const;
 
-  /// The batch forms take as many launches for ten thousand arrays as for two, but under `wavelet`,
-  /// `zstd` and `lz4`.
+  /// With `lossless`, `lorenzo` and `cosine`, a batch takes as many launches for ten thousand
+  /// arrays as for two. With the other codecs, each array takes its own. The items run in any
+  /// order, so an output that overlaps another item's input or output is an error.
   [[nodiscard]] std::vector<compressed_array> compress_many(std::span<array_view const> inputs,
                                                             options const& how,
                                                             stream_ref stream) const;
@@ -122,7 +123,7 @@ class context {
   // -- Other tools' chunks -------------------------------------------------------------------
 
   /// Decodes Zstd frames or LZ4 blocks, each into an output of exactly its size. On a GPU, chunks
-  /// and outputs may be in any kind of memory.
+  /// and outputs may be in any kind of memory. An empty chunk with an empty output is skipped.
   void decompress_chunks(codec method, std::span<const_memory_span const> chunks,
                          std::span<memory_span const> outs, stream_ref stream,
                          bool is_trusted = false) const;
@@ -151,8 +152,8 @@ class context {
 
   /// Checks the header and checksum of a frame in host memory and copies it to this device.
   /// `bytes` may be reused on return.
-  [[nodiscard]] compressed_array from_bytes(std::span<std::byte const> bytes,
-                                            stream_ref stream) const;
+  [[nodiscard]] compressed_array from_bytes(std::span<std::byte const> bytes, stream_ref stream,
+                                            array_limit max_array_bytes = {}) const;
 
  private:
   detail::backend* backend_;

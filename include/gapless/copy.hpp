@@ -112,6 +112,9 @@ class ticket {
 /// Ordering  Runs after the work already on `stream`, and may be captured into a graph. It does not
 ///           wait for that work, unless pageable memory finds the staging budget spent. The first
 ///           copy on a GPU loads a kernel, which waits for the device; so does making a `context`.
+/// No stream With `{}` as the stream, a call that touches host memory alone is finished when it
+///           returns, whether or not the machine has a GPU. It waits for the default stream's
+///           earlier work. To enqueue it there instead, pass `cudaStreamLegacy`.
 /// Lifetime  A pageable source may be reused on return, except under capture, where each replay
 ///           reads it. All else stays valid until `stream` passes the call.
 /// Result    The destination is valid once `stream` has passed the call, by any way of waiting for

@@ -75,8 +75,14 @@ struct frame_info {
   std::uint64_t frame_bytes = 0;
 };
 
+/// The largest array, in bytes, that data from outside may say it holds. A larger one is refused as
+/// `errc::over_budget` before anything is allocated for it. By default that happens to an array of
+/// over 4 GiB that is also over 1024 times the size of its data.
+using array_limit = std::optional<std::uint64_t>;
+
 /// Reads the header at the start of `bytes`, in host memory. The first 256 bytes of a frame always
 /// suffice. Throws if the header is damaged or from a newer format; the body is not looked at.
-[[nodiscard]] frame_info read_header(std::span<std::byte const> bytes);
+[[nodiscard]] frame_info read_header(std::span<std::byte const> bytes,
+                                     array_limit max_array_bytes = {});
 
 }  // namespace gapless

@@ -51,7 +51,7 @@ class file_writer {
 class file_reader {
  public:
   /// Checks all but the frames: a truncated file or a damaged index throws here.
-  explicit file_reader(std::filesystem::path const& path);
+  explicit file_reader(std::filesystem::path const& path, array_limit max_array_bytes = {});
   file_reader(file_reader&&) noexcept;
   file_reader& operator=(file_reader&&) noexcept;
   ~file_reader();
@@ -81,9 +81,12 @@ void save(std::filesystem::path const& path, compressed_array const& frame);
 
 /// Reads and checks a container, and returns its array as one compact frame on the context's
 /// device. Joining several frames changes no value, and may take the array's size in host memory.
-/// Bounded frames that were not cut where the whole array's tiles end give a lossless frame, and so
-/// does a file in Fortran order, whose axes are put back as they were.
+///
+/// Bounded frames cannot be joined if they were not cut where the whole array's tiles or blocks
+/// end, or if the file is in Fortran order, whose axes are put back as they were. Their values then
+/// go into a larger, lossless frame, which is a fallback. `wait_for_bound` still gives the file's
+/// bound.
 [[nodiscard]] compressed_array load(context const& where, std::filesystem::path const& path,
-                                    stream_ref stream);
+                                    stream_ref stream, array_limit max_array_bytes = {});
 
 }  // namespace gapless

@@ -102,6 +102,13 @@ module gapless
       type(gapless_frame_info), intent(out) :: info
     end function
 
+    integer(c_int) function gapless_read_header_within(frame, bytes, max_array_bytes, info) bind(c)
+      import
+      type(c_ptr), value :: frame
+      integer(c_int64_t), value :: bytes, max_array_bytes
+      type(gapless_frame_info), intent(out) :: info
+    end function
+
     integer(c_int) function gapless_check(call) bind(c)
       import
       type(gapless_call), intent(in) :: call

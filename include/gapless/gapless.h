@@ -76,7 +76,8 @@ enum gapless_flag {
   GAPLESS_BLOCKING = 1,
   /* For a store on a GPU: a host address is an error rather than a slow copy. */
   GAPLESS_REFUSE_HOST_POINTERS = 2,
-  /* For gapless_decompress: Zstd or LZ4 bytes are sound, so a GPU may decode them. */
+  /* For gapless_decompress: Zstd or LZ4 bytes are sound, so a GPU may decode them. For
+     gapless_store_open: the file's arrays may be of any size. */
   GAPLESS_TRUSTED = 4
 };
 
@@ -122,7 +123,8 @@ typedef struct gapless_key {
   char const* name;
 } gapless_key;
 
-/* The next two may grow at their ends. Zero them, and set `size` to their sizeof. */
+/* The next two may grow at their ends. Zero them, and set `size` to their sizeof. A program
+   then works with earlier and later libraries, unless it sets a field that the library lacks. */
 typedef struct gapless_store_options {
   uint64_t size;
   int32_t device; /* A CUDA ordinal, or GAPLESS_CPU. */
@@ -179,6 +181,10 @@ int gapless_verify(gapless_call const* call, void const* frame, uint64_t bytes,
 
 /* What a frame in host memory holds. Its first 256 bytes suffice. */
 int gapless_read_header(void const* frame, uint64_t bytes, gapless_frame_info* info);
+
+/* The same, with your own limit on the size of the array in place of the default one. */
+int gapless_read_header_within(void const* frame, uint64_t bytes, uint64_t max_array_bytes,
+                               gapless_frame_info* info);
 
 /* Waits for the stream, and returns the first error that a GPU found in its work. */
 int gapless_check(gapless_call const* call);

@@ -1,7 +1,7 @@
 // Small transfers that happen at once, on no stream.
 //
-// They use GDRCopy where its library and kernel module are installed. GAPLESS_GDRCOPY in the
-// environment names another library file, or is 0 to do without.
+// `write_now` and `read_now` use GDRCopy where its library and kernel module are installed.
+// GAPLESS_GDRCOPY in the environment names another library file, or is 0 to do without.
 #pragma once
 
 #include <cstddef>
@@ -49,11 +49,11 @@ class mailbox {
   /// Making one calls CUDA. On the CPU it is ordinary memory.
   explicit mailbox(std::size_t bytes, device where = device::cuda());
 
-  /// For kernels. With GDRCopy it is device memory, which the host must not touch directly.
+  /// For kernels.
   [[nodiscard]] void* data() const noexcept;
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
-  /// "gdrcopy", "mapped" or "host".
+  /// "mapped", for pinned host memory that the GPU reaches, or "host" on the CPU.
   [[nodiscard]] std::string_view route() const noexcept;
 
   /// These throw if the bytes do not lie in the mailbox.

@@ -7,6 +7,7 @@
 //           no destination may overlap another's source or destination.
 // Lifetime  Sources and destinations stay valid and untouched until `stream` passes the call, in
 //           pageable memory too. The arrays that list them are read before it returns.
+// Devices   As with any call of the CUDA runtime, the stream's GPU should be the current one.
 // Waiting   With pageable memory the driver may hold the host. `gapless::copy` avoids that.
 #pragma once
 
@@ -30,6 +31,12 @@ enum class batch_call : bool { never, where_allowed };
            version >= CUDART_VERSION / 1000 * 1000 && version >= 12080;
   }();
   if (!has_driver) return "the driver is too old for cudaMemcpyBatchAsync";
+  int ordinal = 0;
+  int takes_host_pointers = 0;
+  cudaGetDevice(&ordinal);
+  cudaDeviceGetAttribute(&takes_host_pointers, cudaDevAttrCanUseHostPointerForRegisteredMem,
+                         ordinal);
+  if (takes_host_pointers == 0) return "cudaMemcpyBatchAsync faults on registered memory here";
   if (stream == nullptr || stream == cudaStreamLegacy) {
     return "cudaMemcpyBatchAsync refuses the default stream";
   }
@@ -45,6 +52,30 @@ enum class batch_call : bool { never, where_allowed };
 }
 
 namespace detail {
+
+/// The GPU whose own memory `address` is in, or -1.
+inline int owning_gpu(void const* address) noexcept {
+  cudaPointerAttributes found{};
+  bool const is_known = cudaPointerGetAttributes(&found, address) == cudaSuccess;
+  return is_known && found.type == cudaMemoryTypeDevice ? found.device : -1;
+}
+
+/// Between two GPUs, cudaMemcpyAsync fails on memory from a pool or from cuMemMap unless each can
+/// access the other's. cudaMemcpyPeerAsync takes any, but a graph cannot capture it.
+inline cudaError_t copy_one(void* to, void const* from, std::size_t bytes,
+                            cudaStream_t stream) noexcept {
+  int gpus = 0;
+  cudaGetDeviceCount(&gpus);
+  int const target = gpus > 1 ? owning_gpu(to) : -1;
+  int const source = target >= 0 ? owning_gpu(from) : -1;
+  if (source >= 0 && source != target) {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    cudaStreamIsCapturing(stream, &status);
+    if (status == cudaStreamCaptureStatusNone)
+      return cudaMemcpyPeerAsync(to, target, from, source, bytes, stream);
+  }
+  return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
+}
 
 /// The stream allows it, and neither `count` nor any size is 0.
 inline cudaError_t call_batch([[maybe_unused]] void* const* to,
@@ -108,7 +139,7 @@ inline cudaError_t call_batch_without_empties(void* const* to, void const* const
   }
   for (std::size_t i = 0; i < count; ++i) {
     if (bytes[i] == 0) continue;
-    cudaError_t const status = cudaMemcpyAsync(to[i], from[i], bytes[i], cudaMemcpyDefault, stream);
+    cudaError_t const status = detail::copy_one(to[i], from[i], bytes[i], stream);
     if (status != cudaSuccess) return status;
   }
   return cudaSuccess;

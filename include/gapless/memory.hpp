@@ -12,8 +12,8 @@ namespace gapless {
 /// A stream-ordered source of memory on one device: the shape of RMM's memory resources and of
 /// PyTorch's and CuPy's pools. Both calls may come from any thread, with that device current.
 ///
-/// An allocator never sees a stream that is being captured: gapless passes an idle one of its own
-/// instead, and keeps the memory for as long as the graph lives.
+/// Unless it has a graph pool, an allocator never sees a stream that is being captured: gapless
+/// passes an idle one of its own instead, and keeps the memory for as long as the graph lives.
 class allocator {
  public:
   virtual ~allocator() = default;
@@ -25,6 +25,11 @@ class allocator {
   /// Gives back memory that work already on `stream` may still use. Must not wait for the device.
   /// Once all work on a block is done, `stream` may differ from the one that allocated it.
   virtual void deallocate(void* data, std::size_t bytes, stream_ref stream) noexcept = 0;
+
+  /// Whether memory for this stream, which is being captured, comes from a pool that lasts as long
+  /// as the graph, as with PyTorch. gapless then allocates on the stream itself and gives memory
+  /// back during the capture, so that later calls in the graph reuse it.
+  [[nodiscard]] virtual bool has_graph_pool(stream_ref /*stream*/) { return false; }
 };
 
 namespace detail {

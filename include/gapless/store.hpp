@@ -38,13 +38,16 @@ struct store_options {
 
   /// Where spill files go, in a private folder of their own. Empty for no disk.
   std::filesystem::path disk_folder{};
-  std::uint64_t disk_bytes = UINT64_MAX;
+  std::uint64_t disk_bytes = UINT64_MAX;  ///< For the files, in whole blocks of 4 KiB.
 
   store_codec codec = options{};
   read_order plan = read_order::unknown;
 
   /// On a GPU, makes an array in host memory an error: it is often a mapping that was forgotten.
   bool refuses_host_arrays = false;
+
+  /// For `store::open`. It applies to each array in the file.
+  array_limit max_array_bytes{};
 };
 
 struct store_stats {
@@ -88,7 +91,8 @@ class store {
   store(device where, store_options const& setup);
 
   /// Opens what `persist` wrote. Frames stay in that file, outside the budgets, until they are
-  /// wanted.
+  /// wanted. If the budget is too small to decode one of them, this throws and names one that
+  /// works.
   [[nodiscard]] static store open(std::filesystem::path const& folder, device where,
                                   store_options const& setup);
 
@@ -107,7 +111,7 @@ class store {
   /// `out` has the array's dtype and shape. A damaged spill file throws, for this key alone.
   void read(store_key const& key, mutable_array_view const& out, stream_ref stream);
 
-  /// `read`, and then `erase`.
+  /// `read` and then `erase`, as one step: of several threads that take one array, one gets it.
   void take(store_key const& key, mutable_array_view const& out, stream_ref stream);
 
   void erase(store_key const& key);

@@ -29,6 +29,18 @@ class released_gil {
   PyThreadState* thread_;
 };
 
+/// The reverse, with the same care. Any thread may use it, with or without the GIL.
+class acquired_gil {
+ public:
+  acquired_gil() noexcept;
+  acquired_gil(acquired_gil const&) = delete;
+  acquired_gil& operator=(acquired_gil const&) = delete;
+  ~acquired_gil() { PyGILState_Release(before_); }
+
+ private:
+  PyGILState_STATE before_{};
+};
+
 using without_gil = nb::call_guard<released_gil>;
 
 using address = std::uintptr_t;
@@ -42,6 +54,7 @@ T* pointer_at(address value) {
 }
 
 inline stream_ref stream_at(address handle) { return pointer_at<CUstream_st>(handle); }
+inline address handle_of(stream_ref stream) { return reinterpret_cast<address>(stream.get()); }
 
 /// An address and a size.
 using extent = std::tuple<address, std::size_t>;
@@ -51,7 +64,7 @@ inline memory_span span_of(extent const& given) {
 }
 
 /// The first use of a GPU may wait, so call this without the GIL.
-context context_on(int ordinal);
+context context_on(int ordinal, context_options const& setup = {});
 
 shape shape_from(nb::handle extents);
 nb::tuple to_tuple(shape const& extents);

@@ -8,6 +8,7 @@
 #include <new>
 
 #include "codec/wavelet/blocks.hpp"
+#include "codec/wavelet/join.hpp"
 #include "common.hpp"
 #include "core/fail.hpp"
 #include "frame/options.hpp"
@@ -121,6 +122,9 @@ void bind_descriptors(nb::module_& module) {
              [](std::string_view name) { return static_cast<int>(dtype_from(name)); });
   module.def("read_header", [](nb::bytes const& head) {
     return read_header(std::as_bytes(std::span{head.c_str(), head.size()})).descriptor;
+  });
+  module.def("shares_blocks", [](nb::handle whole, nb::handle slab, std::uint64_t values_before) {
+    return detail::wavelet::shares_blocks(shape_from(whole), shape_from(slab), values_before);
   });
   module.def("tile_edges", &tile_edges, "shape"_a, "of_blocks"_a = false);
 }

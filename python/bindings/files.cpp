@@ -2,6 +2,7 @@
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 
 #include "common.hpp"
 #include "core/system.hpp"
@@ -43,7 +44,8 @@ void bind_files(nb::module_& module) {
       .def("close", [](closable_writer& self) { self.open.reset(); });
 
   nb::class_<file_reader>(module, "FileReader")
-      .def(nb::init<path const&>())
+      .def(nb::init<path const&, array_limit>(), nb::arg("path"),
+           nb::arg("max_array_bytes") = nb::none())
       .def_prop_ro("holds_a_file",
                    [](file_reader const& self) { return self.kind() == file_kind::file; })
       .def_prop_ro("is_fortran", [](file_reader const& self) { return self.order().is_fortran; })
@@ -70,8 +72,11 @@ void bind_files(nb::module_& module) {
 
   module.def("save", &save, without_gil{});
   module.def(
-      "load", [](path const& where) { return load(context{device::cpu()}, where, {}); },
-      without_gil{});
+      "load",
+      [](path const& where, array_limit max_array_bytes) {
+        return load(context{device::cpu()}, where, {}, max_array_bytes);
+      },
+      nb::arg("path"), nb::arg("max_array_bytes").none(), without_gil{});
 }
 
 }  // namespace gapless::python

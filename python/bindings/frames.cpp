@@ -15,6 +15,8 @@
 #include "codec/standard/nvcomp.hpp"
 #include "common.hpp"
 #include "core/fail.hpp"
+#include "library_allocator.hpp"
+#include "memory/buffer_access.hpp"
 
 namespace gapless::python {
 namespace {
@@ -38,11 +40,15 @@ std::vector<T> each_from(Items const& items, Convert&& convert) {
 }
 
 /// Runs work(context, stream) without the GIL, and holds `keep` until the stream has passed it.
+/// Scratch comes from `library`, unless that is None.
 template <class Work>
-void enqueue(int ordinal, address stream, nb::handle keep, Work const& work) {
+void enqueue(int ordinal, address stream, nb::handle keep, nb::handle library, Work const& work) {
   std::shared_ptr<void> kept = reference_to(keep);
+  context_options setup;
+  if (ordinal >= 0 && !library.is_none())
+    setup.allocator = std::make_shared<library_allocator>(library, ordinal);
   released_gil const released;
-  detail::then_always([&] { work(context_on(ordinal), stream_at(stream)); },
+  detail::then_always([&] { work(context_on(ordinal, setup), stream_at(stream)); },
                       [&] { hold(ordinal, stream, std::move(kept)); });
 }
 
@@ -57,15 +63,15 @@ void with_frame(nb::handle frame, Use const& use) {
 }
 
 void compress(std::vector<compressed_array> const& into, nb::handle views, int ordinal,
-              address stream, nb::handle keep) {
+              address stream, nb::handle keep, nb::handle library) {
   view_reader view_from;
   auto const inputs = each_from<array_view>(views, view_from);
-  enqueue(ordinal, stream, keep,
+  enqueue(ordinal, stream, keep, library,
           [&](context const& where, stream_ref on) { where.compress_many_into(inputs, into, on); });
 }
 
 void decompress(nb::handle frame, nb::handle view, nb::tuple const& slices, int ordinal,
-                address stream, nb::handle keep, unsigned level) {
+                address stream, nb::handle keep, unsigned level, nb::handle library) {
   view_reader view_from;
   mutable_array_view const out = view_from(view);
   auto const part = each_from<slice>(slices, [](nb::handle axis) {
@@ -74,18 +80,18 @@ void decompress(nb::handle frame, nb::handle view, nb::tuple const& slices, int 
     return slice{start, stop, step};
   });
   with_frame(frame, [&](auto const& source) {
-    enqueue(ordinal, stream, keep, [&](context const& where, stream_ref on) {
+    enqueue(ordinal, stream, keep, library, [&](context const& where, stream_ref on) {
       where.decompress(source, out, on, part, level);
     });
   });
 }
 
 void decompress_many(nb::list const& frames, nb::handle views, int ordinal, address stream,
-                     nb::handle keep) {
+                     nb::handle keep, nb::handle library) {
   view_reader view_from;
   auto const outs = each_from<mutable_array_view>(views, view_from);
   auto const run = [&](auto const& sources) {
-    enqueue(ordinal, stream, keep,
+    enqueue(ordinal, stream, keep, library,
             [&](context const& where, stream_ref on) { where.decompress_many(sources, outs, on); });
   };
   if (nb::isinstance<compressed_array>(frames[0])) {
@@ -97,31 +103,31 @@ void decompress_many(nb::list const& frames, nb::handle views, int ordinal, addr
 
 void decompress_chunks(std::string_view name, std::vector<extent> const& chunks,
                        std::vector<extent> const& outs, bool is_trusted, int ordinal,
-                       address stream, nb::handle keep) {
+                       address stream, nb::handle keep, nb::handle library) {
   std::optional<codec> const method = codec_named(name);
   if (!method) detail::fail(errc::invalid_argument, "chunks are zstd or lz4, not '", name, "'");
   std::vector<const_memory_span> from(chunks.size());
   std::vector<memory_span> to(outs.size());
   std::ranges::transform(chunks, from.begin(), span_of);
   std::ranges::transform(outs, to.begin(), span_of);
-  enqueue(ordinal, stream, keep, [&, own = *method](context const& where, stream_ref on) {
+  enqueue(ordinal, stream, keep, library, [&, own = *method](context const& where, stream_ref on) {
     where.decompress_chunks(own, from, to, on, is_trusted);
   });
 }
 
-void verify(nb::handle frame, int ordinal, address stream, nb::handle keep) {
+void verify(nb::handle frame, int ordinal, address stream, nb::handle keep, nb::handle library) {
   with_frame(frame, [&](auto const& source) {
-    enqueue(ordinal, stream, keep,
+    enqueue(ordinal, stream, keep, library,
             [&](context const& where, stream_ref on) { where.verify(source, on); });
   });
 }
 
 measurement measure(nb::handle original, nb::handle restored, std::optional<double> fill,
-                    int ordinal, address stream, nb::handle keep) {
+                    int ordinal, address stream, nb::handle keep, nb::handle library) {
   view_reader view_from;
   array_view const views[] = {view_from(original), view_from(restored)};
   std::optional<measurement> made;
-  enqueue(ordinal, stream, keep, [&](context const& where, stream_ref on) {
+  enqueue(ordinal, stream, keep, library, [&](context const& where, stream_ref on) {
     made = where.measure(views[0], views[1], on, fill);
   });
   return *made;  // NOLINT(bugprone-unchecked-optional-access)
@@ -145,17 +151,20 @@ nb::bytes to_bytes(compressed_array const& frame) {
 }
 
 compressed_array frame_in(descriptor const& what, address at, std::size_t size, int ordinal,
-                          address home, nb::handle owner) {
+                          address home, nb::handle owner, nb::handle library) {
   buffer const storage{
       {pointer_at<std::byte>(at), size}, device_at(ordinal), stream_at(home), reference_to(owner)};
   released_gil const released;
+  if (has_graph_pool(library, ordinal, stream_at(home)))
+    detail::buffer_access::set_in_graph_pool(storage);
   return {what, storage};
 }
 
-compressed_array checked_frame(address at, std::size_t size, nb::handle owner) {
+compressed_array checked_frame(address at, std::size_t size, nb::handle owner,
+                               array_limit max_array_bytes) {
   buffer const storage{{pointer_at<std::byte>(at), size}, device::cpu(), {}, reference_to(owner)};
   released_gil const released;
-  return detail::checked_frame(storage);
+  return detail::checked_frame(storage, max_array_bytes);
 }
 
 }  // namespace
@@ -193,18 +202,22 @@ void bind_frames(nb::module_& module) {
           without_gil{});
 
   module.def("measure", &measure, "original"_a, "restored"_a, "fill_value"_a.none(), "device"_a,
-             "stream"_a, "keep"_a.none());
-  module.def("frame_in", &frame_in);
-  module.def("checked_frame", &checked_frame);
-  module.def("compress", &compress, "into"_a, "views"_a, "device"_a, "stream"_a, "keep"_a.none());
+             "stream"_a, "keep"_a.none(), "library"_a = nb::none());
+  module.def("frame_in", &frame_in, "what"_a, "address"_a, "size"_a, "device"_a, "home"_a,
+             "owner"_a.none(), "library"_a = nb::none());
+  module.def("checked_frame", &checked_frame, "address"_a, "size"_a, "owner"_a,
+             "max_array_bytes"_a = nb::none());
+  module.def("compress", &compress, "into"_a, "views"_a, "device"_a, "stream"_a, "keep"_a.none(),
+             "library"_a = nb::none());
   module.def("decompress", &decompress, "frame"_a, "view"_a, "slices"_a, "device"_a, "stream"_a,
-             "keep"_a.none(), "level"_a = 0);
+             "keep"_a.none(), "level"_a = 0, "library"_a = nb::none());
   module.def("decompress_many", &decompress_many, "frames"_a, "views"_a, "device"_a, "stream"_a,
-             "keep"_a.none());
+             "keep"_a.none(), "library"_a = nb::none());
   module.def("decompress_chunks", &decompress_chunks, "codec"_a, "chunks"_a, "outs"_a,
-             "is_trusted"_a, "device"_a, "stream"_a, "keep"_a.none());
+             "is_trusted"_a, "device"_a, "stream"_a, "keep"_a.none(), "library"_a = nb::none());
   module.def("suggest_nvcomp", &detail::standard::suggest_nvcomp);
-  module.def("verify", &verify, "frame"_a, "device"_a, "stream"_a, "keep"_a.none());
+  module.def("verify", &verify, "frame"_a, "device"_a, "stream"_a, "keep"_a.none(),
+             "library"_a = nb::none());
   module.def(
       "check", [](int ordinal, address stream) { context_on(ordinal).check(stream_at(stream)); },
       without_gil{});

@@ -1,6 +1,7 @@
 // Device memory for callers with no array library, and DLPack in both directions.
 
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
 
 #include <algorithm>
@@ -49,7 +50,9 @@ nb::dlpack::dtype dlpack_type(std::pair<dtype, std::uint8_t> const& entry) {
 }
 
 /// Takes over a capsule: (address, dtype name, shape, strides in values, the tensor's keeper).
-nb::tuple import_dlpack(nb::ndarray<nb::ro> const& tensor) {
+/// nanobind refuses a read-only one unless `Tensor` is read-only too.
+template <class Tensor>
+nb::tuple import_dlpack(Tensor const& tensor) {
   auto const* const found = std::ranges::find(dlpack_codes, tensor.dtype(), dlpack_type);
   if (found == dlpack_codes.end()) {
     detail::fail(errc::invalid_argument, "gapless cannot compress DLPack type ",
@@ -61,9 +64,8 @@ nb::tuple import_dlpack(nb::ndarray<nb::ro> const& tensor) {
     extents.append(tensor.shape(axis));
     strides.append(tensor.stride(axis));
   }
-  nb::capsule const keeper{new nb::ndarray<nb::ro>{tensor}, [](void* kept) noexcept {
-                             delete static_cast<nb::ndarray<nb::ro>*>(kept);
-                           }};
+  nb::capsule const keeper{new Tensor{tensor},
+                           [](void* kept) noexcept { delete static_cast<Tensor*>(kept); }};
   return nb::make_tuple(reinterpret_cast<address>(tensor.data()), name_of(found->first),
                         nb::tuple{extents}, nb::tuple{strides}, keeper);
 }
@@ -82,9 +84,24 @@ struct device_memory {
   buffer memory;
 };
 
+struct python_device_scope {
+  int ordinal;
+  std::shared_ptr<void> scope{};
+};
+
 }  // namespace
 
 void bind_memory(nb::module_& module) {
+  nb::class_<python_device_scope>(module, "DeviceScope")
+      .def(nb::init<int>())
+      .def(
+          "__enter__",
+          [](python_device_scope& self) {
+            self.scope = detail::backend::of(device_at(self.ordinal)).make_current();
+          },
+          without_gil{})
+      .def("__exit__", [](python_device_scope& self, nb::args const&) { self.scope = nullptr; });
+
   nb::class_<device_memory>(module, "DeviceMemory")
       .def(
           "__init__",
@@ -102,15 +119,19 @@ void bind_memory(nb::module_& module) {
         return reinterpret_cast<address>(self.memory.data());
       });
 
-  module.def("import_dlpack", &import_dlpack);
+  module.def("import_dlpack", &import_dlpack<nb::ndarray<nb::ro>>);
+  module.def("import_writable_dlpack", &import_dlpack<nb::ndarray<>>);
   module.def("export_dlpack", &export_dlpack, nb::rv_policy::reference);
   module.def(
       "join",
-      [](int ordinal, address earlier, address later) {
-        detail::timeline& progress = *detail::backend::of(device::cuda(ordinal)).progress();
-        progress.order_after(progress.record(stream_at(earlier)), stream_at(later));
+      [](int ordinal, address earlier, address later, std::optional<int> later_ordinal) {
+        auto const timeline_on = [](int gpu) {
+          return detail::backend::of(device::cuda(gpu)).progress();
+        };
+        timeline_on(later_ordinal.value_or(ordinal))
+            ->order_after(timeline_on(ordinal)->record(stream_at(earlier)), stream_at(later));
       },
-      without_gil{});
+      "device"_a, "earlier"_a, "later"_a, "later_device"_a = nb::none(), without_gil{});
   module.def(
       "copy_and_wait",
       [](address to, address from, std::size_t bytes, int ordinal, address stream) {

@@ -12,6 +12,7 @@
 #include "core/driver.hpp"
 #include "core/fail.hpp"
 #include "core/system.hpp"
+#include "library_allocator.hpp"
 
 namespace gapless::python {
 namespace {
@@ -44,6 +45,7 @@ void translate(std::exception_ptr const& thrown, void* /*payload*/) {
 void bind_machine(nb::module_& module) {
   module.def("gpu_count", &gpu_count, without_gil{});
   module.def("require_device", [](int ordinal) { context_on(ordinal); }, without_gil{});
+  module.def("current_gpu", &detail::current_gpu, without_gil{});
   module.def("usable_cores", &detail::usable_cores);
   module.def("gpus_in_use", [] {
     std::vector<std::size_t> ordinals;
@@ -68,8 +70,12 @@ released_gil::~released_gil() {
   enter_python([&] { PyEval_RestoreThread(thread_); });
 }
 
-context context_on(int ordinal) {
-  context made{device_at(ordinal)};
+acquired_gil::acquired_gil() noexcept {
+  enter_python([&] { before_ = PyGILState_Ensure(); });
+}
+
+context context_on(int ordinal, context_options const& setup) {
+  context made{device_at(ordinal), setup};
   if (ordinal >= 0) gpu_is_in_use.at(ordinal).store(true, std::memory_order_relaxed);
   return made;
 }
@@ -124,6 +130,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // work in flight at exit keeps its arrays
   nb::register_exception_translator(translate);
   module.attr("version") = GAPLESS_VERSION;
+  register_library_caches();
   bind_descriptors(module);
   bind_machine(module);
   bind_frames(module);

@@ -87,11 +87,17 @@ void bind_store(nb::module_& module) {
           "__init__",
           [](closable_store* made, int ordinal, std::size_t gpu, std::size_t host,
              std::optional<path> const& disk, std::uint64_t disk_bytes,
-             std::optional<path> const& persisted) {
-            new (made)
-                closable_store{ordinal, {gpu, host, disk.value_or(path{}), disk_bytes}, persisted};
+             std::optional<path> const& persisted, array_limit max_array_bytes) {
+            new (made) closable_store{ordinal,
+                                      {.gpu_bytes = gpu,
+                                       .host_bytes = host,
+                                       .disk_folder = disk.value_or(path{}),
+                                       .disk_bytes = disk_bytes,
+                                       .max_array_bytes = max_array_bytes},
+                                      persisted};
           },
-          "device"_a, "gpu"_a, "host"_a, "disk"_a.none(), "disk_bytes"_a, "persisted"_a.none())
+          "device"_a, "gpu"_a, "host"_a, "disk"_a.none(), "disk_bytes"_a, "persisted"_a.none(),
+          "max_array_bytes"_a.none())
       .def(
           "put",
           [](self own, store_key const& key, nb::handle view, std::optional<descriptor> const& like,

@@ -10,11 +10,16 @@ from gapless._places import CPU, LEGACY_STREAM, device_name
 def anchors(library: Library, view: View, device: int, stream: int) -> list[object]:
     """What gapless must hold, of a caller's array, until the stream has passed the call.
 
-    Holding delays reuse, by as far as the host runs ahead. So it is skipped in the common case,
-    where the library itself cannot reuse the memory too early.
+    Holding delays reuse, by as far as the host runs ahead. So it is skipped wherever the library
+    itself keeps the memory from being reused too early.
     """
-    is_safe = device == CPU or (
-        library.reuses_in_stream_order and stream == LEGACY_STREAM == library.current_stream(device)
+    is_safe = (
+        device == CPU
+        or (
+            library.reuses_in_stream_order
+            and stream == LEGACY_STREAM == library.current_stream(device)
+        )
+        or library.delay_reuse(view, device, stream)
     )
     return [] if is_safe else [library.anchor(view)]
 

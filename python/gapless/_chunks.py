@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gapless import _core, _libraries
+from gapless._arguments import anchors
 from gapless._compressed import choose_stream
 from gapless._copy import extent_of
 from gapless._error import Error
@@ -31,6 +32,7 @@ def decompress_chunks(
 
     The arrays are contiguous and on one device; the chunks are there or on the host. On a GPU only
     `trusted` chunks go to nvCOMP, which does not check them. Others decode on the CPU, and wait.
+    An empty chunk with an empty output is skipped.
     """
     chunks, outs = list(chunks), list(out)
     if len(chunks) != len(outs):
@@ -41,7 +43,8 @@ def decompress_chunks(
     device = first.device_of(outs[0])
     handle, owner = choose_stream(first, device, stream)
 
-    held: list[object] = []
+    held = first.stream_anchors(owner)
+    allocator = first.allocator_on(device, handle, owner)
 
     def extent(array: Any, role: str) -> tuple[int, int]:
         library = _libraries.of(array)
@@ -53,9 +56,13 @@ def decompress_chunks(
             if role == "output"
             else library.read(array, own, handle)
         )
-        held.append(library.anchor(view))
+        held.extend(
+            anchors(library, view, device, handle) if own == device else [library.anchor(view)]
+        )
         return extent_of(view, role)
 
     sources = [extent(chunk, "chunk") for chunk in chunks]
     targets = [extent(array, "output") for array in outs]
-    _core.decompress_chunks(codec, sources, targets, trusted, device, handle, held)
+    _core.decompress_chunks(
+        codec, sources, targets, trusted, device, handle, held or None, allocator
+    )

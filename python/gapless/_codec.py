@@ -87,7 +87,8 @@ def compress_many(
     handle, owner = choose_stream(first, device, stream)
 
     views: list[View] = []
-    held: list[object] = []
+    held = first.stream_anchors(owner)
+    allocator = first.allocator_on(device, handle, owner)
     for index, array in enumerate(arrays):
         library = _libraries.of(array)
         require_device(library, array, device, "an array")
@@ -98,7 +99,7 @@ def compress_many(
             results.append(Compressed(what, what.max_frame_bytes, library.name, device, owner))
         else:
             _require_options(frame_of(results[index]).descriptor, options)
-    _core.compress([frame_of(c) for c in results], views, device, handle, held or None)
+    _core.compress([frame_of(c) for c in results], views, device, handle, held or None, allocator)
     return results
 
 
@@ -186,18 +187,26 @@ def decompress(
         library = _libraries.of(out)
         if library.device_of(out) == device:
             handle = library.current_stream(device) if stream is None else stream_handle(stream)
-            view = library.write(out, device, handle, stream or handle)
-            keep = anchors(library, view, device, handle) or None
-            _core.decompress(compressed._frame, view, (), device, handle, keep)
+            owner = stream or handle
+            view = library.write(out, device, handle, owner)
+            keep = anchors(library, view, device, handle)
+            if keep:
+                owner = choose_stream(library, device, stream)[1]
+                keep += library.stream_anchors(owner)
+            allocator = library.allocator_on(device, handle, owner)
+            _core.decompress(
+                compressed._frame, view, (), device, handle, keep or None, 0, allocator
+            )
             return out
 
-    held: list[object] = []
     source = _Source.of(compressed, descriptor)
     what, device = source.descriptor, source.device
     shape = shape_at_level(what.shape, level)
     part = None if region is None else select(region, shape)
     library = source.library if out is None else _libraries.of(out)
     handle, owner = choose_stream(library, device, stream)
+    held = library.stream_anchors(owner)
+    allocator = library.allocator_on(device, handle, owner)
     if out is None:
         wanted = _core.Descriptor(what.dtype, shape if part is None else part.shape)
         result, view = _new_output(source, wanted, handle, owner, held)
@@ -208,8 +217,9 @@ def decompress(
             raise Error(f"out has shape {tuple(view[2])} but the region has shape {part.shape}")
         view = (*view[:2], part.full_rank_shape, *view[3:5], part.full_rank_strides(view[5]))
 
-    frame = source.open(handle, held, trusted)
-    _core.decompress(frame, view, part.slices if part else (), device, handle, held or None, level)
+    opened = source.open(handle, held, trusted)
+    slices = part.slices if part else ()
+    _core.decompress(opened, view, slices, device, handle, held or None, level, allocator)
     return library.publish(result, device, handle) if out is None else out
 
 
@@ -221,7 +231,7 @@ def decompress_many(
     trusted: bool = False,
     stream: object = None,
 ) -> list[Any]:
-    """`decompress` for frames on one device, in one launch however many there are."""
+    """`decompress` for frames on one device, in one launch unless they are wavelet, zstd or lz4."""
     frames = list(compressed)
     described = _same_length(
         frames, [None] * len(frames) if descriptors is None else descriptors, "descriptors"
@@ -233,17 +243,24 @@ def decompress_many(
     device = sources[0].device
     if any(source.device != device for source in sources):
         raise Error("the frames of a batch must all be on one device")
+    if len({isinstance(frame, Compressed) for frame in frames}) > 1:
+        raise Error(
+            "the batch mixes Compressed objects with bare frames; pass c.frame and c.descriptor "
+            "for each, or make two calls"
+        )
     first = sources[0].library if outs is None else _libraries.of(outs[0])
     handle, owner = choose_stream(first, device, stream)
 
-    held: list[object] = []
+    held = first.stream_anchors(owner)
+    allocator = first.allocator_on(device, handle, owner)
     opened = [source.open(handle, held, trusted) for source in sources]
     if outs is not None:
         views = [_given_output(array, device, handle, owner, held) for array in outs]
-        _core.decompress_many(opened, views, device, handle, held or None)
+        _core.decompress_many(opened, views, device, handle, held or None, allocator)
         return outs
     made = [_new_output(source, source.descriptor, handle, owner, held) for source in sources]
-    _core.decompress_many(opened, [view for _, view in made], device, handle, held or None)
+    views = [view for _, view in made]
+    _core.decompress_many(opened, views, device, handle, held or None, allocator)
     return [
         source.library.publish(array, device, handle)
         for source, (array, _) in zip(sources, made, strict=True)
@@ -258,10 +275,11 @@ def verify(
     The CPU raises from this call. A GPU's verdict is raised by `wait()` or `check`.
     """
     source = _Source.of(compressed, descriptor)
-    handle, _ = choose_stream(source.library, source.device, stream)
-    held: list[object] = []
+    handle, owner = choose_stream(source.library, source.device, stream)
+    held = source.library.stream_anchors(owner)
+    allocator = source.library.allocator_on(source.device, handle, owner)
     frame = source.open(handle, held)
-    _core.verify(frame, source.device, handle, held or None)
+    _core.verify(frame, source.device, handle, held or None, allocator)
 
 
 def check(stream: object = None) -> None:

@@ -10,6 +10,7 @@ from gapless import _core, _libraries
 from gapless._error import Error
 from gapless._libraries.base import Library
 from gapless._places import CPU, PER_THREAD_STREAM, device_name, device_number, stream_handle
+from gapless._sizes import byte_count
 
 
 def choose_stream(library: Library, device: int, stream: object) -> tuple[int, object]:
@@ -40,8 +41,11 @@ class Compressed:
         self._storage, view = library.empty(room, device, handle, owner)
 
         # No stream counts as the per-thread one, so such memory is held until all work on it ends.
-        home = handle if library.reuses_in_stream_order else PER_THREAD_STREAM
-        self._frame = _core.frame_in(what, view[0], capacity, device, home, (view, owner))
+        allocator = library.allocator_on(device, handle, owner)
+        home = PER_THREAD_STREAM if allocator is None else handle
+        self._frame = _core.frame_in(
+            what, view[0], capacity, device, home, (view, owner), allocator
+        )
 
     @property
     def descriptor(self) -> _core.Descriptor:
@@ -116,7 +120,8 @@ class Compressed:
         """Stored pickles name this method and its arguments, so neither may change."""
         if device != "cpu" and device_number(device) >= _core.gpu_count():
             device = "cpu"
-        return from_bytes(data, device, library=library)
+        # A pickle can run any code, so its reader trusts it already.
+        return from_bytes(data, device, library=library, max_array_bytes=(1 << 62) - 1)
 
     def __repr__(self) -> str:
         what = self._descriptor
@@ -153,24 +158,30 @@ def copy_frame(frame: _core.Frame, origin: str, device: int, stream: object) -> 
     return copy
 
 
+def array_limit(max_array_bytes: int | str | None) -> int | None:
+    return None if max_array_bytes is None else byte_count(max_array_bytes, "max_array_bytes")
+
+
 def from_bytes(
     data: Any,
     device: object = "cpu",
     *,
     library: str = "numpy",
     trusted: bool = False,
+    max_array_bytes: int | str | None = None,
     stream: object = None,
 ) -> Compressed:
     """Check the frame in `data`, any bytes-like object, and copy it to `device`.
 
     It decodes to arrays of `library`. On a GPU, "numpy" means `DeviceArray`. `trusted` vouches for
-    Zstd or LZ4 bytes, so that a GPU may decode them.
+    Zstd or LZ4 bytes, so that a GPU may decode them. An array larger than `max_array_bytes` is
+    refused; by default, one of over 4 GiB that is also over 1024 times the size of its frame.
     """
     try:
         raw = np.frombuffer(data, np.uint8)
     except (TypeError, ValueError, BufferError) as problem:
         raise Error(f"from_bytes takes contiguous bytes in host memory: {problem}") from None
-    frame = _core.checked_frame(raw.ctypes.data, raw.size, raw)
+    frame = _core.checked_frame(raw.ctypes.data, raw.size, raw, array_limit(max_array_bytes))
     if trusted:
         frame.trust()
     return copy_frame(frame, library, device_number(device), stream)
@@ -187,10 +198,11 @@ def load(
     *,
     library: str = "numpy",
     trusted: bool = False,
+    max_array_bytes: int | str | None = None,
     stream: object = None,
 ) -> Compressed:
     """Read and check a file from `save` or `gapless compress`. The rest is as in `from_bytes`."""
-    frame = _core.load(path)
+    frame = _core.load(path, array_limit(max_array_bytes))
     if trusted:
         frame.trust()
     return copy_frame(frame, library, device_number(device), stream)

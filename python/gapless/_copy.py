@@ -45,7 +45,7 @@ def copy(dst: Any, src: Any, *, stream: object = None, route: str | None = None)
     Either may be uint8, for plain bytes. A pageable `src` may be reused on return. `dst` is valid
     once the stream has passed the call, or once the ticket has been waited for. `stream` defaults
     to the current one of the GPU array's library; between host arrays with none, the copy is done
-    at once.
+    at once. Between two GPUs, the default is in order with the current streams of both.
     """
     return copy_many([dst], [src], stream=stream, route=route)
 
@@ -72,7 +72,7 @@ def copy_many(
         (i for i in on_gpus if libraries[i].reuses_in_stream_order), on_gpus[0] if on_gpus else None
     )
     if lead is None:
-        device = 0 if stream is not None and _core.gpu_count() else CPU
+        device = _core.current_gpu() if stream is not None and _core.gpu_count() else CPU
         handle, owner = choose_stream(_libraries.named("numpy"), device, stream)
     else:
         device = devices[lead]
@@ -80,18 +80,26 @@ def copy_many(
 
     views: list[View] = []
     held: list[object] = []
+    remote: set[tuple[int, int]] = set()  # each other GPU, with a stream on which it has an array
     for index, (array, library, own) in enumerate(zip(arrays, libraries, devices, strict=True)):
+        is_remote = own not in (CPU, device)
+        on, keeper = choose_stream(library, own, None) if is_remote else (handle, owner)
         is_target = index < len(dsts)
-        view = (
-            library.write(array, own, handle, owner)
-            if is_target
-            else library.read(array, own, handle)
-        )
+        view = library.write(array, own, on, keeper) if is_target else library.read(array, own, on)
         views.append(view)
         held += anchors(library, view, device, handle) if own == device else [library.anchor(view)]
+        if is_remote and (stream is None or not library.reuses_in_stream_order):
+            remote.add((own, on))
     pairs = [_extents(*pair) for pair in zip(views, views[len(dsts) :], strict=False)]
     targets, sources = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-    return _core.copy_many(targets, sources, route, check_overlap, device, handle, held or None)
+
+    # As in PyTorch, a copy between GPUs is in order with the work on both, before it and after it.
+    for own, on in remote:
+        _core.join(own, on, handle, device)
+    ticket = _core.copy_many(targets, sources, route, check_overlap, device, handle, held or None)
+    for own, on in remote:
+        _core.join(device, handle, on, own)
+    return ticket
 
 
 def copy_thresholds(**changes: int | str) -> dict[str, int]:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gapless import _core
-from gapless._dtypes import identify, numpy_dtype
+from gapless._dtypes import identify, numpy_dtype, type_string
 from gapless._places import LEGACY_STREAM, device_name, protocol_stream, stream_handle
 
 _DLPACK_CUDA = 2
@@ -72,7 +72,7 @@ class DeviceArray:
         return {
             "version": 3,
             "shape": self.shape,
-            "typestr": numpy_dtype(self.dtype).str,
+            "typestr": type_string(self.dtype),
             "data": (self._memory.address, False),
             "strides": None,
             "stream": protocol_stream(stream_handle(self._stream)),

@@ -18,6 +18,12 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
         raise Error(f"NumPy has no dtype {name}; use library='torch'") from None
 
 
+def type_string(name: str) -> str:
+    """For the array interfaces. A dtype that NumPy itself lacks is opaque bytes there."""
+    dtype = numpy_dtype(name)
+    return f"|V{dtype.itemsize}" if hasattr(ml_dtypes, name) else dtype.str
+
+
 @cache
 def identify(dtype: np.dtype[Any]) -> tuple[int, str]:
     """The number and the name of a NumPy dtype that gapless can compress."""

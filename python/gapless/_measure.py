@@ -58,13 +58,16 @@ def measure(
     """Enqueue a comparison of two float arrays of one dtype and shape, and return at once."""
     first = _libraries.of(original)
     device = first.device_of(original)
-    handle, _ = choose_stream(first, device, stream)
+    handle, owner = choose_stream(first, device, stream)
     views: list[View] = []
-    held: list[object] = []
+    held = first.stream_anchors(owner)
+    allocator = first.allocator_on(device, handle, owner)
     for array in (original, restored):
         library = _libraries.of(array)
         require_device(library, array, device, "the restored array")
         views.append(library.read(array, device, handle))
         held += anchors(library, views[-1], device, handle)
     fill = None if fill_value is None else float(fill_value)
-    return Measurement(_core.measure(views[0], views[1], fill, device, handle, held or None))
+    return Measurement(
+        _core.measure(views[0], views[1], fill, device, handle, held or None, allocator)
+    )

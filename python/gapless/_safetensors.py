@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -24,7 +25,9 @@ _METADATA = "__metadata__"
 _MARK = "gapless"
 _VERSION = "1"
 _ORIGINAL_HEADER = "__gapless_header__"
+_COMPRESSED_START = b'{"__metadata__":'
 _LENGTH = struct.Struct("<Q")
+_LONGEST_HEADER = 100_000_000  # the format's limit, which does not count the length field
 
 _DTYPES = {
     "BOOL": "bool",
@@ -62,15 +65,28 @@ class Entry(NamedTuple):
         return _core.Descriptor("uint8", (self.stop - self.start,))
 
 
+def _entry(name: str, field: dict[str, Any]) -> Entry:
+    entry = Entry(name, field["dtype"], tuple(field["shape"]), *field["data_offsets"])
+    numbers = (*entry.shape, entry.start, entry.stop)
+    if type(entry.dtype) is not str or not all(type(n) is int and 0 <= n < 2**63 for n in numbers):
+        raise ValueError(name)
+    return entry
+
+
 def _parse(header: bytes) -> tuple[dict[str, Entry], dict[str, str]]:
     """The tensors, in the order of their bytes, and the metadata."""
-    fields = json.loads(header[_LENGTH.size :])
-    metadata = fields.pop(_METADATA, None) or {}
-    entries = [
-        Entry(name, field["dtype"], tuple(field["shape"]), *field["data_offsets"])
-        for name, field in fields.items()
-    ]
+    try:
+        fields = json.loads(header[_LENGTH.size :])
+        metadata = dict(fields.pop(_METADATA, None) or {})
+        entries = [_entry(name, field) for name, field in fields.items()]
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
+        raise Error("it does not list tensors", "corrupt") from None
     entries.sort(key=lambda entry: (entry.start, entry.stop))
+    end = 0
+    for entry in entries:
+        if not end == entry.start <= entry.stop:
+            raise Error(f"tensor {entry.name} does not start where the last one ends", "corrupt")
+        end = entry.stop
     return {entry.name: entry for entry in entries}, metadata
 
 
@@ -99,22 +115,34 @@ class Reader:
             self.close()
             raise
 
+    def _refusal(self, reason: object) -> Error:
+        return Error(f"'{self.path}' is not a whole safetensors file: {reason}", "corrupt")
+
     def _read_headers(self) -> None:
-        try:
-            with safetensors.safe_open(self.path, "np"):
-                pass  # it checks that the tensors' sizes and offsets cover the file exactly
-        except safetensors.SafetensorError as problem:
-            raise Error(
-                f"'{self.path}' is not a whole safetensors file: {problem}", "corrupt"
-            ) from None
-        length = self._file.read(_LENGTH.size)
-        self.header = length + self._file.read(*_LENGTH.unpack(length))
+        size = os.fstat(self._file.fileno()).st_size
+        start = self._file.read(_LENGTH.size + len(_COMPRESSED_START))
+        length = int.from_bytes(start[: _LENGTH.size], "little")
+        # Release 0.1.0 wrote compressed files with headers over the format's limit.
+        is_oversized = _LONGEST_HEADER < length < size and start.endswith(_COMPRESSED_START)
+        if not is_oversized:
+            try:
+                with safetensors.safe_open(self.path, "np"):
+                    pass  # it checks each tensor's size against its dtype and shape
+            except safetensors.SafetensorError as problem:
+                raise self._refusal(problem) from None
+        self._file.seek(0)
+        self.header = self._file.read(_LENGTH.size + length)
         self._data_start = len(self.header)
-        self._stored, self.metadata = _parse(self.header)
+        with self._blaming("its header"):
+            self._stored, self.metadata = _parse(self.header)
         self.entries = self._stored
+        if self.plain_bytes != size:
+            raise self._refusal(f"its header calls for {self.plain_bytes:,} bytes, not {size:,}")
         self.is_compressed = _ORIGINAL_HEADER in self._stored
         if self.is_compressed:
             self._read_original_header()
+        elif is_oversized:
+            raise self._refusal(f"its header has over {_LONGEST_HEADER:,} bytes")
 
     def _read_original_header(self) -> None:
         if (version := self.metadata.get(_MARK)) != _VERSION:
@@ -124,10 +152,7 @@ class Reader:
             )
         with self._blaming("its header"):
             self.header = decompress(from_bytes(self.stored_bytes(_ORIGINAL_HEADER))).tobytes()
-            try:
-                self.entries, self.metadata = _parse(self.header)
-            except (AttributeError, KeyError, TypeError, ValueError):
-                raise Error("it does not list tensors", "corrupt") from None
+            self.entries, self.metadata = _parse(self.header)
 
     @contextmanager
     def _blaming(self, part: str) -> Iterator[None]:
@@ -186,16 +211,27 @@ def _header_of(sizes: dict[str, int], metadata: dict[str, str], room: int = 0) -
 Encoder = Callable[[NDArray[np.uint8], _core.Descriptor], NDArray[np.uint8]]
 
 
+def _parts(plain: Reader) -> dict[str, _core.Descriptor]:
+    header = {_ORIGINAL_HEADER: _core.Descriptor("uint8", (len(plain.header),))}
+    return header | {name: entry.descriptor for name, entry in plain.entries.items()}
+
+
+def header_room(plain: Reader) -> int:
+    """The most bytes that the compressed form's header takes. Raises if it has no such form."""
+    sizes = {name: what.max_frame_bytes for name, what in _parts(plain).items()}
+    room = len(_header_of(sizes, plain.metadata))
+    if room - _LENGTH.size > _LONGEST_HEADER:
+        raise Error(f"'{plain.path}' would get a header of over {_LONGEST_HEADER:,} bytes")
+    return room
+
+
 def write_compressed(path: Path, plain: Reader, encode: Encoder) -> None:
     """The header comes first but needs the frames' lengths, so it gets room for the worst case."""
-    parts = {_ORIGINAL_HEADER: _core.Descriptor("uint8", (len(plain.header),))}
-    parts |= {name: entry.descriptor for name, entry in plain.entries.items()}
-    sizes = {name: what.max_frame_bytes for name, what in parts.items()}
-    room = len(_header_of(sizes, plain.metadata))
+    room, sizes = header_room(plain), {}
     header = np.frombuffer(plain.header, np.uint8)
     with closing(_core.OutputFile(path)) as file:
         file.write(np.zeros(room, np.uint8))
-        for name, what in parts.items():
+        for name, what in _parts(plain).items():
             frame = encode(header if name == _ORIGINAL_HEADER else plain.stored_bytes(name), what)
             file.write(frame)
             sizes[name] = frame.size

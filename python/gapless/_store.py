@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 from gapless import _core, _libraries
 from gapless._arguments import anchors, require_device
-from gapless._compressed import choose_stream
+from gapless._compressed import array_limit, choose_stream
 from gapless._error import Error
+from gapless._key_locks import KeyLocks
 from gapless._libraries.base import Library, View
 from gapless._places import CPU, device_name, device_number
 from gapless._sizes import byte_count
@@ -55,9 +56,9 @@ def _codec(name: str | None, *bounds: Any) -> _core.Descriptor | None:
 class Store:
     """Arrays by key, within hard budgets such as "8GiB". Any threads and streams may share it.
 
-    It works on a GPU if there is one and `gpu` is given, and otherwise on the CPU. `disk` is a
-    folder for spill files. The codec's options are those of `compress`, and "raw" keeps arrays as
-    they are.
+    With no `device`, it works on the current GPU if there is one and `gpu` is given, and otherwise
+    on the CPU. `disk` is a folder for spill files. The codec's options are those of `compress`,
+    and "raw" keeps arrays as they are.
     """
 
     __module__ = "gapless"
@@ -76,23 +77,35 @@ class Store:
         fill_value: float | None = None,
         plan: Plan = None,
         _persisted: Folder | None = None,
+        _max_array_bytes: int | None = None,
     ) -> None:
         budgets = byte_count(gpu, "gpu"), byte_count(host, "host")
         self._like = _codec(codec, abs_error, rel_error, fill_value)
-        self._device = device_number(
-            device or ("cuda" if budgets[0] and _core.gpu_count() else "cpu")
-        )
+        if device:
+            self._device = device_number(device)
+        else:
+            self._device = _core.current_gpu() if budgets[0] and _core.gpu_count() else CPU
+        on_disk = byte_count(disk_bytes, "disk_bytes")
         self._store = _core.Store(
-            self._device, *budgets, disk, byte_count(disk_bytes, "disk_bytes"), _persisted
+            self._device, *budgets, disk, on_disk, _persisted, _max_array_bytes
         )
         self._origins: dict[int | str, tuple[str, int]] = {}  # each array's library and device
+
+        # A read makes its result from the array's origin and descriptor, and only then decodes.
+        # Under the key's lock, all three are of one array.
+        self._locks = KeyLocks()
         self._close = weakref.finalize(self, self._store.close)
         self.plan(plan)
 
     @classmethod
-    def open(cls, folder: Folder, **options: Any) -> "Store":
-        """Open what `persist` wrote. The options are the constructor's."""
-        return cls(_persisted=folder, **options)
+    def open(
+        cls, folder: Folder, *, max_array_bytes: int | str | None = None, **options: Any
+    ) -> "Store":
+        """Open what `persist` wrote.
+
+        `max_array_bytes` is as in `from_bytes`, and the other options are the constructor's.
+        """
+        return cls(_persisted=folder, _max_array_bytes=array_limit(max_array_bytes), **options)
 
     @property
     def device(self) -> str:
@@ -131,8 +144,10 @@ class Store:
         like = self._like_for(codec, abs_error, rel_error, fill_value)
         library, device, handle, _ = self._place(array, stream)
         view = library.read(array, device, handle)
-        self._store.put(_key(key), view, like, handle, self._held(library, view, device, handle))
-        self._origins[_key(key)] = library.name, device
+        held = self._held(library, view, device, handle)
+        with self._locks[key := _key(key)]:
+            self._store.put(key, view, like, handle, held)
+            self._origins[key] = library.name, device
         self._finish_on_host(device, handle)
 
     def _finish_on_host(self, device: int, stream: int) -> None:
@@ -141,17 +156,18 @@ class Store:
             _core.copy_many([], [], None, False, self._device, stream, None).wait()
 
     def _read(self, key: int | str, out: Any, stream: object, *, removes: bool) -> Any:
-        if out is None:
-            name, device = self._origins.get(key, ("numpy", self._device))
-            library = _libraries.on_device(name, device)
-            handle, owner = choose_stream(library, device, stream)
-            result, view = library.empty(self._store.describe(key), device, handle, owner)
-        else:
-            library, device, handle, owner = self._place(out, stream)
-            view = library.write(out, device, handle, owner)
-        self._store.read(key, view, removes, handle, self._held(library, view, device, handle))
-        if removes:
-            self._origins.pop(key, None)
+        with self._locks[key]:
+            if out is None:
+                name, device = self._origins.get(key, ("numpy", self._device))
+                library = _libraries.on_device(name, device)
+                handle, owner = choose_stream(library, device, stream)
+                result, view = library.empty(self._store.describe(key), device, handle, owner)
+            else:
+                library, device, handle, owner = self._place(out, stream)
+                view = library.write(out, device, handle, owner)
+            self._store.read(key, view, removes, handle, self._held(library, view, device, handle))
+            if removes:
+                self._origins.pop(key, None)
         self._finish_on_host(device, handle)
         return library.publish(result, device, handle) if out is None else out
 
@@ -160,17 +176,21 @@ class Store:
         return self._read(_key(key), out, stream, removes=False)
 
     def take(self, key: Key, *, out: Any = None, stream: object = None) -> Any:
-        """`read`, and then `erase`."""
+        """`read` and then `erase`. Of several threads that take one array, one gets it."""
         return self._read(_key(key), out, stream, removes=True)
 
     def erase(self, key: Key) -> None:
-        self._store.erase(_key(key))
-        self._origins.pop(_key(key), None)
+        with self._locks[key := _key(key)]:
+            self._store.erase(key)
+            self._origins.pop(key, None)
 
     def clear(self) -> None:
         """Erase everything, and keep the memory for reuse. A sequence plan starts again."""
         self._store.clear()
-        self._origins.clear()
+        for key in list(self._origins):
+            with self._locks[key]:
+                if not self._store.contains(key):  # unless another thread has put it since
+                    self._origins.pop(key, None)
 
     def prefetch(self, key: Key) -> None:
         """Start bringing an array up, ahead of all that is merely planned."""

@@ -18,6 +18,32 @@ from gapless._stored_chunks import (
 
 __all__ = ["Codec"]
 
+# A bounded codec needs little-endian numbers in the shape that they have in memory. One of these
+# goes before the frame of a chunk that came in another form (docs/zarr.md). The key says whether
+# the chunk was in Fortran order, and whether it was big-endian.
+_PREFIXES = {
+    (False, False): b"",
+    (True, False): b"\x89GPC:F:little\0\0\0",
+    (False, True): b"\x89GPC:C:big\0\0\0\0\0\0",
+    (True, True): b"\x89GPC:F:big\0\0\0\0\0\0",
+}
+_PREFIX_BYTES = 16
+
+
+def _in_other_byte_order(values: Any) -> Any:
+    """The same numbers. It moves bytes itself, since CuPy's casts ignore the byte order."""
+    items = values.ravel().view(np.uint8).reshape(-1, values.itemsize)
+    return items[:, ::-1].copy().view(values.dtype.newbyteorder()).reshape(values.shape)
+
+
+def _split(chunk: Any) -> tuple[Any, bool, bool]:
+    """The frame, whether it stands for Fortran order, and whether for big-endian numbers."""
+    start = chunk[:_PREFIX_BYTES].tobytes()
+    for form, prefix in _PREFIXES.items():
+        if start == prefix:
+            return chunk[len(prefix) :], *form
+    return chunk, False, False
+
 
 class Codec(_Base):
     """The options are those of `gapless.compress`. `rel_error` is of each chunk's own range.
@@ -34,16 +60,33 @@ class Codec(_Base):
     def encode(self, buf: Any) -> Any:
         """Bytes for a buffer on the host, and a uint8 array for one on a GPU."""
         values, options = ensure_ndarray_like(buf), dict(vars(self))
-        if values.flags.f_contiguous and not values.flags.c_contiguous:
+        is_fortran = values.flags.f_contiguous and not values.flags.c_contiguous
+        if is_fortran:
             values = values.T  # a codec keeps the order in memory
+        prefix = b""
         if has_bound(options):
+            is_big_endian = values.dtype.byteorder == ">"
+            prefix = _PREFIXES[is_fortran, is_big_endian]
+            if is_big_endian:
+                values = _in_other_byte_order(values)
             if options["fill_value"] is None:
                 options["fill_value"] = likely_fill(values)
         elif not is_number(values.dtype):
             values = values.ravel().view(np.uint8)
+        elif is_fortran:
+            values = values.ravel()
         compressed = gapless.compress(values, **options)
-        return compressed.to_bytes() if compressed.device == "cpu" else compressed.compact().frame
+        if compressed.device == "cpu":
+            return prefix + compressed.to_bytes()
+        frame = compressed.compact().frame
+        if not prefix:
+            return frame
+        return np.concatenate([np.asarray(list(prefix), np.uint8, like=frame), frame])
 
     def decode(self, buf: Any, out: Any = None) -> Any:
-        frame = ensure_ndarray_like(buf).view(np.uint8)
-        return ndarray_copy(decode_checked(frame, header_of(frame)), out)
+        """The chunk's memory: in its shape if it was in C order, and flat if in Fortran order."""
+        frame, is_fortran, is_big_endian = _split(ensure_ndarray_like(buf).view(np.uint8))
+        values = decode_checked(frame, header_of(frame))
+        if is_big_endian:
+            values = _in_other_byte_order(values)
+        return ndarray_copy(values.ravel() if is_fortran else values, out)

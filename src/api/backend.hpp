@@ -22,6 +22,9 @@ class backend {
   /// Null on the CPU, where a call has finished when it returns.
   [[nodiscard]] virtual timeline* progress() noexcept = 0;
 
+  /// Makes this device current on the calling thread, until that thread drops the result.
+  [[nodiscard]] virtual std::shared_ptr<void> make_current() = 0;
+
   /// A stream that no other waits for unasked, and whose work goes first. Null on the CPU.
   [[nodiscard]] virtual std::shared_ptr<CUstream_st> make_stream() = 0;
 
@@ -29,6 +32,9 @@ class backend {
   [[nodiscard]] virtual std::shared_ptr<allocator> default_allocator() = 0;
   [[nodiscard]] virtual buffer allocate(std::shared_ptr<allocator> const& source, std::size_t bytes,
                                         stream_ref stream) = 0;
+
+  /// Returns to the driver what the default allocator holds unused. It may wait for the device.
+  virtual void trim() noexcept = 0;
 
   /// A value that this device can write and the host can read.
   template <class T>

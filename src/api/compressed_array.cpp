@@ -7,8 +7,10 @@
 
 namespace gapless {
 
-compressed_array::compressed_array(gapless::descriptor const& what, buffer storage)
-    : state_{std::make_shared<detail::frame_state>(what, std::move(storage))} {}
+compressed_array::compressed_array(gapless::descriptor const& what, buffer storage) {
+  detail::timeline* const progress = detail::backend::of(storage.device()).progress();
+  state_ = std::make_shared<detail::frame_state>(what, std::move(storage), progress);
+}
 
 descriptor const& compressed_array::descriptor() const noexcept { return state_->what(); }
 
@@ -21,7 +23,8 @@ bool compressed_array::ready() const { return state_->ready(); }
 std::uint64_t compressed_array::wait_for_size() const { return state_->wait_for_size(); }
 
 double compressed_array::wait_for_bound() const {
-  if (!descriptor().options.rel_error) return descriptor().options.abs_error.value_or(0);
+  options const& how = descriptor().options;
+  if (!how.rel_error) return how.abs_error.value_or(state_->inherited_bound);
   std::ignore = wait_for_size();
   double bound = 0;
   state_->where().copy_out(&bound, &frame()[detail::bounded::layout_of(descriptor()).bound_at()],

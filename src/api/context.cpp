@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 #include "api/array_checks.hpp"
 #include "api/frame_state.hpp"
 #include "api/host_frame.hpp"
+#include "api/overlap.hpp"
 #include "core/fail.hpp"
 #include "core/system.hpp"
 #include "core/tracing.hpp"
@@ -169,8 +171,9 @@ void context::compress_many_into(std::span<array_view const> inputs,
     require_reachable(*backend_, inputs[i], "the input", stream);
   });
   if (inputs.empty()) return;
+  require_independent(inputs, into);
   frame_state::use(into, access::write, stream, [&] { run(*backend_, batch, setup_, stream); });
-  for (compressed_array const& frame : into) frame_state::of(frame).trust_own_write(stream);
+  for (compressed_array const& frame : into) frame_state::of(frame).note_own_write(stream);
 }
 
 void context::decompress(compressed_array const& frame, mutable_array_view const& out,
@@ -192,6 +195,7 @@ void context::decompress_many(std::span<compressed_array const> frames,
     add_decode(batch, *backend_, view_of(frames[i]), owner, outs[i], stream);
   });
   if (frames.empty()) return;
+  require_independent(frames, outs);
   frame_state::use(frames, access::read, stream, [&] { run(*backend_, batch, setup_, stream); });
 }
 
@@ -213,13 +217,17 @@ void context::compress_many(std::span<array_view const> inputs, options const& h
                             std::span<frame_slot const> slots, stream_ref stream) const {
   tidy(*backend_);
   encode_batch batch;
+  std::vector<const_memory_span> written;  // a slot may run on past its frame's worst case
   for_each_item(inputs.size(), slots.size(), [&](std::size_t i) {
     batch.add(inputs[i], how, slots[i]);
+    if (inputs.size() > 1)
+      written.emplace_back(slots[i].bytes.first(max_frame_bytes(describe(inputs[i], how))));
     backend_->require_reachable(slots[i].bytes.data(), "the frame", stream);
     if (slots[i].length != nullptr)
       backend_->require_reachable(slots[i].length, "the length", stream);
     require_reachable(*backend_, inputs[i], "the input", stream);
   });
+  require_independent(inputs, std::span{std::as_const(written)});
   if (!inputs.empty()) run(*backend_, batch, setup_, stream);
 }
 
@@ -238,6 +246,7 @@ void context::decompress_many(std::span<frame_view const> frames,
   for_each_item(frames.size(), outs.size(), [&](std::size_t i) {
     add_decode(batch, *backend_, frames[i], 0, outs[i], stream);
   });
+  require_independent(frames, outs);
   if (!frames.empty()) run(*backend_, batch, setup_, stream);
 }
 
@@ -258,6 +267,7 @@ void context::decompress_chunks(codec method, std::span<const_memory_span const>
     fail(errc::invalid_argument, "chunks are zstd or lz4, not ", name_of(method));
   u64 bytes = 0;
   for_each_item(chunks.size(), outs.size(), [&](std::size_t i) {
+    if (chunks[i].size == 0 && outs[i].size == 0) return;  // as for a Parquet page of nulls
     if (chunks[i].size == 0) fail(errc::truncated, "the chunk is empty");
     if (chunks[i].data == nullptr || (outs[i].data == nullptr && outs[i].size != 0))
       fail(errc::invalid_argument, "the chunk or its output is a null pointer");
@@ -270,6 +280,7 @@ void context::decompress_chunks(codec method, std::span<const_memory_span const>
     bytes += outs[i].size;
   });
   if (chunks.empty()) return;
+  require_independent(chunks, outs);
   char const* const fallback = device().is_cuda() && !is_trusted ? not_trusted : nullptr;
   allow_fallback("decompress", fallback);
   traced const event{"decompress", route_of(*backend_, method), bytes, chunks.size(), stream,
@@ -329,6 +340,7 @@ void context::assign(compressed_array const& into, compressed_array const& frame
 
   target.set_length(bytes);
   target.is_trusted = frame.is_trusted();
+  target.inherited_bound = frame_state::of(frame).inherited_bound.load();
   std::byte* const to = target.bytes().data();
   auto const copy = [&] { backend_->copy_in(to, frame.frame().data(), bytes, stream); };
   frame_state::use({&into, 1}, access::write, stream, [&] {
@@ -345,9 +357,10 @@ void context::assign(compressed_array const& into, compressed_array const& frame
   if (frame.device() != device()) std::ignore = into.wait_for_size();
 }
 
-compressed_array context::from_bytes(std::span<std::byte const> bytes, stream_ref stream) const {
+compressed_array context::from_bytes(std::span<std::byte const> bytes, stream_ref stream,
+                                     array_limit max_array_bytes) const {
   std::span const borrowed{const_cast<std::byte*>(bytes.data()), bytes.size()};
-  return compact(checked_frame({borrowed, device::cpu(), {}, nullptr}), stream);
+  return compact(checked_frame({borrowed, device::cpu(), {}, nullptr}, max_array_bytes), stream);
 }
 
 }  // namespace gapless

@@ -65,6 +65,8 @@ class cpu final : public backend {
                                [=](stream_ref home) { source->deallocate(data, bytes, home); });
   }
 
+  void trim() noexcept override {}
+
   void require_reachable([[maybe_unused]] void const* address, [[maybe_unused]] char const* role,
                          stream_ref /*stream*/) override {
 #if GAPLESS_WITH_CUDA
@@ -82,6 +84,7 @@ class cpu final : public backend {
     if (bytes != 0) std::memmove(to, from, bytes);
   }
 
+  std::shared_ptr<void> make_current() override { return nullptr; }
   std::shared_ptr<CUstream_st> make_stream() override { return nullptr; }
 
   void copy_strided(array_pair const& pair, context_options const& setup,

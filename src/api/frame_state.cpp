@@ -11,50 +11,70 @@
 namespace gapless::detail {
 namespace {
 
+constexpr std::uintptr_t per_thread_stream = 2;  // cudaStreamPerThread
+
 /// Never 0, which stands for a frame that the caller owns.
 u32 next_owner() {
   static std::atomic<u64> made{0};
   return static_cast<u32>(made++ % 0xFFFFFFFF) + 1;
 }
 
+std::optional<stream_id> home_of(buffer const& storage, timeline const* progress) {
+  stream_ref const home = buffer_access::home(storage);
+
+  // Any thread may drop the frame, and this handle is another stream in each.
+  bool const is_per_thread = reinterpret_cast<std::uintptr_t>(home.get()) == per_thread_stream;
+  if (progress == nullptr || is_per_thread) return std::nullopt;
+  return progress->identify(home);
+}
+
 }  // namespace
 
-frame_state::frame_state(descriptor const& what, buffer storage)
+frame_state::frame_state(descriptor const& what, buffer storage, timeline* progress)
     : what_{what},
       storage_{std::move(storage)},
       where_{backend::of(storage_.device())},
+      progress_{progress},
+      home_{home_of(storage_, progress)},
       owner_{next_owner()},
       length_word_{where_.share(u64{0})} {}
 
+compressed_array frame_state::tracked_by(timeline& progress, descriptor const& what,
+                                         buffer storage) {
+  compressed_array frame{what, storage};
+  frame.state_ = std::make_shared<frame_state>(what, std::move(storage), &progress);
+  return frame;
+}
+
 frame_state::~frame_state() {
-  timeline* const progress = where_.progress();
-  if (progress == nullptr) return;
+  if (progress_ == nullptr) return;
   try {
-    hand_over(*progress);
+    hand_over();
   } catch (std::exception const&) {
     return;  // CUDA has failed, is shutting down or is a parent's, so no work is left to protect.
   }
-  progress->release_finished();
+  progress_->release_finished();
 }
 
-void frame_state::hand_over(timeline& progress) {
-  stream_ref const home = buffer_access::home(storage_);
+void frame_state::hand_over() {
   std::vector<mark_ptr> elsewhere;
   for (mark_ptr const& end : obstacles_to(access::write)) {
     if (end->in_graph() || end->passed()) continue;  // a graph holds what it uses
-    progress.hold_until(end, length_word_);
-    if (!end->precedes_work_on(home)) elsewhere.push_back(end);
+    progress_->hold_until(end, length_word_);
+    if (end->stream() != home_) elsewhere.push_back(end);
   }
   if (elsewhere.empty()) return;
 
-  std::shared_ptr<void> const memory = progress.late_reference(std::exchange(storage_, {}));
-  for (mark_ptr const& end : elsewhere) progress.hold_until(end, memory);
-  progress.hold(home, memory);
+  stream_ref const home = buffer_access::home(storage_);
+  std::shared_ptr<void> const memory = progress_->late_reference(std::exchange(storage_, {}));
+  for (mark_ptr const& end : elsewhere) progress_->hold_until(end, memory);
+  progress_->hold(home, memory);
 }
 
 std::vector<mark_ptr> frame_state::obstacles_to(access how) {
   if (device const own = storage_.device(); own.is_cuda()) require_gpu(own.ordinal());  // a fork
   std::scoped_lock const lock{mutex_};
+  std::erase_if(writes_, [](mark_ptr const& write) { return write->is_over(); });
   std::vector<mark_ptr> marks = writes_;
   if (how == access::write) marks.insert(marks.end(), reads_.begin(), reads_.end());
   return marks;
@@ -62,7 +82,7 @@ std::vector<mark_ptr> frame_state::obstacles_to(access how) {
 
 void frame_state::before_use(std::span<compressed_array const> frames, access how,
                              stream_ref stream) {
-  timeline* const progress = of(frames.front()).where_.progress();
+  timeline* const progress = of(frames.front()).progress_;
   if (progress == nullptr) return;
   mark_ptr previous;  // the frames of one batch share theirs
   for (compressed_array const& frame : frames) {
@@ -75,36 +95,43 @@ void frame_state::before_use(std::span<compressed_array const> frames, access ho
 
 void frame_state::after_use(std::span<compressed_array const> frames, access how,
                             stream_ref stream) {
-  timeline* const progress = of(frames.front()).where_.progress();
+  timeline* const progress = of(frames.front()).progress_;
   if (progress == nullptr) return;
-  if (progress->is_capturing(stream)) {
+  if (stream_id const id = progress->identify(stream); id.capture != 0) {
     auto const used = std::make_shared<std::vector<std::shared_ptr<void>>>();
     for (compressed_array const& frame : frames) {
-      used->push_back(progress->late_reference(of(frame).storage_));
-      used->push_back(of(frame).length_word_);
+      frame_state const& own = of(frame);
+
+      // A graph's own pool keeps the memory for it, and reuses it in the order of its home stream.
+      if (!buffer_access::is_in_graph_pool(own.storage_) || own.home_ != id)
+        used->push_back(progress->late_reference(own.storage_));
+      used->push_back(own.length_word_);
     }
     progress->hold(stream, used);
     if (how == access::read) return;  // a mark would be one more node for each replay
   }
   mark_ptr const end = progress->record(stream);
-  for (compressed_array const& frame : frames) of(frame).note(how, end, stream);
+  for (compressed_array const& frame : frames) of(frame).note(how, end);
 }
 
-void frame_state::note(access how, mark_ptr const& end, stream_ref stream) {
+void frame_state::note(access how, mark_ptr const& end) {
   std::scoped_lock const lock{mutex_};
   if (how == access::read) {
     constexpr std::size_t many_streams = 8;
     bool const prune = reads_.size() >= many_streams;
     std::erase_if(reads_, [&](mark_ptr const& read) {
-      return read->precedes_work_on(stream) || (prune && read->passed());
+      return read->precedes_work_on(end->stream()) || (prune && read->passed());
     });
     reads_.push_back(end);
     return;
   }
-  if (!end->in_graph()) {  // this write follows all earlier work, so it stands for it
-    reads_.clear();
-    std::erase_if(writes_, [](mark_ptr const& write) { return !write->in_graph(); });
-  }
+
+  // A write follows all earlier work, so it stands for it. In a graph it stands only for the
+  // earlier writes of that graph on the same stream, since the graph may never be replayed.
+  if (!end->in_graph()) reads_.clear();
+  std::erase_if(writes_, [&](mark_ptr const& write) {
+    return end->in_graph() ? write->stream() == end->stream() : !write->in_graph();
+  });
   writes_.push_back(end);
 }
 
@@ -113,11 +140,12 @@ void frame_state::set_length(u64 bytes) {
   std::atomic_ref{* length_word_} = bytes;
 }
 
-void frame_state::trust_own_write(stream_ref stream) {
-  if (is_trusted) return;
-  timeline* const progress = where_.progress();
-  is_trusted =
-      std::atomic_ref{*length_word_} == 0 || progress == nullptr || !progress->is_capturing(stream);
+void frame_state::note_own_write(stream_ref stream) {
+  bool const is_replaced = std::atomic_ref{*length_word_} == 0 || progress_ == nullptr ||
+                           !progress_->is_capturing(stream);
+  if (!is_replaced) return;
+  is_trusted = true;
+  inherited_bound = 0;
 }
 
 bool frame_state::ready() {
@@ -131,7 +159,7 @@ void frame_state::wait_for_writes() {
 
 u64 frame_state::wait_for_size() {
   wait_for_writes();
-  if (timeline* const progress = where_.progress()) progress->release_finished();
+  if (progress_ != nullptr) progress_->release_finished();
 
   u64 const length = std::atomic_ref{*length_word_};
   if (length == 0) {
@@ -143,7 +171,7 @@ u64 frame_state::wait_for_size() {
 
 void frame_state::wait() {
   for (mark_ptr const& end : obstacles_to(access::write)) end->wait();
-  if (timeline* const progress = where_.progress()) progress->release_finished();
+  if (progress_ != nullptr) progress_->release_finished();
   where_.raise_faults_of(owner_);
 }
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -17,7 +18,8 @@ enum class access : u8 { read, write };
 
 class frame_state {
  public:
-  frame_state(descriptor const& what, buffer storage);
+  /// `progress` is that of the storage's device, or null on the CPU.
+  frame_state(descriptor const& what, buffer storage, timeline* progress);
   frame_state(frame_state const&) = delete;
   frame_state& operator=(frame_state const&) = delete;
 
@@ -25,6 +27,10 @@ class frame_state {
   ~frame_state();
 
   static frame_state& of(compressed_array const& handle) { return *handle.state_; }
+
+  /// A frame whose work `progress` keeps track of, in place of its device's own timeline.
+  [[nodiscard]] static compressed_array tracked_by(timeline& progress, descriptor const& what,
+                                                   buffer storage);
 
   /// Runs `enqueue`, which reads or writes `frames` on `stream`, in order with the other work on
   /// them. They are all on one device.
@@ -54,9 +60,12 @@ class frame_state {
 
   /// After enqueueing an encoder. Until a graph that has captured it runs, older bytes are still
   /// here.
-  void trust_own_write(stream_ref stream);
+  void note_own_write(stream_ref stream);
 
   std::atomic<bool> is_trusted{false};
+
+  /// For a lossless frame of values that have been through a bounded codec, that codec's bound.
+  std::atomic<double> inherited_bound{0};
 
  private:
   static void before_use(std::span<compressed_array const> frames, access how, stream_ref stream);
@@ -64,18 +73,20 @@ class frame_state {
 
   /// The marks that an access of this kind must follow.
   [[nodiscard]] std::vector<mark_ptr> obstacles_to(access how);
-  void note(access how, mark_ptr const& end, stream_ref stream);
+  void note(access how, mark_ptr const& end);
   void wait_for_writes();
-  void hand_over(timeline& progress);
+  void hand_over();
 
   descriptor what_;
   buffer storage_;
   backend& where_;
+  timeline* progress_;
+  std::optional<stream_id> home_;  // the stream in whose order the storage is reused
   u32 owner_;
   std::shared_ptr<u64> length_word_;
 
   std::mutex mutex_;
-  std::vector<mark_ptr> writes_;  // the last one enqueued, and those in graphs
+  std::vector<mark_ptr> writes_;  // the last one enqueued, and those in graphs that live
   std::vector<mark_ptr> reads_;   // since then; the last on each stream
 };
 

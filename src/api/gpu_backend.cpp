@@ -1,9 +1,9 @@
 #include <atomic>
 #include <cstring>
-#include <thread>
 #include <vector>
 
 #include "api/backend.hpp"
+#include "api/reach.hpp"
 #include "api/standard_on_gpu.hpp"
 #include "codec/bounded/gpu.hpp"
 #include "codec/lossless/gpu.hpp"
@@ -13,14 +13,17 @@
 #include "copy/strided.hpp"
 #include "core/always.hpp"
 #include "core/cuda.hpp"
+#include "core/driver.hpp"
 #include "core/fail.hpp"
 #include "core/per_gpu.hpp"
 #include "core/tracing.hpp"
 #include "frame/fault_log.hpp"
 #include "frame/verify.hpp"
+#include "gapless/memcpy_async.hpp"
 #include "memory/buffer_access.hpp"
 #include "memory/cuda_timeline.hpp"
 #include "memory/device_pool.hpp"
+#include "memory/other_caches.hpp"
 #include "memory/pinned_blocks.hpp"
 
 namespace gapless::detail {
@@ -28,13 +31,9 @@ namespace {
 
 std::atomic<bool> any_gpu_in_use{false};
 
-/// 24 bits that stand for a stream in a fault. Never `any_stream`.
-u32 tag_of(stream_ref stream) {
-  u64 identity = reinterpret_cast<std::uintptr_t>(canonical(stream).get());
-  if (stream.get() == cudaStreamPerThread) {
-    identity = std::hash<std::thread::id>{}(std::this_thread::get_id());
-  }
-  return static_cast<u32>(word_term(identity, 0) % 0xFFFFFF) + 1;
+/// 24 bits that stand for a stream in a fault. A graph may be replayed on any.
+u32 tag_of(stream_id id) {
+  return id.capture != 0 ? any_stream : static_cast<u32>(id.stream % 0xFFFFFF) + 1;
 }
 
 class gpu final : public backend {
@@ -43,7 +42,7 @@ class gpu final : public backend {
   explicit gpu(int ordinal)
       : ordinal_{ordinal},
         timeline_{per_gpu<cuda_timeline>::of(ordinal)},
-        pool_{std::make_shared<device_pool>(ordinal)},
+        pool_{std::make_shared<device_pool>(ordinal, make_memory_source(ordinal), timeline_)},
         fault_memory_{pinned_.take(sizeof(fault_set))},
         faults_{*static_cast<fault_set*>(fault_memory_.get())} {
     load_verify_kernels();
@@ -52,14 +51,13 @@ class gpu final : public backend {
     standard::load_kernels();
     prepare_copies(ordinal);
     check_cuda(cudaStreamCreateWithFlags(&copy_stream_, cudaStreamNonBlocking), "making a stream");
-    check_cuda(cudaDeviceGetAttribute(&reads_pageable_, cudaDevAttrPageableMemoryAccess, ordinal),
-               "describing a GPU");
 
     // The pool's first block and the driver's own fill kernel are both set up on first use.
-    void* const first = pool_->allocate(sizeof(u64), copy_stream_);
+    std::byte* const first = pool_->source().take(sizeof(u64));
+    if (first == nullptr) fail(errc::out_of_memory, "the GPU has no room to set gapless up");
     check_cuda(cudaMemsetAsync(first, 0, sizeof(u64), copy_stream_), "warming up");
-    pool_->deallocate(first, sizeof(u64), copy_stream_);
     check_cuda(cudaStreamSynchronize(copy_stream_), "warming up");
+    pool_->source().give_back({first, sizeof(u64)});
     any_gpu_in_use = true;
   }
 
@@ -73,32 +71,30 @@ class gpu final : public backend {
     relaxed_capture_scope const relaxed;
 
     // Memory for a graph is real memory, not a node that each replay would have to allocate.
-    bool const for_graph = is_capturing(stream);
-    stream_ref const home = for_graph ? timeline_.idle_stream() : stream;
+    bool const is_captured = is_capturing(stream);
+    bool const in_graph_pool = is_captured && source->has_graph_pool(stream);
+    stream_ref const home = is_captured && !in_graph_pool ? timeline_.idle_stream() : stream;
     auto* const data = static_cast<std::byte*>(source->allocate(bytes, home));
-    buffer made = adopt({data, bytes}, source, home);
-    if (for_graph) check_cuda(cudaStreamSynchronize(home.get()), "allocating for a graph");
+    buffer made = adopt({data, bytes}, source, home, in_graph_pool);
+    if (home != stream) timeline_.synchronize(home);
     return made;
   }
 
+  void trim() noexcept override { pool_->source().trim(); }
+
   void require_reachable(void const* address, char const* role, stream_ref stream) override {
+    device_scope const on_device{ordinal_};
     if (is_capturing(stream)) return;  // a graph's own allocations do not exist yet
     cudaPointerAttributes const found = attributes_of(address);
-    if (found.type == cudaMemoryTypeUnregistered && reads_pageable_ == 0) {
-      fail(errc::invalid_argument, role, " is in pageable host memory, which ", to_string(where()),
-           " cannot reach; use device, managed or pinned memory, or a context on the CPU");
-    }
-    if (found.type == cudaMemoryTypeDevice && found.device != ordinal_) {
-      fail(errc::invalid_argument, role, " is on cuda:", found.device,
-           ", but this context runs on ", to_string(where()));
-    }
+    require_in_reach({kind_of(found), found.device, found.devicePointer == address}, role, ordinal_,
+                     capabilities_of(ordinal_));
   }
 
   void copy_in(void* to, void const* from, std::size_t bytes, stream_ref stream) override {
     device_scope const on_device{ordinal_};
     relaxed_capture_scope const relaxed;
     traced const event{"move frame", "engine", bytes, 1, stream};
-    check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream.get()),
+    check_cuda(memcpy_async(to, from, bytes, stream.get(), batch_call::never),
                "copying to the GPU");
   }
 
@@ -112,6 +108,8 @@ class gpu final : public backend {
     check_cuda(cudaStreamSynchronize(copy_stream_), "copying to the host");
   }
 
+  std::shared_ptr<void> make_current() override { return std::make_shared<device_scope>(ordinal_); }
+
   std::shared_ptr<CUstream_st> make_stream() override {
     device_scope const on_device{ordinal_};
     relaxed_capture_scope const relaxed;
@@ -119,7 +117,10 @@ class gpu final : public backend {
     cudaStream_t made = nullptr;
     check_cuda(cudaStreamCreateWithPriority(&made, cudaStreamNonBlocking, beyond_the_highest),
                "making a stream");
-    return {made, cudaStreamDestroy};
+    return {made, [ordinal = ordinal_](cudaStream_t ended) {
+              device_scope const on_its_device{ordinal};
+              cudaStreamDestroy(ended);
+            }};
   }
 
   void copy_strided(array_pair const& pair, context_options const& setup,
@@ -183,13 +184,11 @@ class gpu final : public backend {
 
   void wait_and_raise_faults(stream_ref stream) override {
     {
-      device_scope const on_device{ordinal_};
-      relaxed_capture_scope const relaxed;
       traced_wait const wait{"the stream"};
-      check_cuda(cudaStreamSynchronize(stream.get()), "waiting for a stream");
+      timeline_.synchronize(stream);
     }
     timeline_.release_finished();
-    faults_.raise_for_stream(tag_of(stream));
+    faults_.raise_for_stream(tag_of(timeline_.identify(stream)));
   }
 
  private:
@@ -201,11 +200,9 @@ class gpu final : public backend {
           setup_{setup},
           stream_{stream},
           on_device_{owner.ordinal_},
-          is_captured_{is_capturing(stream)} {}
+          id_{owner.timeline_.identify(stream)} {}
 
-    [[nodiscard]] fault_sink faults() const {
-      return gpu_.faults_.sink(is_captured_ ? any_stream : tag_of(stream_));
-    }
+    [[nodiscard]] fault_sink faults() const { return gpu_.faults_.sink(tag_of(id_)); }
 
     void* scratch(std::size_t bytes) override {
       return scratch_.emplace_back(gpu_.allocate(setup_.allocator, bytes, stream_)).data();
@@ -218,10 +215,11 @@ class gpu final : public backend {
     }
 
    private:
-    /// Outside a graph, scratch just goes back to its allocator in stream order.
+    /// Scratch goes back to its allocator in stream order, unless it must be kept for a graph.
     void finish() {
-      if (is_captured_) {
-        for (buffer& used : scratch_) held_.push_back(gpu_.timeline_.late_reference(used));
+      for (buffer const& used : scratch_) {
+        if (id_.capture != 0 && !buffer_access::is_in_graph_pool(used))
+          held_.push_back(gpu_.timeline_.late_reference(used));
       }
       if (held_.empty()) return;
       gpu_.timeline_.hold(stream_, std::make_shared<decltype(held_)>(std::move(held_)));
@@ -239,7 +237,7 @@ class gpu final : public backend {
     context_options const& setup_;
     stream_ref stream_;
     device_scope on_device_;
-    bool is_captured_;
+    stream_id id_;
     std::vector<buffer> scratch_;
     std::vector<std::shared_ptr<void>> held_;
   };
@@ -250,22 +248,25 @@ class gpu final : public backend {
   }
 
   buffer adopt(std::span<std::byte> bytes, std::shared_ptr<allocator> const& source,
-               stream_ref home) {
-    return buffer_access::make(bytes, where(), home, [=, this](stream_ref stream) noexcept {
+               stream_ref home, bool in_graph_pool = false) {
+    auto const give_back = [=, this](stream_ref stream) noexcept {
       device_scope const on_device{ordinal_};
       relaxed_capture_scope const relaxed;
-      if (!is_capturing(stream)) return source->deallocate(bytes.data(), bytes.size(), stream);
+      if (in_graph_pool || !is_capturing(stream))
+        return source->deallocate(bytes.data(), bytes.size(), stream);
       try {
         timeline_.hold(stream,
                        timeline_.late_reference(adopt(bytes, source, timeline_.idle_stream())));
       } catch (std::exception const&) {
         return;  // The capture has failed, and the memory has gone back on the idle stream.
       }
-    });
+    };
+    buffer made = buffer_access::make(bytes, where(), home, give_back);
+    if (in_graph_pool) buffer_access::set_in_graph_pool(made);
+    return made;
   }
 
   int ordinal_;
-  int reads_pageable_ = 0;
   cudaStream_t copy_stream_ = nullptr;
   cuda_timeline& timeline_;
   pinned_blocks& pinned_ = pinned_blocks::shared();
@@ -282,7 +283,9 @@ class gpu final : public backend {
 
 }  // namespace
 
-backend& gpu_backend(int ordinal) { return per_gpu<gpu>::of(ordinal); }
+backend& gpu_backend(int ordinal) {
+  return retry_after_emptying_caches(ordinal, [&]() -> gpu& { return per_gpu<gpu>::of(ordinal); });
+}
 
 bool any_gpu_is_in_use() noexcept { return any_gpu_in_use; }
 

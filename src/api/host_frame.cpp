@@ -7,8 +7,8 @@
 
 namespace gapless::detail {
 
-compressed_array checked_frame(buffer storage) {
-  frame_info const info = read_header(storage.bytes());
+compressed_array checked_frame(buffer storage, array_limit max_array_bytes) {
+  frame_info const info = read_header(storage.bytes(), max_array_bytes);
   if (info.frame_bytes > storage.size()) {
     fail(errc::truncated, "the frame is truncated: it has ", storage.size(), " of its ",
          info.frame_bytes, " bytes");

@@ -6,6 +6,6 @@
 namespace gapless::detail {
 
 /// Checks that `storage`, in host memory, starts with a sound frame, and wraps it without a copy.
-[[nodiscard]] compressed_array checked_frame(buffer storage);
+[[nodiscard]] compressed_array checked_frame(buffer storage, array_limit max_array_bytes = {});
 
 }  // namespace gapless::detail

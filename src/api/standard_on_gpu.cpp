@@ -1,5 +1,7 @@
 #include "api/standard_on_gpu.hpp"
 
+#include <utility>
+
 #include "codec/standard/cpu.hpp"
 #include "codec/standard/gpu.hpp"
 #include "codec/standard/nvcomp.hpp"
@@ -124,11 +126,19 @@ void decode_standard(foreign_chunks const& batch, gpu_call const& call) {
           standard::decode_chunks_on_cpu(batch.method, inputs, outputs, usable_cores());
         });
   }
+  std::vector<const_memory_span> chunks;
+  std::vector<memory_span> outs;
+  for (std::size_t i = 0; i < batch.chunks.size(); ++i) {
+    if (batch.chunks[i].size == 0) continue;  // its output is empty too
+    chunks.push_back(batch.chunks[i]);
+    outs.push_back(batch.outs[i]);
+  }
+  if (chunks.empty()) return;
   standard::nvcomp const& library = standard::nvcomp::of(batch.method);
-  stand_ins const in{batch.chunks, is_out_of_reach(library.input_alignment(), call),
-                     in_scratch(call)};
-  stand_ins const out{batch.outs, is_out_of_reach(library.output_alignment(), call),
-                      in_scratch(call)};
+  stand_ins const in{std::span{std::as_const(chunks)},
+                     is_out_of_reach(library.input_alignment(), call), in_scratch(call)};
+  stand_ins const out{std::span{std::as_const(outs)},
+                      is_out_of_reach(library.output_alignment(), call), in_scratch(call)};
   std::ignore = in.fill(call);
   standard::decode_chunks_on_gpu(batch.method, in.inputs(), out.outputs(), call.faults, call.memory,
                                  call.stream);

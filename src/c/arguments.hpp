@@ -1,6 +1,8 @@
 // From the C interface's arguments to the C++ one's, and from exceptions to codes.
 #pragma once
 
+#include <algorithm>
+#include <cstring>
 #include <exception>
 #include <new>
 
@@ -33,14 +35,37 @@ T* given(T* pointer, char const* role) {
   return pointer;
 }
 
-/// A caller built against a later release has fields that this one does not know.
+/// The bytes of a struct that may grow, as its caller's release has it. `first_bytes` is its size
+/// in the first release.
 template <class T>
-T& sized(T* pointer, char const* role) {
-  if (given(pointer, role)->size != sizeof(T)) {
-    fail(errc::invalid_argument, role, " has size ", pointer->size,
-         "; set it to its sizeof, which in this release is ", sizeof(T));
-  }
-  return *pointer;
+auto sized(T* pointer, std::size_t first_bytes, char const* role) {
+  constexpr std::size_t beyond_any_release = 4096;
+  std::uint64_t const size = given(pointer, role)->size;
+  if (size < first_bytes || size > beyond_any_release)
+    fail(errc::invalid_argument, role, " has size ", size, "; set it to its sizeof");
+  using byte = std::conditional_t<std::is_const_v<T>, unsigned char const, unsigned char>;
+  return std::span{reinterpret_cast<byte*>(pointer), size};
+}
+
+/// Fields that an earlier caller lacks are 0. Those that only a later caller has must be 0.
+template <class T>
+T read_sized(T const* pointer, std::size_t first_bytes, char const* role) {
+  auto const bytes = sized(pointer, first_bytes, role);
+  std::size_t const known = std::min(bytes.size(), sizeof(T));
+  if (std::ranges::any_of(bytes.subspan(known), [](unsigned char byte) { return byte != 0; }))
+    fail(errc::invalid_argument, role, " sets a field that this release lacks; upgrade gapless");
+  T whole{};
+  std::memcpy(&whole, bytes.data(), known);
+  return whole;
+}
+
+/// Writes the fields that the caller has, and 0 into those that only it has. Its `size` stays.
+template <class T>
+void write_sized(T* pointer, std::size_t first_bytes, T whole, char const* role) {
+  auto const bytes = sized(pointer, first_bytes, role);
+  whole.size = bytes.size();
+  std::ranges::fill(bytes, 0);
+  std::memcpy(bytes.data(), &whole, std::min(bytes.size(), sizeof whole));
 }
 
 template <class Enum>

@@ -42,6 +42,29 @@ frame_view frame_from(gapless_call const* call, void const* frame, uint64_t byte
           has(call, GAPLESS_TRUSTED)};
 }
 
+int read_header_into(void const* frame, uint64_t bytes, array_limit limit,
+                     gapless_frame_info* info) {
+  return guarded([&] {
+    auto const [what, frame_bytes] =
+        read_header({static_cast<std::byte const*>(given(frame, "the frame")), bytes}, limit);
+    gapless::options const& how = what.options;
+    uint32_t const flags = (how.abs_error ? GAPLESS_ABS_ERROR : 0) |
+                           (how.rel_error ? GAPLESS_REL_ERROR : 0) |
+                           (how.fill_value ? GAPLESS_HAS_FILL : 0);
+    *given(info, "the result") = {frame_bytes,
+                                  static_cast<int32_t>(what.dtype),
+                                  static_cast<int32_t>(what.shape.rank()),
+                                  {},
+                                  {static_cast<int32_t>(how.codec),
+                                   flags,
+                                   how.abs_error.value_or(how.rel_error.value_or(0)),
+                                   how.fill_value.value_or(0),
+                                   how.chunk_bytes,
+                                   {}}};
+    std::ranges::copy(what.shape.extents(), info->shape);
+  });
+}
+
 }  // namespace
 
 int gapless_max_frame_bytes(gapless_array const* array, gapless_options const* options,
@@ -82,25 +105,12 @@ int gapless_verify(gapless_call const* call, void const* frame, uint64_t bytes,
 }
 
 int gapless_read_header(void const* frame, uint64_t bytes, gapless_frame_info* info) {
-  return guarded([&] {
-    auto const [what, frame_bytes] =
-        read_header({static_cast<std::byte const*>(given(frame, "the frame")), bytes});
-    gapless::options const& how = what.options;
-    uint32_t const flags = (how.abs_error ? GAPLESS_ABS_ERROR : 0) |
-                           (how.rel_error ? GAPLESS_REL_ERROR : 0) |
-                           (how.fill_value ? GAPLESS_HAS_FILL : 0);
-    *given(info, "the result") = {frame_bytes,
-                                  static_cast<int32_t>(what.dtype),
-                                  static_cast<int32_t>(what.shape.rank()),
-                                  {},
-                                  {static_cast<int32_t>(how.codec),
-                                   flags,
-                                   how.abs_error.value_or(how.rel_error.value_or(0)),
-                                   how.fill_value.value_or(0),
-                                   how.chunk_bytes,
-                                   {}}};
-    std::ranges::copy(what.shape.extents(), info->shape);
-  });
+  return read_header_into(frame, bytes, {}, info);
+}
+
+int gapless_read_header_within(void const* frame, uint64_t bytes, uint64_t max_array_bytes,
+                               gapless_frame_info* info) {
+  return read_header_into(frame, bytes, max_array_bytes, info);
 }
 
 int gapless_check(gapless_call const* call) {

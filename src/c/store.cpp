@@ -1,3 +1,5 @@
+#include <mutex>
+
 #include "c/arguments.hpp"
 #include "gapless/context.hpp"
 
@@ -9,9 +11,16 @@ struct gapless_store {
   store own;
   device where;
   bool is_blocking;
+
+  /// A blocking take reads, waits and then erases. No put may come between those.
+  std::mutex blocking_mutex{};
 };
 
 namespace {
+
+// The sizes of the structs in release 0.1.0.
+constexpr std::size_t first_options_bytes = offsetof(gapless_store_options, plan) + 8;
+constexpr std::size_t first_stats_bytes = offsetof(gapless_store_stats, disk_errors) + 8;
 
 store_key key_from(gapless_key key) {
   return key.name != nullptr ? store_key{key.name} : store_key{key.number};
@@ -21,17 +30,20 @@ template <class Make>
 int make_store(gapless_store_options const* pointer, gapless_store** made, Make const& make) {
   return guarded([&] {
     *given(made, "the result") = nullptr;
-    gapless_store_options const& setup = sized(pointer, "the options struct");
-    if (setup.flags > (GAPLESS_BLOCKING | GAPLESS_REFUSE_HOST_POINTERS))
+    gapless_store_options const setup =
+        read_sized(pointer, first_options_bytes, "the options struct");
+    if (setup.flags > (GAPLESS_BLOCKING | GAPLESS_REFUSE_HOST_POINTERS | GAPLESS_TRUSTED))
       fail(errc::invalid_argument, "the store has unknown flags");
     device const where = device_from(setup.device);
-    store_options const own{setup.gpu_bytes,
-                            setup.host_bytes,
-                            setup.disk_folder == nullptr ? "" : setup.disk_folder,
-                            setup.disk_bytes == 0 ? UINT64_MAX : setup.disk_bytes,
-                            codec_from(setup.codec),
-                            numbered<read_order>(setup.plan, "plan"),
-                            (setup.flags & GAPLESS_REFUSE_HOST_POINTERS) != 0};
+    store_options const own{
+        setup.gpu_bytes,
+        setup.host_bytes,
+        setup.disk_folder == nullptr ? "" : setup.disk_folder,
+        setup.disk_bytes == 0 ? UINT64_MAX : setup.disk_bytes,
+        codec_from(setup.codec),
+        numbered<read_order>(setup.plan, "plan"),
+        (setup.flags & GAPLESS_REFUSE_HOST_POINTERS) != 0,
+        (setup.flags & GAPLESS_TRUSTED) != 0 ? array_limit{UINT64_MAX} : array_limit{}};
     *made = new gapless_store{make(where, own), where, (setup.flags & GAPLESS_BLOCKING) != 0};
   });
 }
@@ -41,14 +53,23 @@ int with_store(gapless_store* handle, Body const& body) {
   return guarded([&] { body(given(handle, "the store")->own); });
 }
 
-template <class Body>
-int on_stream(gapless_store* handle, void* stream_handle, Body const& body) {
+/// Runs body(store, stream), and for a blocking store waits and then runs after(store).
+template <class Body, class After>
+int on_stream(gapless_store* handle, void* stream_handle, Body const& body, After const& after) {
   return with_store(handle, [&](store& own) {
     stream_ref const stream{static_cast<CUstream_st*>(stream_handle)};
-    if (handle->is_blocking) await_device(handle->where);
+    if (!handle->is_blocking) return body(own, stream);
+    std::scoped_lock const lock{handle->blocking_mutex};
+    await_device(handle->where);
     body(own, stream);
-    if (handle->is_blocking) context{handle->where}.check(stream);
+    context{handle->where}.check(stream);
+    after(own);
   });
+}
+
+template <class Body>
+int on_stream(gapless_store* handle, void* stream_handle, Body const& body) {
+  return on_stream(handle, stream_handle, body, [](store&) {});
 }
 
 }  // namespace
@@ -83,12 +104,12 @@ int gapless_store_read(gapless_store* store, gapless_key key, gapless_array cons
 
 int gapless_store_take(gapless_store* store, gapless_key key, gapless_array const* out,
                        void* stream) {
-  if (store != nullptr && store->is_blocking) {  // the wait may fail, and then the key must stay
-    int const code = gapless_store_read(store, key, out, stream);
-    return code != GAPLESS_OK ? code : gapless_store_erase(store, key);
-  }
-  return on_stream(store, stream,
-                   [&](auto& own, stream_ref on) { own.take(key_from(key), view_from(out), on); });
+  auto const decode = [&](auto& own, stream_ref on) {
+    store->is_blocking  // the wait may fail, and then the key must stay
+        ? own.read(key_from(key), view_from(out), on)
+        : own.take(key_from(key), view_from(out), on);
+  };
+  return on_stream(store, stream, decode, [&](auto& own) { own.erase(key_from(key)); });
 }
 
 int gapless_store_contains(gapless_store* store, gapless_key key, int* found) {
@@ -125,9 +146,10 @@ int gapless_store_plan_keys(gapless_store* store, gapless_key const* reads, uint
 int gapless_store_get_stats(gapless_store* store, gapless_store_stats* stats) {
   return with_store(store, [&](auto& own) {
     store_stats const now = own.stats();
-    sized(stats, "the stats struct") = {
-        sizeof *stats, now.arrays, now.gpu_bytes, now.host_bytes,    now.disk_bytes, now.ratio,
-        now.hits,      now.misses, now.stalls,    now.stall_seconds, now.disk_errors};
+    write_sized(stats, first_stats_bytes,
+                {0, now.arrays, now.gpu_bytes, now.host_bytes, now.disk_bytes, now.ratio, now.hits,
+                 now.misses, now.stalls, now.stall_seconds, now.disk_errors},
+                "the stats struct");
   });
 }
 

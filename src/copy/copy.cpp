@@ -73,6 +73,19 @@ void check_spans(std::span<memory_span const> to, std::span<const_memory_span co
   if (how.check_overlap) require_apart(to, from);
 }
 
+[[maybe_unused]] bool is_within_host(std::span<memory_span const> to,
+                                     std::span<const_memory_span const> from) {
+  auto const is_on_host = [](const_memory_span span) {
+    if (span.size == 0) return true;
+    memory_kind const kind =
+        span.kind != memory_kind::unknown ? span.kind : kind_of_memory(span.data);
+    return kind == memory_kind::pageable || kind == memory_kind::pinned;
+  };
+  auto const has_bytes = [](memory_span span) { return span.size != 0; };
+  return std::ranges::all_of(to, is_on_host) && std::ranges::all_of(from, is_on_host) &&
+         std::ranges::any_of(to, has_bytes);
+}
+
 }  // namespace
 
 void copy_many_on_host(std::span<memory_span const> to, std::span<const_memory_span const> from,
@@ -140,8 +153,18 @@ ticket copy_many(std::span<memory_span const> to, std::span<const_memory_span co
                  call_site caller) try {
 #if GAPLESS_WITH_CUDA
   if (gpu_count() > 0) {
-    return detail::copy_many_holding(to, from, detail::gpu_for_copies(to, from, stream), stream,
-                                     how, nullptr);
+    auto const enqueue = [&](copy_options const& with) {
+      return detail::copy_many_holding(to, from, detail::gpu_for_copies(to, from, stream), stream,
+                                       with, nullptr);
+    };
+    if (stream != stream_ref{} || !detail::is_within_host(to, from)) return enqueue(how);
+
+    // As on a machine with no GPU, this ends within the call. If the process has used no GPU, then
+    // the default stream has no work for it to follow either.
+    if (how.route ? how.route != route::host : detail::gpu_in_use().has_value()) {
+      enqueue({how.route, how.check_overlap}).wait();
+      return {};
+    }
   }
 #endif
   detail::copy_many_on_host(to, from, how);

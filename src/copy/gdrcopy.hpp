@@ -2,6 +2,7 @@
 //
 // Its rules: a window starts on a 64 KiB page of device memory that is not managed; it is pinned,
 // then mapped, and undone in the reverse order; and it must not be used once that memory is freed.
+// A session is not thread-safe, so every call on one is made under the lock of `gdr_windows`.
 #pragma once
 
 #include <functional>

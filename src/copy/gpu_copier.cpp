@@ -20,13 +20,9 @@ struct gpu_setup {
   explicit gpu_setup(int ordinal)
       : progress{per_gpu<cuda_timeline>::of(ordinal)}, peers(gpu_count()) {
     load_gather_kernels();
-    check_cuda(cudaDeviceGetAttribute(&reaches_pinned, cudaDevAttrCanUseHostPointerForRegisteredMem,
-                                      ordinal),
-               "describing a GPU");
   }
 
   cuda_timeline& progress;
-  int reaches_pinned = 0;
   std::vector<std::atomic<signed char>>
       peers;  // 1 if the way to that GPU is open, -1 if there is none
 };
@@ -98,8 +94,7 @@ class copy_call final : public staging_link {
     sort_into_legs(to, from, how.route);
     if (!how.route) improve_legs(to.size());
     if (!leg_of(route::batch).copies.empty()) {
-      if (char const* const reason = why_no_batch_call(stream_.get()))
-        leg_of(route::batch).fallback = reason;
+      if (char const* const reason = why_no_batch()) leg_of(route::batch).fallback = reason;
     }
     for (leg const& one : legs_) {
       if (one.fallback != nullptr) allow_fallback("copy", one.fallback);
@@ -173,8 +168,13 @@ class copy_call final : public staging_link {
 
   [[nodiscard]] route route_for(copy_facts const& facts) const {
     route const best = best_route(facts, limits_);
-    bool const is_out_of_reach = gpu_.reaches_pinned == 0 && touches(facts, memory_kind::pinned);
+    bool const is_out_of_reach = why_engine_only(facts, capabilities_) != nullptr;
     return best == route::gather && is_out_of_reach ? route::engine : best;
+  }
+
+  [[nodiscard]] char const* why_no_batch() const {
+    char const* const reason = why_engine_only({.from = memory_kind::pinned}, capabilities_);
+    return reason != nullptr ? reason : why_no_batch_call(stream_.get());
   }
 
   void sort_into_legs(std::span<memory_span const> to, std::span<const_memory_span const> from,
@@ -207,6 +207,10 @@ class copy_call final : public staging_link {
     if (own.copies.capacity() == 0) own.copies.swap(spare_list);
     if (way == route::engine && touches(facts, memory_kind::pageable) && !forced) {
       own.fallback = "a graph cannot capture staging, so the driver copies pageable memory";
+    } else if (way == route::engine && facts.to == memory_kind::pinned &&
+               facts.from == memory_kind::pinned && !forced) {
+      own.fallback =
+          "no kernel can take it on this GPU, and the driver's copy waits for the stream";
     } else if (way == route::peer &&
                !open_peer(locate(one.to, one.to_kind), locate(one.from, one.from_kind))) {
       own.fallback = "these GPUs cannot reach each other, so the copy passes through the host";
@@ -214,8 +218,8 @@ class copy_call final : public staging_link {
     return own;
   }
 
-  static void require_route(route way, copy_facts const& facts) {
-    char const* reason = why_not(way, facts);
+  void require_route(route way, copy_facts const& facts) const {
+    char const* reason = why_not(way, facts, capabilities_);
     if (way == route::engine && touches(facts, memory_kind::pageable) &&
         shared_stager().has_deliveries()) {
       reason = "a staged copy into pageable memory is still under way";
@@ -237,9 +241,10 @@ class copy_call final : public staging_link {
   }
 
   void submit(std::span<transfer const> copies, batch_call use) const {
-    if (use == batch_call::never) {
+    if (use == batch_call::never || why_no_batch() != nullptr) {
       for (transfer const& one : copies)
-        check_cuda(memcpy_async(one.to, one.from, one.bytes, stream_.get(), use), "copying");
+        check_cuda(memcpy_async(one.to, one.from, one.bytes, stream_.get(), batch_call::never),
+                   "copying");
       return;
     }
     std::vector<void*> to;
@@ -262,7 +267,6 @@ class copy_call final : public staging_link {
     if (way == route::gather) return gather(own.copies, own.bytes, gpu_.progress, stream_);
     if (way == route::staging) return shared_stager().enqueue(own.copies, *this, limits_);
 
-    // With one address space, a peer copy is an ordinary one whose way is open.
     std::optional<traced_wait> wait;
     if (!is_captured_ && own.copies.front().to_kind == memory_kind::pageable)
       wait.emplace("the copy itself");
@@ -271,6 +275,7 @@ class copy_call final : public staging_link {
 
   int ordinal_;
   gpu_setup& gpu_;
+  gpu_capabilities const& capabilities_ = capabilities_of(ordinal_);
   device_scope on_device_;
   stream_ref stream_;
   bool is_captured_;
@@ -300,6 +305,7 @@ ticket copy_many_on_gpu(std::span<memory_span const> to, std::span<const_memory_
 
 void await_staged_copies(const_memory_span span) {
   while (!shared_stager().await_deliveries(span, std::chrono::milliseconds{100})) {
+    device_scope const on_device{current_gpu()};
     relaxed_capture_scope const relaxed;
     if (cudaError_t const status = cudaStreamQuery(cudaStreamPerThread);
         status != cudaErrorNotReady) {

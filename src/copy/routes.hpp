@@ -1,6 +1,7 @@
 // The choice of a route, as plain functions of plain values.
 #pragma once
 
+#include "core/capabilities.hpp"
 #include "gapless/copy.hpp"
 
 namespace gapless::detail {
@@ -36,15 +37,24 @@ constexpr route best_route(copy_facts const& facts, copy_thresholds const& limit
   return facts.count >= limits.gather_count && facts.bytes <= small ? route::gather : route::engine;
 }
 
+/// Null unless the copy may touch registered memory that this GPU reaches only by cudaMemcpyAsync.
+constexpr char const* why_engine_only(copy_facts const& facts, gpu_capabilities const& gpu) {
+  return !gpu.registered_host_pointers && touches(facts, memory_kind::pinned)
+             ? "this GPU may not reach pinned memory at its host address"
+             : nullptr;
+}
+
 /// Null if `way` can serve, and otherwise why not.
-constexpr char const* why_not(route way, copy_facts const& facts) {
+constexpr char const* why_not(route way, copy_facts const& facts, gpu_capabilities const& gpu) {
   bool const is_pageable = touches(facts, memory_kind::pageable);
   switch (way) {
     case route::engine: return nullptr;
     case route::batch:
-      return is_pageable ? "the batch call may read pageable memory late" : nullptr;
+      return is_pageable ? "the batch call may read pageable memory late"
+                         : why_engine_only(facts, gpu);
     case route::gather:
-      return is_pageable || facts.is_remote ? "a kernel cannot reach that memory" : nullptr;
+      return is_pageable || facts.is_remote ? "a kernel cannot reach that memory"
+                                            : why_engine_only(facts, gpu);
     case route::staging:
       return !is_pageable        ? "neither side is pageable"
              : facts.is_captured ? "a graph cannot capture staging"

@@ -1,9 +1,15 @@
 // The CUDA runtime's rough edges, each handled once. Only a build with CUDA includes this.
+//
+// On a thread with no current context, almost any call of the runtime makes one on GPU 0, which
+// takes hundreds of MB there. So every such call runs inside a `device_scope`.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
 #include "gapless/device.hpp"
+#include "gapless/memory_span.hpp"
+
+struct CUctx_st;  // what CUcontext points to
 
 namespace gapless::detail {
 
@@ -14,22 +20,22 @@ inline void check_cuda(cudaError_t status, char const* doing) {
   if (status != cudaSuccess) fail_cuda(status, doing);
 }
 
-/// Makes a GPU current until the end of the scope. Never throws: if the switch fails, so does the
-/// next call, which reports it.
+/// Makes a GPU's primary context, unless it exists already. Throws if that fails.
+void require_context(int ordinal);
+
+/// Makes a GPU current until the end of the scope, and then the context that was current before.
+/// It does not use cudaSetDevice, which would make a context on the GPU that it goes back to.
 class device_scope {
  public:
-  explicit device_scope(int ordinal) noexcept {
-    if (cudaGetDevice(&previous_) != cudaSuccess || previous_ == ordinal) previous_ = -1;
-    if (previous_ >= 0) cudaSetDevice(ordinal);
-  }
+  /// Never throws, so a first use of that GPU calls `require_context` beforehand.
+  explicit device_scope(int ordinal) noexcept;
   device_scope(device_scope const&) = delete;
   device_scope& operator=(device_scope const&) = delete;
-  ~device_scope() {
-    if (previous_ >= 0) cudaSetDevice(previous_);
-  }
+  ~device_scope();
 
  private:
-  int previous_ = -1;
+  CUctx_st* previous_ = nullptr;
+  bool restores_ = false;
 };
 
 /// While any thread captures a graph, CUDA refuses queries, waits and allocations in all of them,
@@ -48,19 +54,21 @@ class relaxed_capture_scope {
 /// What kind of memory `address` is in. Unregistered, if CUDA cannot tell.
 [[nodiscard]] cudaPointerAttributes attributes_of(void const* address) noexcept;
 
+[[nodiscard]] memory_kind kind_of(cudaPointerAttributes const& attributes) noexcept;
+
+/// Whether the handle means another stream on each GPU: the legacy stream, or the per-thread one.
+[[nodiscard]] inline bool is_default_stream(stream_ref stream) noexcept {
+  return stream == stream_ref{} || stream == cudaStreamLegacy || stream == cudaStreamPerThread;
+}
+
+/// Its GPU must be current.
 [[nodiscard]] bool is_capturing(stream_ref stream) noexcept;
+
+/// The GPU of a stream that is not a default one. It needs no current context.
+[[nodiscard]] int gpu_of_created(stream_ref stream);
 
 /// The GPU that a stream belongs to. A default stream is that of `likely`, or else of the current
 /// one.
 [[nodiscard]] int gpu_of(stream_ref stream, int likely = -1);
-
-/// Whether work on `a` is certainly in order with work on `b`. The per-thread stream is a
-/// different one in each thread, so it never is.
-[[nodiscard]] bool same_stream(stream_ref a, stream_ref b) noexcept;
-
-/// One spelling for each stream: the legacy stream has two.
-[[nodiscard]] inline stream_ref canonical(stream_ref stream) noexcept {
-  return stream.get() == cudaStreamLegacy ? stream_ref{} : stream;
-}
 
 }  // namespace gapless::detail

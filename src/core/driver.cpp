@@ -1,11 +1,11 @@
 #include "core/driver.hpp"
 
 #include <bit>
+#include <cstdlib>
 
 #if GAPLESS_WITH_CUDA
-#include <cuda.h>
-
 #include "core/cuda.hpp"
+#include "core/driver_api.hpp"
 #endif
 #include "core/fail.hpp"
 #include "core/system.hpp"
@@ -27,11 +27,16 @@ driver_facts ask_driver() {
         facts.driver_version == 0 ? "no NVIDIA driver is loaded" : cudaGetErrorString(status);
     return facts;
   }
+  char const* const lacking = std::getenv("GAPLESS_WITHOUT");  // NOLINT(concurrency-mt-unsafe)
   for (int ordinal = 0; ordinal < count; ++ordinal) {
     cudaDeviceProp gpu{};
     check_cuda(cudaGetDeviceProperties(&gpu, ordinal), "describing a GPU");
+    gpu_capabilities const found{gpu.memoryPoolsSupported != 0,
+                                 gpu.canUseHostPointerForRegisteredMem != 0,
+                                 gpu.pageableMemoryAccess != 0, ordinal == 0};
     facts.gpus.push_back({gpu.name, 10 * gpu.major + gpu.minor, gpu.totalGlobalMem,
-                          std::bit_cast<gpu_uuid>(gpu.uuid)});
+                          std::bit_cast<gpu_uuid>(gpu.uuid),
+                          without(found, lacking == nullptr ? "" : lacking)});
   }
 #else
   facts.why_no_gpu = "this copy of gapless was built without a CUDA compiler";
@@ -39,11 +44,16 @@ driver_facts ask_driver() {
   return facts;
 }
 
+/// Never destroyed, as other threads may still ask while the process ends.
+driver_facts const& first_answer() {
+  static driver_facts const& facts = *new driver_facts{ask_driver()};
+  return facts;
+}
+
 }  // namespace
 
 driver_facts const& driver() {
-  // Never destroyed, as other threads may still ask while the process ends.
-  static driver_facts const& facts = *new driver_facts{ask_driver()};
+  driver_facts const& facts = first_answer();
   static owning_process const asker;
   if (asker.is_this() || facts.gpus.empty()) return facts;
   static driver_facts const& in_a_child = *new driver_facts{
@@ -52,6 +62,25 @@ driver_facts const& driver() {
       {},
       "CUDA does not survive a fork, and the parent has used it; start this process with spawn"};
   return in_a_child;
+}
+
+gpu_capabilities const& capabilities_of(int ordinal) {
+  return first_answer().gpus[ordinal].capabilities;
+}
+
+std::optional<int> gpu_in_use() noexcept {
+#if GAPLESS_WITH_CUDA
+  if (gpu_count() == 0) return std::nullopt;
+  driver_api const& api = driver_api::get();
+  if (int const current = api.current_device(); current >= 0) return current;
+  for (int ordinal = 0; ordinal < gpu_count(); ++ordinal) {
+    unsigned flags = 0;
+    int is_active = 0;
+    api.primary_context_state(ordinal, &flags, &is_active);
+    if (is_active != 0) return ordinal;
+  }
+#endif
+  return std::nullopt;
 }
 
 int gpu_holding([[maybe_unused]] void const* address) noexcept {
@@ -64,28 +93,18 @@ int gpu_holding([[maybe_unused]] void const* address) noexcept {
 
 memory_kind kind_of_memory([[maybe_unused]] void const* address) noexcept {
 #if GAPLESS_WITH_CUDA
-  switch (attributes_of(address).type) {
-    case cudaMemoryTypeDevice: return memory_kind::device;
-    case cudaMemoryTypeHost: return memory_kind::pinned;
-    case cudaMemoryTypeManaged: return memory_kind::managed;
-    default: break;
-  }
-#endif
+  return kind_of(attributes_of(address));
+#else
   return memory_kind::pageable;
+#endif
 }
 
 std::uint64_t allocation_holding([[maybe_unused]] void const* address) noexcept {
   unsigned long long id = 0;
 #if GAPLESS_WITH_CUDA
-  static auto* const get_attribute = [] {
-    std::string why_not;
-    void* const library = load_library("libcuda.so.1", why_not);
-    return reinterpret_cast<decltype(&cuPointerGetAttribute)>(
-        library == nullptr ? nullptr : find_symbol(library, "cuPointerGetAttribute"));
-  }();
-  if (get_attribute == nullptr ||
-      get_attribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, reinterpret_cast<CUdeviceptr>(address)) !=
-          CUDA_SUCCESS) {
+  if (gpu_count() == 0 ||
+      driver_api::get().pointer_attribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID,
+                                          reinterpret_cast<CUdeviceptr>(address)) != CUDA_SUCCESS) {
     return 0;
   }
 #endif

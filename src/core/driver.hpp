@@ -3,9 +3,11 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "core/capabilities.hpp"
 #include "gapless/memory_span.hpp"
 
 namespace gapless::detail {
@@ -18,6 +20,7 @@ struct gpu_facts {
   int compute_capability;  ///< 90 for sm_90.
   std::uint64_t memory_bytes;
   gpu_uuid uuid;
+  gpu_capabilities capabilities;
 };
 
 struct driver_facts {
@@ -29,6 +32,15 @@ struct driver_facts {
 
 /// Asks the driver, once. It makes no CUDA context.
 [[nodiscard]] driver_facts const& driver();
+
+[[nodiscard]] gpu_capabilities const& capabilities_of(int ordinal);
+
+/// The GPU that is current on this thread, or else the first on which the process has a context.
+/// There is none in a process that has not used a GPU.
+[[nodiscard]] std::optional<int> gpu_in_use() noexcept;
+
+/// The GPU for work that names none. So a process that uses GPU 1 alone never touches GPU 0.
+[[nodiscard]] inline int current_gpu() noexcept { return gpu_in_use().value_or(0); }
 
 /// The ordinal of the GPU whose own memory `address` is in, or -1.
 [[nodiscard]] int gpu_holding(void const* address) noexcept;

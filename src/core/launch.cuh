@@ -15,7 +15,6 @@ struct launch_shape {
   u32 shared_bytes = 0;
   bool starts_early = false;  ///< See `can_start_early`.
   u32 rows = 1;               ///< Of `blocks` each.
-  u32 cluster_blocks = 1;     ///< More only where `can_start_early`: both came with Hopper.
 };
 
 /// A count of blocks, checked against what one launch can take.
@@ -27,19 +26,12 @@ inline u32 grid_size(u64 blocks) {
 template <class... Parameters>
 void launch(void (*kernel)(Parameters...), launch_shape shape, stream_ref stream,
             std::type_identity_t<Parameters>... arguments) {
-  cudaLaunchAttribute extras[2]{};
-  cudaLaunchConfig_t config{
-      {shape.blocks, shape.rows}, shape.threads, shape.shared_bytes, stream.get(), extras, 0};
-  if (shape.starts_early) {
-    cudaLaunchAttribute& early = extras[config.numAttrs++];
-    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    early.val.programmaticStreamSerializationAllowed = 1;
-  }
-  if (shape.cluster_blocks > 1) {
-    cudaLaunchAttribute& cluster = extras[config.numAttrs++];
-    cluster.id = cudaLaunchAttributeClusterDimension;
-    cluster.val.clusterDim = {shape.cluster_blocks, 1, 1};
-  }
+  cudaLaunchAttribute early{};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t const config{
+      {shape.blocks, shape.rows},  shape.threads, shape.shared_bytes, stream.get(), &early,
+      shape.starts_early ? 1U : 0U};
   void* addresses[] = {static_cast<void*>(&arguments)...};
   check_cuda(cudaLaunchKernelExC(&config, reinterpret_cast<void const*>(kernel), addresses),
              "launching a kernel");

@@ -19,8 +19,9 @@ class per_gpu {
 
     std::scoped_lock const lock{own.mutex};
     if (own.made == nullptr) {
-      relaxed_capture_scope const relaxed;
+      require_context(ordinal);
       device_scope const on_device{ordinal};
+      relaxed_capture_scope const relaxed;
       own.made = new T{ordinal};
     }
     return *own.made;

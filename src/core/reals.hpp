@@ -61,6 +61,7 @@ struct float_format<dtype::float64> {
   using real = double;
   static constexpr int fraction_bits = 52;
   static constexpr double least_spacing = 0x1p-1074;
+  static constexpr real largest = 0x1.fffffffffffffp1023;
   static GAPLESS_INLINE real widen(bits value) { return same_bits<real>(value); }
   static GAPLESS_INLINE bits narrow(real value) { return same_bits<bits>(value); }
 };
@@ -71,6 +72,7 @@ struct float_format<dtype::float32> {
   using real = float;
   static constexpr int fraction_bits = 23;
   static constexpr double least_spacing = 0x1p-149;
+  static constexpr real largest = 0x1.fffffep127F;
   static GAPLESS_INLINE real widen(bits value) { return same_bits<real>(value); }
   static GAPLESS_INLINE bits narrow(real value) { return same_bits<bits>(value); }
 };
@@ -81,6 +83,7 @@ struct float_format<dtype::bfloat16> {
   using real = float;
   static constexpr int fraction_bits = 7;
   static constexpr double least_spacing = 0x1p-133;
+  static constexpr real largest = 0x1.fep127F;
   static GAPLESS_INLINE real widen(bits value) { return same_bits<real>(u32{value} << 16); }
 
   static GAPLESS_INLINE bits narrow(real value) {
@@ -95,6 +98,7 @@ struct float_format<dtype::float16> {
   using real = float;
   static constexpr int fraction_bits = 10;
   static constexpr double least_spacing = 0x1p-24;
+  static constexpr real largest = 65504;
 
 #ifdef __CUDACC__
   static GAPLESS_INLINE real widen(bits value) { return __half2float(__ushort_as_half(value)); }

@@ -2,10 +2,12 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -172,10 +174,14 @@ std::filesystem::path make_private_folder(std::filesystem::path const& parent) {
   return name;
 }
 
-private_file::private_file(std::filesystem::path path)
+private_file::private_file(std::filesystem::path path, std::uint64_t offset)
     : path_{std::move(path)},
-      handle_{::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)} {
+      handle_{::open(path_.c_str(), O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600)} {
   if (handle_ < 0) fail_io("write", path_, errno);
+  if (::lseek(handle_, static_cast<off_t>(offset), SEEK_SET) >= 0) return;
+  int const cause = errno;
+  ::close(handle_);
+  fail_io("write", path_, cause);
 }
 
 private_file::~private_file() {
@@ -190,15 +196,37 @@ void private_file::close() {
   if (::close(std::exchange(handle_, -1)) != 0) fail_io("write", path_, errno);
 }
 
+bool punch_hole(std::filesystem::path const& path, std::uint64_t offset,
+                std::uint64_t bytes) noexcept {
+  int const handle = ::open(path.c_str(), O_WRONLY | O_NOFOLLOW | O_CLOEXEC);
+  if (handle < 0) return false;
+  int const status = ::fallocate(handle, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                                 static_cast<off_t>(offset), static_cast<off_t>(bytes));
+  ::close(handle);
+  return status == 0;
+}
+
 output_file::output_file(std::filesystem::path const& path) : path_{path} {
   struct stat existing{};
   bool const replaces = ::stat(path.c_str(), &existing) == 0;
-  if (replaces) {
-    if (!S_ISREG(existing.st_mode)) {
-      fail(errc::io, "cannot write '", path.string(), "': it exists and is not a regular file");
+  if (!replaces && errno != ENOENT) fail_io("write", path, errno);  // such as a loop of links
+  if (replaces && !S_ISREG(existing.st_mode)) {
+    fail(errc::io, "cannot write '", path.string(), "': it exists and is not a regular file");
+  }
+
+  // One link at a time, since the last may name a file that does not exist yet.
+  for (std::error_code problem; std::filesystem::is_symlink(path_, problem);) {
+    // A link in /proc, where /dev/stdout leads, stands for an open file that its owner may be
+    // appending to, or that has lost its name.
+    struct statfs folder{};
+    bool const is_open_file = ::statfs((path_.parent_path() / ".").c_str(), &folder) == 0 &&
+                              folder.f_type == PROC_SUPER_MAGIC;
+    if (is_open_file && (existing.st_size != 0 || existing.st_nlink == 0)) {
+      fail(errc::io, "cannot write '", path.string(),
+           "': it is an open file that cannot be replaced; name a file of its own");
     }
-    std::error_code problem;
-    path_ = std::filesystem::canonical(path, problem);
+    auto const target = std::filesystem::read_symlink(path_, problem);
+    if (!problem) path_ = std::filesystem::absolute(path_, problem).parent_path() / target;
     if (problem) fail_io("write", path, problem.value());
   }
   std::random_device entropy;

@@ -84,10 +84,11 @@ class input_file {
 /// A new folder in `parent`, which is made if need be, that only this user can enter.
 [[nodiscard]] std::filesystem::path make_private_folder(std::filesystem::path const& parent);
 
-/// A new file that only this user can read, and that nothing flushes. Whoever makes it removes it.
+/// A file that only this user can read, and that nothing flushes. Whoever makes it removes it.
 class private_file {
  public:
-  explicit private_file(std::filesystem::path path);
+  /// Makes the file if need be. Writing starts at `offset`, and the rest of it stays as it is.
+  private_file(std::filesystem::path path, std::uint64_t offset);
   private_file(private_file const&) = delete;
   private_file& operator=(private_file const&) = delete;
   ~private_file();
@@ -102,9 +103,13 @@ class private_file {
   int handle_;
 };
 
+/// Gives a range of whole blocks back to the file system. False if that has no such call.
+[[nodiscard]] bool punch_hole(std::filesystem::path const& path, std::uint64_t offset,
+                              std::uint64_t bytes) noexcept;
+
 /// A file that appears whole or not at all. It is written beside its final place, under a hidden
 /// name; `commit` flushes it and renames it, and the destructor otherwise removes it. A file that
-/// it replaces passes on its permissions, and a symbolic link is followed.
+/// it replaces passes on its permissions, and a symbolic link is followed, even a dangling one.
 class output_file {
  public:
   explicit output_file(std::filesystem::path const& path);

@@ -17,7 +17,7 @@ struct [[gnu::visibility("hidden")]] file_reader::state {
     u64 in_array;
   };
 
-  explicit state(std::filesystem::path const& path) : file{path} {
+  state(std::filesystem::path const& path, array_limit limit) : file{path}, max_array_bytes{limit} {
     read_head();
     read_index(read_foot());
   }
@@ -101,6 +101,7 @@ struct [[gnu::visibility("hidden")]] file_reader::state {
   }
 
   input_file file;
+  array_limit max_array_bytes;
   file_head head{};
   u64 checksum = 0;
   std::vector<std::byte> preamble;
@@ -109,8 +110,8 @@ struct [[gnu::visibility("hidden")]] file_reader::state {
   gapless::descriptor whole;
 };
 
-file_reader::file_reader(std::filesystem::path const& path)
-    : state_{std::make_unique<state>(path)} {}
+file_reader::file_reader(std::filesystem::path const& path, array_limit max_array_bytes)
+    : state_{std::make_unique<state>(path, max_array_bytes)} {}
 
 file_reader::file_reader(file_reader&&) noexcept = default;
 file_reader& file_reader::operator=(file_reader&&) noexcept = default;
@@ -139,7 +140,7 @@ compressed_array file_reader::read_frame(std::size_t index) const {
   buffer const storage = context{device::cpu()}.allocate(entry.frame_bytes, {});
   state_->file.read(state_->places[index].in_file, storage.bytes());
   try {
-    compressed_array frame = checked_frame(storage);
+    compressed_array frame = checked_frame(storage, state_->max_array_bytes);
     if (detail::load<u64>(storage.data() + 8 * check_word) != entry.header_check ||
         frame.descriptor().dtype != descriptor().dtype ||
         array_bytes(frame.descriptor()) != entry.array_bytes) {

@@ -30,13 +30,19 @@ u64 limit_gib() {
 
 }  // namespace
 
-void check_claim(descriptor const& what, u64 stored_bytes) {
+void check_claim(descriptor const& what, u64 stored_bytes, array_limit max_array_bytes) {
   u64 const claimed = array_bytes(what);
+  if (max_array_bytes) {
+    if (claimed <= *max_array_bytes) return;
+    fail(errc::over_budget, "the data holds an array of ", claimed,
+         " bytes, and max_array_bytes is ", *max_array_bytes);
+  }
   if (claimed / believable_ratio <= stored_bytes) return;
   u64 const gib = divide_up(claimed, u64{1} << 30);
   if (gib <= limit_gib()) return;
   fail(errc::over_budget, stored_bytes, " bytes claim to hold an array of ", claimed,
-       "; if you expect that, set ", variable, " to ", gib, " or more");
+       "; if you expect that, pass it as max_array_bytes, or set ", variable, " to ", gib,
+       " or more");
 }
 
 }  // namespace gapless::detail

@@ -6,6 +6,6 @@
 namespace gapless::detail {
 
 /// Throws if the claim is over the limit. Call it before anything is allocated for the array.
-void check_claim(descriptor const& what, std::uint64_t stored_bytes);
+void check_claim(descriptor const& what, std::uint64_t stored_bytes, array_limit max_array_bytes);
 
 }  // namespace gapless::detail

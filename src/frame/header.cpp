@@ -73,7 +73,7 @@ std::uint64_t array_bytes(descriptor const& what) {
   return what.shape.count() * size_of(what.dtype);
 }
 
-frame_info read_header(std::span<std::byte const> bytes) {
+frame_info read_header(std::span<std::byte const> bytes, array_limit max_array_bytes) {
   using namespace detail;
   auto const* const frame = reinterpret_cast<u8 const*>(bytes.data());
   header_facts const facts = inspect_header(serial_warp{}, frame, bytes.size());
@@ -84,7 +84,7 @@ frame_info read_header(std::span<std::byte const> bytes) {
   raise_frame_fault(facts.fault);
   descriptor const what =
       parse_descriptor({frame + 8 * first_descriptor_word, frame + facts.header_bytes});
-  check_claim(what, facts.frame_bytes);
+  check_claim(what, facts.frame_bytes, max_array_bytes);
   return {what, facts.frame_bytes};
 }
 

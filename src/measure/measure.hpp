@@ -19,16 +19,25 @@ struct measure_job {
   error_stats* result;
 };
 
+/// The square of a float64 error may overflow or underflow. So, as in Blue's algorithm for a norm
+/// (LAPACK's dnrm2), very large and very small errors are scaled, and summed apart from the rest.
 struct error_sums {
+  static constexpr double threshold = 0x1p400;
+  static constexpr double scale = 0x1p600;
+
   double largest = 0;
+  double small_squares = 0;  ///< Of errors under 1 / threshold, each times `scale`.
   double squares = 0;
+  double large_squares = 0;  ///< Of errors over `threshold`, each divided by `scale`.
   double low = HUGE_VAL;
   double high = -HUGE_VAL;
   u64 count = 0;
 
   GAPLESS_INLINE void merge(error_sums const& other) {
     largest = greater(largest, other.largest);
+    small_squares += other.small_squares;
     squares += other.squares;
+    large_squares += other.large_squares;
     low = lesser(low, other.low);
     high = greater(high, other.high);
     count += other.count;
@@ -48,14 +57,32 @@ struct error_sums {
       error = original == restored ? 0 : INFINITY;
     }
     largest = greater(largest, error);
-    squares = fused(error, error, squares);
+    if (sizeof original == 8 && error > threshold) {
+      large_squares = fused(error * (1 / scale), error * (1 / scale), large_squares);
+    } else if (sizeof original == 8 && error < 1 / threshold) {
+      small_squares = fused(error * scale, error * scale, small_squares);
+    } else {
+      squares = fused(error, error, squares);
+    }
   }
 
   [[nodiscard]] GAPLESS_INLINE error_stats stats() const {
-    double const mse = squares / static_cast<double>(greater<u64>(count, 1));
+    // The errors are in units of `unit`, which is that of the largest of them.
+    double unit = 1;
+    double sum = squares + small_squares / scale / scale;
+    if (large_squares != 0) {
+      unit = scale;
+      sum = large_squares + squares / scale / scale;
+    } else if (squares == 0) {
+      unit = 1 / scale;
+      sum = small_squares;
+    }
+    double const mean = sum / static_cast<double>(greater<u64>(count, 1));
     double const range = count == 0 ? 0 : high - low;
-    return {largest, mse, mse == 0 ? INFINITY : 20 * std::log10(range) - 10 * std::log10(mse),
-            range};
+    double const log_range =
+        is_finite(range) ? std::log10(range) : std::log10(high / 10 - low / 10) + 1;
+    double const psnr = 20 * (log_range - std::log10(unit)) - 10 * std::log10(mean);
+    return {largest, mean * unit * unit, sum == 0 ? INFINITY : psnr, range};
   }
 };
 

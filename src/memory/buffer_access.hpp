@@ -17,6 +17,9 @@ struct buffer::block {
 
   stream_ref home;  ///< Work on this stream needs no guarding: reuse is ordered after it.
   std::function<void(stream_ref)> give_back;
+
+  /// It is from the pool of the graph that was capturing `home`: see `allocator::has_graph_pool`.
+  bool is_in_graph_pool = false;
 };
 
 namespace detail {
@@ -33,6 +36,11 @@ struct buffer_access {
   }
 
   static stream_ref home(buffer const& of) { return of.block_ ? of.block_->home : stream_ref{}; }
+
+  static bool is_in_graph_pool(buffer const& of) {
+    return of.block_ && of.block_->is_in_graph_pool;
+  }
+  static void set_in_graph_pool(buffer const& of) { of.block_->is_in_graph_pool = true; }
 
   /// Lets go of memory that no work uses any more. By now its home stream may be gone, so if this
   /// is the last copy the memory goes back on `idle`.

@@ -1,42 +1,85 @@
 #include "memory/device_pool.hpp"
 
-#include <cstdint>
-
 #include "core/fail.hpp"
+#include "memory/other_caches.hpp"
 
 namespace gapless::detail {
 
-device_pool::device_pool(int ordinal) {
-  cudaMemPoolProps properties{};
-  properties.allocType = cudaMemAllocationTypePinned;
-  properties.location = {cudaMemLocationTypeDevice, ordinal};
-  check_cuda(cudaMemPoolCreate(&pool_, &properties), "making a memory pool");
-
-  // Enough stays through a synchronization for scratch to need no driver allocation; the slack of
-  // compacted frames goes back to other users of the GPU.
-  std::uint64_t kept_bytes = std::uint64_t{64} << 20;
-  check_cuda(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &kept_bytes),
-             "setting up a memory pool");
-
-  // Otherwise the pool may make one stream wait for another, to reuse a block that it has freed.
-  int allowed = 0;
-  check_cuda(cudaMemPoolSetAttribute(pool_, cudaMemPoolReuseAllowInternalDependencies, &allowed),
-             "setting up a memory pool");
-}
-
 void* device_pool::allocate(std::size_t bytes, stream_ref stream) {
-  void* data = nullptr;
-  cudaError_t const status = cudaMallocFromPoolAsync(&data, bytes, pool_, stream.get());
-  if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
-    fail(errc::out_of_memory, "the GPU has no room for another ", bytes, " bytes");
-  }
-  check_cuda(status, "allocating device memory");
-  return data;
+  stream_id const id = progress_.identify(stream);
+  if (std::byte* const block = take_pending(bytes, id)) return block;
+  progress_.release_finished();
+  return retry_after_emptying_caches(ordinal_, [&] {
+    std::byte* block = take_new(bytes);
+    if (block == nullptr) {
+      wait_for_pending(stream, id);
+      block = take_new(bytes);
+    }
+    if (block == nullptr)
+      fail(errc::out_of_memory, "the GPU has no room for another ", bytes, " bytes");
+    return block;
+  });
 }
 
-void device_pool::deallocate(void* data, std::size_t /*bytes*/, stream_ref stream) noexcept {
-  if (cudaFreeAsync(data, stream.get()) != cudaSuccess) cudaGetLastError();
+std::byte* device_pool::take_pending(std::size_t bytes, stream_id stream) {
+  std::scoped_lock const lock{mutex_};
+  auto const best = pending_.lower_bound({stream, bytes, 0});
+  bool const fits = best != pending_.end() && best->first.stream == stream &&
+                    best->first.bytes - bytes <= bytes / 8 + 256;
+  return fits ? pending_.extract(best).mapped() : nullptr;
+}
+
+std::byte* device_pool::take_new(std::size_t bytes) {
+  std::byte* const block = source_->take(bytes);
+  if (block == nullptr) return nullptr;
+  try {
+    std::scoped_lock const lock{mutex_};
+    block_bytes_.emplace(block, bytes);
+  } catch (std::bad_alloc const&) {
+    source_->give_back({block, bytes});
+    throw;
+  }
+  return block;
+}
+
+/// Only the source can merge or split blocks, so on a full GPU this stream's go back to it first.
+void device_pool::wait_for_pending(stream_ref stream, stream_id id) {
+  std::vector<pending_key> keys;
+  {
+    std::scoped_lock const lock{mutex_};
+    for (auto const& [key, _] : pending_) {
+      if (key.stream == id) keys.push_back(key);
+    }
+  }
+  if (keys.empty()) return;
+  traced_wait const wait{"the stream to give device memory back"};
+  progress_.synchronize(stream);
+  for (pending_key const& key : keys) retire(key);
+}
+
+void device_pool::deallocate(void* data, std::size_t /*bytes*/, stream_ref stream) noexcept try {
+  mark_ptr const end = progress_.record(stream);
+  std::unique_lock lock{mutex_};
+  pending_key const key{end->stream(), block_bytes_.at(data), ++serials_};
+  pending_.emplace(key, static_cast<std::byte*>(data));
+  lock.unlock();
+  if (end->passed()) return retire(key);
+
+  // Should the timeline fail to hold this, the block stays pending and is never retired.
+  progress_.hold_until(end, {nullptr, [this, key, end](void*) {
+                               if (end->is_over()) retire(key);
+                             }});
+} catch (std::exception const&) {
+  return;  // Nothing says when its work ends, so no other stream ever gets the block.
+}
+
+void device_pool::retire(pending_key const& key) noexcept {
+  std::unique_lock lock{mutex_};
+  auto const block = pending_.extract(key);
+  if (block.empty()) return;  // its stream has taken it again
+  block_bytes_.erase(block.mapped());
+  lock.unlock();
+  source_->give_back({block.mapped(), key.bytes});
 }
 
 }  // namespace gapless::detail

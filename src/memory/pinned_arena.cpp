@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/driver.hpp"
 #include "core/portable.hpp"
 #include "core/system.hpp"
 #include "core/tracing.hpp"
@@ -27,6 +28,13 @@ std::size_t size_of_class(std::size_t index) {
   std::size_t const shift = greater<std::size_t>(index / 8, 1) - 1;
   return (index - 8 * shift) * unit << shift;
 }
+
+#if GAPLESS_WITH_CUDA
+bool can_register() {
+  return std::ranges::all_of(driver().gpus, &gpu_capabilities::registered_host_pointers,
+                             &gpu_facts::capabilities);
+}
+#endif
 
 }  // namespace
 
@@ -63,11 +71,11 @@ void pinned_arena::give_back(std::span<std::byte> block) noexcept {
   std::size_t const bytes = block_bytes(block.size());
   std::scoped_lock const lock{mutex_};
   usage_.in_use -= bytes;
-  if (bytes <= small_bytes) {
-    spares_[class_of(bytes)].push_back(block.data());
-  } else {
-    heap_.give_back({block.data(), bytes});
+  try {
+    if (bytes <= small_bytes) return spares_[class_of(bytes)].push_back(block.data());
+  } catch (std::bad_alloc const&) {  // NOLINT(bugprone-empty-catch): the heap needs no memory
   }
+  heap_.give_back({block.data(), bytes});
 }
 
 void pinned_arena::merge_spares() {
@@ -111,51 +119,75 @@ void pinned_arena::grow(std::unique_lock<std::mutex>& lock, std::size_t bytes) {
   std::exception_ptr failure;
   try {
     traced const event{"grow", pins_ ? "pinned pool" : "host pool", bytes};
-    extent = map_touched_pages(bytes);
-#if GAPLESS_WITH_CUDA
-    if (pins_) {
-      relaxed_capture_scope const relaxed;
-      check_cuda(
-          cudaHostRegister(extent.data(), bytes, cudaHostRegisterPortable | cudaHostRegisterMapped),
-          "pinning host memory");
-    }
-#endif
+    extent = pin(bytes);
   } catch (...) {
-    unmap_pages(extent);
     failure = std::current_exception();
   }
   lock.lock();
   is_growing_ = false;
   grown_.notify_all();
   if (failure) std::rethrow_exception(failure);
+  try {
+    heap_.add_extent({extent.data(), bytes});
+  } catch (std::bad_alloc const&) {
+    unpin(extent);
+    throw;
+  }
   usage_.pinned += bytes;
-  heap_.add_extent(extent);
 }
 
 bool pinned_arena::shrink() {
   std::unique_lock lock{mutex_};
   grown_.wait(lock, [&] { return !is_growing_; });
   merge_spares();
-  std::vector<std::span<std::byte>> const idle = heap_.remove_idle_extents();
+  auto const idle = heap_.remove_idle_extents();
   if (idle.empty()) return false;
   is_growing_ = true;  // so that nobody finds the budget spent meanwhile
   lock.unlock();
   {
     traced_wait const wait{"kernels to end, so that memory could be unpinned"};
-    for (std::span<std::byte> const extent : idle) unpin(extent);
+    for (auto const& [start, bytes] : idle) unpin({start, bytes});
   }
   lock.lock();
-  for (std::span<std::byte> const extent : idle) usage_.pinned -= extent.size();
+  for (auto const& extent : idle) usage_.pinned -= extent.bytes;
   is_growing_ = false;
   grown_.notify_all();
   return true;
 }
 
-void pinned_arena::unpin(std::span<std::byte> extent) const noexcept {
+std::span<std::byte> pinned_arena::pin(std::size_t bytes) const {
 #if GAPLESS_WITH_CUDA
   if (pins_) {
+    int const ordinal = current_gpu();
+    require_context(ordinal);
+    device_scope const on_device{ordinal};
     relaxed_capture_scope const relaxed;
-    if (cudaHostUnregister(extent.data()) != cudaSuccess) cudaGetLastError();
+    if (!can_register()) {
+      void* data = nullptr;
+      check_cuda(cudaHostAlloc(&data, bytes, cudaHostAllocPortable | cudaHostAllocMapped),
+                 "pinning host memory");
+      return {static_cast<std::byte*>(data), bytes};
+    }
+    std::span<std::byte> const pages = map_touched_pages(bytes);
+    cudaError_t const status =
+        cudaHostRegister(pages.data(), bytes, cudaHostRegisterPortable | cudaHostRegisterMapped);
+    if (status != cudaSuccess) unmap_pages(pages);
+    check_cuda(status, "pinning host memory");
+    return pages;
+  }
+#endif
+  return map_touched_pages(bytes);
+}
+
+void pinned_arena::unpin(std::span<std::byte> extent) const noexcept {
+#if GAPLESS_WITH_CUDA
+  if (pins_ && gpu_count() > 0) {  // a forked child has none
+    device_scope const on_device{current_gpu()};
+    relaxed_capture_scope const relaxed;
+    bool const is_registered = can_register();
+    if ((is_registered ? cudaHostUnregister : cudaFreeHost)(extent.data()) != cudaSuccess)
+      cudaGetLastError();
+    if (!is_registered) return;
   }
 #endif
   unmap_pages(extent);

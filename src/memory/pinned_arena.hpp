@@ -3,9 +3,13 @@
 // cudaHostAlloc holds a driver lock while it faults in and pins every page, which freezes other
 // threads' launches. Here the pages are mapped and touched first, huge where possible, and the lock
 // is held only to register one extent. A block never spans two, as the driver would not copy it.
+//
+// Where a GPU cannot use the host's address of registered memory, extents do come from
+// cudaHostAlloc.
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <vector>
@@ -54,6 +58,7 @@ class pinned_arena {
   [[nodiscard]] std::byte* take_locked(std::size_t bytes);
   void merge_spares();
   void grow(std::unique_lock<std::mutex>& lock, std::size_t bytes);
+  [[nodiscard]] std::span<std::byte> pin(std::size_t bytes) const;
   void unpin(std::span<std::byte> extent) const noexcept;
 
   std::size_t least_extent_;
@@ -63,7 +68,7 @@ class pinned_arena {
   std::condition_variable grown_;
   bool is_growing_ = false;
   pinned_usage usage_;
-  range_heap heap_;
+  range_heap<std::byte*> heap_;
   std::array<std::vector<std::byte*>, small_classes> spares_;  // small blocks, not yet merged
 };
 

@@ -27,9 +27,14 @@ class returning_blocks {
   returning_blocks& operator=(returning_blocks const&) = delete;
 
   ~returning_blocks() {
-    for (auto const block : blocks_) arena_->give_back(block);
+    if (is_guarded) {
+      for (auto const block : blocks_) arena_->give_back(block);
+    }
     arena_->pending -= pending_;
   }
+
+  /// Set once it is certain that this lives for as long as work uses the blocks.
+  bool is_guarded = false;
 
  private:
   std::shared_ptr<pinned_arena> arena_;
@@ -94,8 +99,9 @@ void pinned_pool::deallocate_many(std::span<std::span<std::byte> const> blocks,
   bool const is_pending = progress != nullptr && !progress->is_capturing(stream);
   auto const returning = std::make_shared<returning_blocks>(arena_, blocks, is_pending);
   if (progress != nullptr) progress->hold(stream, returning);
+  returning->is_guarded = true;
 } catch (std::exception const&) {
-  return;  // CUDA has failed, so no work is left to protect.
+  return;  // Nothing says when their work ends, so the blocks are never reused.
 }
 
 void pinned_pool::reserve(std::size_t bytes) {

@@ -1,39 +1,122 @@
-// Best-fit bookkeeping of address ranges. It never touches them, so they may be on any device.
+// Best-fit bookkeeping of address ranges. It never touches them, so they may be on any device, or
+// offsets in a file.
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <map>
 #include <set>
-#include <span>
 #include <vector>
 
 namespace gapless::detail {
 
-/// Not thread-safe. Each call takes logarithmic time.
+/// Not thread-safe. Each call takes logarithmic time, and one that throws has changed nothing.
+/// `Address` is a pointer to bytes or an integer, and no range starts at 0.
+template <class Address>
 class range_heap {
  public:
+  struct range {
+    Address start;
+    std::size_t bytes;
+  };
+
   /// No range ever spans two extents, even if they touch.
-  void add_extent(std::span<std::byte> extent);
+  void add_extent(range extent) {
+    add_spare();
+    extents_.emplace(extent.start, extent.bytes);
+    insert(extent);
+  }
+
+  /// Forgets an extent if all of it is free.
+  bool remove_if_idle(Address start) noexcept {
+    if (!by_size_.contains({extents_.find(start)->second, start})) return false;
+    erase(by_start_.find(start));
+    spares_.pop_back();
+    extents_.erase(start);
+    return true;
+  }
 
   /// Forgets the extents that are wholly free, and returns them.
-  [[nodiscard]] std::vector<std::span<std::byte>> remove_idle_extents();
+  [[nodiscard]] std::vector<range> remove_idle_extents() {
+    std::vector<range> idle;
+    idle.reserve(extents_.size());
+    for (auto next = extents_.begin(); next != extents_.end();) {
+      auto const [start, bytes] = *next++;
+      if (remove_if_idle(start)) idle.push_back({start, bytes});
+    }
+    return idle;
+  }
 
-  /// Null if no free range is large enough.
-  [[nodiscard]] std::byte* take(std::size_t bytes);
+  /// 0 if no free range is large enough.
+  [[nodiscard]] Address take(std::size_t bytes) {
+    auto const best = by_size_.lower_bound({bytes, Address{}});
+    if (best == by_size_.end()) return {};
+    auto const [size, start] = *best;
+    add_spare();
+    erase(by_start_.find(start));
+    if (size > bytes) insert({start + bytes, size - bytes});
+    return start;
+  }
 
-  void give_back(std::span<std::byte> range);
+  /// Takes back one whole range from `take`. It needs no memory, so a destructor may call it.
+  void give_back(range taken) noexcept {
+    Address start = taken.start;
+    Address end = start + taken.bytes;
+    auto const next = by_start_.lower_bound(start);
+    if (next != by_start_.begin()) {
+      auto const previous = std::prev(next);
+      if (previous->first + previous->second == start && !extents_.contains(start)) {
+        start = previous->first;
+        erase(previous);
+      }
+    }
+    if (next != by_start_.end() && next->first == end && !extents_.contains(end)) {
+      end += next->second;
+      erase(next);
+    }
+    insert({start, static_cast<std::size_t>(end - start)});
+    spares_.pop_back();
+  }
 
-  [[nodiscard]] std::map<std::byte*, std::size_t> const& extents() const { return extents_; }
+  [[nodiscard]] std::map<Address, std::size_t> const& extents() const { return extents_; }
 
  private:
-  using free_ranges = std::map<std::byte*, std::size_t>;
+  using start_index = std::map<Address, std::size_t>;
+  using size_index = std::set<std::pair<std::size_t, Address>>;
 
-  void insert(std::byte* start, std::size_t bytes);
-  void erase(free_ranges::iterator range);
+  /// What one free range takes in the two indexes. There is one for each extent and one for each
+  /// range that is taken, since that is as many free ranges as there can be.
+  struct nodes {
+    typename start_index::node_type by_start;
+    typename size_index::node_type by_size;
+  };
 
-  std::map<std::byte*, std::size_t> extents_;
-  free_ranges by_start_;
-  std::set<std::pair<std::size_t, std::byte*>> by_size_;
+  void add_spare() {
+    spares_.reserve(std::bit_ceil(spares_.size() + by_start_.size() + 1));
+    start_index starts{{Address{}, 0}};
+    size_index sizes{{0, Address{}}};
+    spares_.push_back({starts.extract(starts.begin()), sizes.extract(sizes.begin())});
+  }
+
+  void insert(range free) noexcept {
+    nodes& own = spares_.back();
+    own.by_start.key() = free.start;
+    own.by_start.mapped() = free.bytes;
+    own.by_size.value() = {free.bytes, free.start};
+    by_start_.insert(std::move(own.by_start));
+    by_size_.insert(std::move(own.by_size));
+    spares_.pop_back();
+  }
+
+  void erase(typename start_index::iterator free) noexcept {
+    auto by_size = by_size_.extract({free->second, free->first});
+    spares_.push_back({by_start_.extract(free), std::move(by_size)});
+  }
+
+  std::map<Address, std::size_t> extents_;
+  start_index by_start_;
+  size_index by_size_;
+  std::vector<nodes> spares_;
 };
 
 }  // namespace gapless::detail

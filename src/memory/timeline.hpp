@@ -2,57 +2,125 @@
 //
 // Whatever enqueued work still needs is held here: until a mark is passed, or for as long as a
 // captured graph lives. Nothing runs in the background; later calls let go of what has finished.
+//
+// Nothing here calls CUDA. `cuda_timeline` supplies the events and graphs, and the tests supply
+// simulated ones.
 #pragma once
 
+#include <atomic>
+#include <deque>
+#include <map>
 #include <memory>
+#include <mutex>
+#include <vector>
 
+#include "core/portable.hpp"
 #include "gapless/device.hpp"
 #include "gapless/memory.hpp"
 
 namespace gapless::detail {
 
+/// Work with one id runs in order. A handle cannot promise that: a new stream may get the handle of
+/// a destroyed one whose work is still running, and a default stream's handle stands for many.
+struct stream_id {
+  u64 stream = 0;
+  u64 capture = 0;  ///< Each capture of a stream has a number of its own. 0 outside any.
+
+  bool operator==(stream_id const&) const = default;
+  auto operator<=>(stream_id const&) const = default;
+};
+
 /// A point in a stream. In a graph it is passed anew by each replay.
 class mark {
  public:
-  mark() = default;
+  explicit mark(stream_id stream) : stream_{stream} {}
   mark(mark const&) = delete;
   mark& operator=(mark const&) = delete;
   virtual ~mark() = default;
 
-  [[nodiscard]] virtual bool in_graph() const noexcept = 0;
+  [[nodiscard]] stream_id stream() const noexcept { return stream_; }
+  [[nodiscard]] bool in_graph() const noexcept { return stream_.capture != 0; }
 
-  /// Whether it certainly precedes whatever is enqueued on `stream` from now on.
-  [[nodiscard]] virtual bool precedes_work_on(stream_ref stream) const noexcept = 0;
+  /// Whether it is known to have been passed for the last time. This does not ask the device.
+  [[nodiscard]] bool is_over() const noexcept { return is_over_; }
+
+  /// Whether it certainly precedes whatever is enqueued on `later` from now on.
+  [[nodiscard]] bool precedes_work_on(stream_id later) const noexcept {
+    return is_over_ || (!in_graph() && later == stream_);
+  }
 
   /// After a CUDA failure nothing runs any more, so that counts as passed.
-  [[nodiscard]] virtual bool passed() noexcept = 0;
-  virtual void wait() = 0;
+  [[nodiscard]] bool passed() noexcept;
+  void wait();
+
+ private:
+  friend class timeline;
+
+  [[nodiscard]] virtual bool query() noexcept = 0;
+  virtual void synchronize() = 0;
+
+  stream_id stream_;
+  std::atomic<bool> is_over_{false};
 };
 
 using mark_ptr = std::shared_ptr<mark>;
 
+/// One GPU's. Any number of threads may share it.
 class timeline {
  public:
   virtual ~timeline() = default;
 
-  [[nodiscard]] virtual bool is_capturing(stream_ref stream) const noexcept = 0;
+  [[nodiscard]] virtual stream_id identify(stream_ref stream) const noexcept = 0;
+  [[nodiscard]] bool is_capturing(stream_ref stream) const noexcept {
+    return identify(stream).capture != 0;
+  }
+
+  /// A stream on which no work ever waits, for allocations that belong to no caller's stream.
+  [[nodiscard]] virtual stream_ref idle_stream() const noexcept = 0;
+
+  /// Waits for all work on `stream`. Unlike a mark, this needs no memory.
+  virtual void synchronize(stream_ref stream) = 0;
 
   /// Marks the present end of `stream`.
-  [[nodiscard]] virtual mark_ptr record(stream_ref stream) = 0;
+  [[nodiscard]] mark_ptr record(stream_ref stream);
 
-  /// Makes later work on `stream` follow `earlier`.
-  virtual void order_after(mark_ptr const& earlier, stream_ref stream) = 0;
+  /// Makes later work on `stream` follow `earlier`, which may be another GPU's.
+  void order_after(mark_ptr const& earlier, stream_ref stream);
 
-  virtual void hold_until(mark_ptr const& end, std::shared_ptr<void> thing) = 0;
+  void hold_until(mark_ptr const& end, std::shared_ptr<void> thing);
 
   /// Holds `thing` until `stream` passes this point, or for the life of the graph capturing it.
-  virtual void hold(stream_ref stream, std::shared_ptr<void> thing) = 0;
+  void hold(stream_ref stream, std::shared_ptr<void> thing);
 
   /// A reference to `memory` that is safe to let go of after its home stream has gone.
-  [[nodiscard]] virtual std::shared_ptr<void> late_reference(buffer memory) = 0;
+  [[nodiscard]] std::shared_ptr<void> late_reference(buffer memory) const;
 
   /// Runs destructors, so the caller must hold no lock.
-  virtual void release_finished() noexcept = 0;
+  void release_finished() noexcept;
+
+ protected:
+  /// Takes back what `hold_for_graph` was given. It calls nothing, so any thread may do it.
+  void orphan(std::shared_ptr<void> thing);
+
+ private:
+  struct held {
+    mark_ptr end;
+    std::shared_ptr<void> thing;
+  };
+
+  [[nodiscard]] virtual mark_ptr record_event(stream_ref stream, stream_id id) = 0;
+  virtual void wait_for_event(mark& earlier, stream_ref stream, bool is_captured) = 0;
+
+  /// Keeps `thing` until the graph capturing `stream` has gone and its last replay has ended.
+  virtual void hold_for_graph(stream_ref stream, std::shared_ptr<void> thing) = 0;
+
+  std::mutex held_mutex_;
+  std::map<stream_id, std::deque<held>> held_;  // by stream, so that a blocked one delays no other
+
+  std::mutex orphans_mutex_;  // taken on a driver thread, so never held over a CUDA call
+  std::vector<std::shared_ptr<void>> orphans_;  // of graphs that have gone
+
+  std::atomic<std::size_t> releasable_{0};  // the size of both, to skip the locks
 };
 
 /// While one lives, this thread is running destructors for `release_finished`, in a call that may
@@ -70,7 +138,7 @@ class releasing_scope {
   static inline thread_local int depth = 0;
 };
 
-/// That of the stream's GPU, or null if there is none.
+/// That of the stream's GPU, or null if the process has used none.
 [[nodiscard]] timeline* timeline_of(stream_ref stream);
 
 /// `release_finished` on every GPU that is in use.

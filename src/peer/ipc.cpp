@@ -72,8 +72,7 @@ bool pin(int ordinal, std::span<std::byte> pages) {
 }
 
 void unpin(std::span<std::byte> pages) noexcept {
-  relaxed_capture_scope const relaxed;
-  if (cudaHostUnregister(pages.data()) != cudaSuccess) cudaGetLastError();
+  succeeds(current_gpu(), [&] { return cudaHostUnregister(pages.data()); });
 }
 
 #else

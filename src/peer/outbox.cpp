@@ -16,6 +16,10 @@ std::span<std::byte> bytes_of(memory_span span) {
   return {static_cast<std::byte*>(span.data), span.size};
 }
 
+range_heap<std::byte*>::range range_of(memory_span span) {
+  return {static_cast<std::byte*>(span.data), span.size};
+}
+
 }  // namespace
 
 outbox::outbox(device where, u64 pool_bytes, u64 host_bytes)
@@ -26,7 +30,7 @@ outbox::outbox(device where, u64 pool_bytes, u64 host_bytes)
   std::random_device entropy;
   header.magic = segment_magic;
   header.token = join_words(entropy(), entropy());
-  host_heap_.add_extent(bytes_of(area(route::shared_memory)));
+  host_heap_.add_extent(range_of(area(route::shared_memory)));
   if (!where.is_cuda()) return;
 
   header.gpu = driver().gpus.at(where.ordinal()).uuid;
@@ -34,7 +38,7 @@ outbox::outbox(device where, u64 pool_bytes, u64 host_bytes)
   if (pool_ == nullptr) return;
   header.pool_bytes = pool_bytes_ = round_up(pool_bytes, area_unit);
   header.pool_address = reinterpret_cast<std::uintptr_t>(pool_.get());
-  pool_heap_.add_extent(bytes_of(area(route::ipc)));
+  pool_heap_.add_extent(range_of(area(route::ipc)));
 }
 
 segment_address outbox::address() const {
@@ -68,7 +72,7 @@ outbox::loans::iterator outbox::take_back(loans::iterator own) {
   offer const& terms = own->second.terms;
   if (terms.bytes != 0) {
     heap(terms.way).give_back(
-        bytes_of(area(terms.way)).subspan(terms.offset, round_up(terms.bytes, parcel_alignment)));
+        {range_of(area(terms.way)).start + terms.offset, round_up(terms.bytes, parcel_alignment)});
   }
   return loans_.erase(own);
 }

@@ -50,7 +50,9 @@ class outbox {
   using loans = std::map<u32, loan>;
 
   [[nodiscard]] memory_span area(route way) const;
-  [[nodiscard]] range_heap& heap(route way) { return way == route::ipc ? pool_heap_ : host_heap_; }
+  [[nodiscard]] range_heap<std::byte*>& heap(route way) {
+    return way == route::ipc ? pool_heap_ : host_heap_;
+  }
   [[nodiscard]] offer lend(u64 link, route way, u64 offset, u64 bytes);
   loans::iterator take_back(loans::iterator own);
   void reclaim();
@@ -60,8 +62,8 @@ class outbox {
   u64 pool_bytes_ = 0;
 
   std::mutex mutex_;
-  range_heap pool_heap_;
-  range_heap host_heap_;
+  range_heap<std::byte*> pool_heap_;
+  range_heap<std::byte*> host_heap_;
   loans loans_;
   u64 next_serial_ = first_serial;
 };

@@ -38,9 +38,9 @@ class index_reader {
   index_reader(std::shared_ptr<input_file> file, std::span<u64 const> words, u64 frames_end)
       : file_{std::move(file)}, words_{words}, frames_end_{frames_end} {}
 
-  std::vector<archived_array> all() {
+  std::vector<archived_array> all(array_limit max_array_bytes) {
     std::vector<archived_array> arrays;
-    while (!words_.empty()) arrays.push_back(next_array());
+    while (!words_.empty()) arrays.push_back(next_array(max_array_bytes));
     require(offset_ == frames_end_);
     return arrays;
   }
@@ -57,7 +57,7 @@ class index_reader {
     return std::exchange(words_, words_.subspan(count)).first(count);
   }
 
-  archived_array next_array() {
+  archived_array next_array(array_limit max_array_bytes) {
     u64 const flags = take(1)[0];
     u64 const number = take(1)[0];
     require(flags <= (has_name | is_raw));
@@ -85,7 +85,7 @@ class index_reader {
            bytes});
       offset_ += bytes;
     }
-    check_claim(what, offset_ - start);
+    check_claim(what, offset_ - start, max_array_bytes);
     return one;
   }
 
@@ -120,7 +120,8 @@ void write_archive(std::filesystem::path const& folder, std::span<archived_array
   file.commit();
 }
 
-std::vector<archived_array> read_archive(std::filesystem::path const& folder) {
+std::vector<archived_array> read_archive(std::filesystem::path const& folder,
+                                         array_limit max_array_bytes) {
   auto const file = std::make_shared<input_file>(folder / file_name);
   auto const refuse = [&](errc code, auto const&... parts) {
     fail(code, "'", file->path().string(), "' ", parts...);
@@ -145,7 +146,7 @@ std::vector<archived_array> read_archive(std::filesystem::path const& folder) {
   file->read(frames_end, std::as_writable_bytes(std::span{index}));
   if (terms_at(std::as_bytes(std::span{index}), 0) != foot[1])
     refuse(errc::checksum_mismatch, "is damaged: its index fails its checksum");
-  return index_reader{file, index, frames_end}.all();
+  return index_reader{file, index, frames_end}.all(max_array_bytes);
 }
 
 }  // namespace gapless::detail

@@ -22,6 +22,7 @@ void write_archive(std::filesystem::path const& folder, std::span<archived_array
                    mover const& reader);
 
 /// Checks all but the frames, which stay in the file.
-[[nodiscard]] std::vector<archived_array> read_archive(std::filesystem::path const& folder);
+[[nodiscard]] std::vector<archived_array> read_archive(std::filesystem::path const& folder,
+                                                       array_limit max_array_bytes = {});
 
 }  // namespace gapless::detail

@@ -4,6 +4,7 @@
 
 #include "core/fail.hpp"
 #include "core/tracing.hpp"
+#include "store/spill_folder.hpp"
 
 namespace gapless::detail {
 namespace {
@@ -16,6 +17,9 @@ constexpr std::chrono::microseconds longest_pause{320};
 
 /// While a caller waits for room, its stream may have only a slab or two left to work on.
 constexpr std::chrono::milliseconds eager_time{10};
+
+/// After so many failures in a row the worker waits for the next call before it tries again.
+constexpr int most_failed_moves = 3;
 
 constexpr level below(level one) { return static_cast<level>(static_cast<u8>(one) + 1); }
 
@@ -31,8 +35,13 @@ u64 own_budget(backend const& where, store_options const& setup) {
 
 }  // namespace
 
+bool by_need::operator()(piece_ptr const& a, piece_ptr const& b) const {
+  return std::tie(a->need, a) < std::tie(b->need, b);
+}
+
 placement_engine::placement_engine(backend& where, store_options const& setup)
-    : space_{working_space_for(own_budget(where, setup))},
+    : where_{where},
+      space_{working_space_for(own_budget(where, setup))},
       memory_stream_{where.make_stream()},
       mover_{where} {
   bool const is_gpu = where.where().is_cuda();
@@ -45,7 +54,7 @@ placement_engine::placement_engine(backend& where, store_options const& setup)
       memory_.bytes().subspan(space_.outbound_bytes, space_.inbound_bytes), is_gpu);
   tiers_[0] = std::make_unique<fixed_area>(memory_.bytes().subspan(working), is_gpu);
   if (is_gpu) {
-    tiers_[1] = std::make_unique<pinned_area>(setup.host_bytes);
+    tiers_[1] = std::make_unique<pinned_area>(setup.host_bytes, true);
   } else {
     tiers_[1] = std::make_unique<heap_area>(setup.host_bytes - working);
   }
@@ -60,6 +69,18 @@ placement_engine::~placement_engine() {
     note_change();
   }
   worker_.join();
+
+  // The budget goes back to the driver now, and not with some later call.
+  timeline* const progress = where_.progress();
+  if (progress == nullptr) return;
+  memory_ = {};
+  try {
+    progress->synchronize(memory_stream_.get());
+  } catch (std::exception const&) {
+    return;  // CUDA has failed or is shutting down.
+  }
+  progress->release_finished();
+  where_.trim();
 }
 
 placement_engine::held_lock placement_engine::lock() {
@@ -78,20 +99,27 @@ void placement_engine::note_change() noexcept {
   work_to_do_.notify_one();
 }
 
-void placement_engine::enter(piece_ptr const& one) {
-  bool const can_move = !one->is_damaged && (one->readers == 0 || one->in == level::outbound);
-  if (can_move) pieces_in(one->in).insert(one);
+void placement_engine::enter(piece_ptr const& one) noexcept {
+  if (!one->is_damaged && (one->readers == 0 || one->in == level::outbound)) {
+    one->node.value() = one;
+    pieces_in(one->in).insert(std::move(one->node));
+  }
   bytes_in(one->in) += one->bytes;
   if (one->bytes != 0) known_array_bytes_ += one->array_bytes;
 }
 
 void placement_engine::leave(piece_ptr const& one) noexcept {
-  pieces_in(one->in).erase(one);
+  if (piece_set::node_type node = pieces_in(one->in).extract(one)) {
+    node.value() = nullptr;
+    one->node = std::move(node);
+  }
   bytes_in(one->in) -= one->bytes;
   if (one->bytes != 0) known_array_bytes_ -= one->array_bytes;
 }
 
 void placement_engine::add(piece_ptr const& one) {
+  piece_set spare{nullptr};
+  one->node = spare.extract(spare.begin());
   enter(one);
   note_change();
 }
@@ -104,24 +132,19 @@ void placement_engine::drop(piece_ptr const& one) noexcept {
   note_change();
 }
 
-void placement_engine::rank(piece_ptr const& one, urgency need, bool is_wanted) {
+void placement_engine::rank(piece_ptr const& one, urgency need, bool is_wanted) noexcept {
   leave(one);
   one->need = need;
   one->is_wanted = is_wanted;
-  add(one);
+  enter(one);
+  note_change();
 }
 
-void placement_engine::count_reader(piece_ptr const& one, int change) {
+void placement_engine::count_reader(piece_ptr const& one, int change) noexcept {
   if (one->is_dropped) return;
   leave(one);
   one->readers += change;
-  add(one);
-}
-
-void placement_engine::keep_until(mark_ptr const& end, stream_ref stream,
-                                  std::shared_ptr<void> thing) {
-  if (end != nullptr)
-    kept_[{stream.get(), std::this_thread::get_id()}].push_back({end, std::move(thing)});
+  enter(one);
   note_change();
 }
 
@@ -144,7 +167,10 @@ void placement_engine::count_stall(double seconds) {
 place_ptr placement_engine::wait_for_room(held_lock& lock, fixed_area& area, u64 bytes) {
   if (bytes > area.budget()) {
     fail(errc::over_budget, "a slab of this array needs ", bytes,
-         " bytes of working space, and the store's budget gives it ", area.budget());
+         " bytes of working space, and the store's budget gives it ", area.budget(),
+         &area == inbound_.get()
+             ? "; a budget of " + std::to_string(budget_for_inbound(bytes)) + " bytes would do"
+             : "");
   }
   place_ptr room = area.take(bytes);
   if (room != nullptr) return room;
@@ -152,16 +178,26 @@ place_ptr placement_engine::wait_for_room(held_lock& lock, fixed_area& area, u64
   traced_wait const wait{"the store's working space"};
   auto const start = steady::now();
   bool const may_be_full = &area == outbound_.get();
-  if (may_be_full) is_disk_failing_ = false;  // it deserves another try before a put is refused
+  if (may_be_full) {  // the disk and the host tier deserve another try before a put is refused
+    is_disk_failing_ = false;
+    slow_refusal_ = 0;
+  }
   ++stalled_;
   count_caller(may_be_full ? -1 : 0);
+  bool has_no_memory = false;
   progressed_.wait(lock, [&] {
-    return failure_ || (room = area.take(bytes)) != nullptr || (may_be_full && is_settled());
+    try {
+      return failure_ || (room = area.take(bytes)) != nullptr || (may_be_full && is_settled());
+    } catch (std::bad_alloc const&) {
+      return has_no_memory = true;
+    }
   });
   count_caller(may_be_full ? 1 : 0);
   --stalled_;
   count_stall(std::chrono::duration<double>{steady::now() - start}.count());
   if (failure_) std::rethrow_exception(failure_);
+  if (room == nullptr && (has_no_memory || failed_moves_ != 0))
+    fail(errc::out_of_memory, "the host has no memory left for the store to make room with");
   return room;
 }
 
@@ -210,17 +246,11 @@ void placement_engine::work() noexcept {
     u64 const seen = changes_;
     bool const is_awaiting = reap();
     if (is_closing_ && !is_awaiting) return;
-    try {
-      if (std::optional<move_order> order = failure_ ? std::nullopt : next_move()) {
-        carry_out(lock, std::move(*order));
-        progressed_.notify_all();
-        pause = first_pause;
-        last_move = steady::now();
-        continue;
-      }
-    } catch (...) {
-      if (!lock) lock.lock();
-      failure_ = std::current_exception();
+    if (!failure_ && try_a_move(lock)) {
+      progressed_.notify_all();
+      pause = first_pause;
+      last_move = steady::now();
+      continue;
     }
     if (!is_awaiting && callers_ == 0) settled_at_ = seen;
     progressed_.notify_all();
@@ -238,31 +268,43 @@ void placement_engine::work() noexcept {
   }
 }
 
+/// Returns whether to look for another move at once.
+bool placement_engine::try_a_move(held_lock& lock) noexcept {
+  try {
+    std::optional<move_order> order = next_move();
+    if (order) carry_out(lock, std::move(*order));
+    failed_moves_ = 0;
+    return order.has_value();
+  } catch (error const& problem) {
+    if (!lock) lock.lock();
+    if (problem.code() == errc::cuda) failure_ = std::current_exception();
+  } catch (std::exception const&) {
+    if (!lock) lock.lock();
+  }
+  failed_moves_ = lesser(failed_moves_ + 1, most_failed_moves);
+  return failed_moves_ < most_failed_moves;
+}
+
 /// Takes in what streams have finished, and returns whether any is still to finish something.
-bool placement_engine::reap() {
+bool placement_engine::reap() noexcept {
   for (auto& [_, things] : kept_) {
     for (; !things.empty() && things.front().end->passed(); things.pop_front()) slow_refusal_ = 0;
   }
   std::erase_if(kept_, [](auto const& queue) { return queue.second.empty(); });
   bool is_awaiting = !kept_.empty();
-  std::vector<piece_ptr> finished;
-  for (piece_ptr const& one : pieces_in(level::outbound)) {
+  piece_set const& outbound = pieces_in(level::outbound);
+  for (auto next = outbound.begin(); next != outbound.end();) {
+    piece_ptr const one = *next++;  // a copy, since `leave` empties its node
     if (one->bytes != 0) continue;
-    if (one->written == nullptr || one->written->passed()) {
-      finished.push_back(one);
-    } else {
+    if (one->written != nullptr && !one->written->passed()) {
       is_awaiting = true;
+      continue;
     }
-  }
-  for (piece_ptr const& one : finished) {
     leave(one);
     one->bytes = std::atomic_ref{*one->length};
     one->written = nullptr;
     enter(one);
-    if (one->bytes == 0 && !failure_) {
-      failure_ = std::make_exception_ptr(
-          error{errc::cuda, "CUDA failed while the store was encoding an array"});
-    }
+    if (one->bytes == 0 && !failure_) failure_ = encoder_failure_;
   }
   return is_awaiting;
 }
@@ -341,20 +383,17 @@ void placement_engine::carry_out(held_lock& lock, move_order order) {
       if (end != nullptr && !stays_on_gpu) std::exchange(end, nullptr)->wait();
     }
   } catch (error const& problem) {
-    if (problem.code() == errc::cuda) throw;
+    if (problem.code() == errc::cuda || problem.code() == errc::out_of_memory) throw;
     file_error = problem.what();
   }
   lock.lock();
 
-  if (end != nullptr) {
-    keep_until(end, mover_.stream(),
-               std::make_shared<std::array<place_ptr, 2>>(std::array{source, order.room}));
-  }
+  if (end != nullptr) keep_until(end, std::pair{source, order.room});
   if (order.room == nullptr) {
     slow_refusal_ = bytes;
   } else if (!file_error.empty() && order.to == level::disk) {
     ++stats_.disk_errors;
-    stats_.last_disk_error = file_error;
+    stats_.last_disk_error = std::move(file_error);
     is_disk_failing_ = is_disk_error_new_ = true;
   } else if (!one->is_dropped) {
     leave(one);

@@ -12,6 +12,8 @@
 //     stream has passed. So room is never reused early, and nothing here waits for a caller's
 //     stream.
 //   - The worker runs no destructor but the store's own, so it never needs a caller's lock.
+//   - Running out of memory loses nothing. The bookkeeping of a frame that has been added needs no
+//     more memory, and a move that fails leaves the frame where it was.
 #pragma once
 
 #include <condition_variable>
@@ -19,6 +21,7 @@
 #include <thread>
 
 #include "core/system.hpp"
+#include "gapless/error.hpp"
 #include "store/schedule.hpp"
 #include "store/slabs.hpp"
 #include "store/tiers.hpp"
@@ -26,6 +29,14 @@
 namespace gapless::detail {
 
 enum class level : u8 { gpu, host, disk, outbound };
+
+struct piece;
+using piece_ptr = std::shared_ptr<piece>;
+
+struct by_need {
+  bool operator()(piece_ptr const& a, piece_ptr const& b) const;
+};
+using piece_set = std::set<piece_ptr, by_need>;
 
 /// One slab's frame.
 struct piece {
@@ -53,9 +64,10 @@ struct piece {
   bool is_wanted = false;
   bool is_damaged = false;
   bool is_dropped = false;
-};
 
-using piece_ptr = std::shared_ptr<piece>;
+  /// Its node of a `piece_set`, with no value, while it is in none.
+  piece_set::node_type node{};
+};
 
 /// All members but the constructor and the destructor need `lock()` to be held. Those that take the
 /// lock may let go of it while they wait.
@@ -85,11 +97,26 @@ class placement_engine {
 
   void add(piece_ptr const& one);
   void drop(piece_ptr const& one) noexcept;
-  void rank(piece_ptr const& one, urgency need, bool is_wanted);
-  void count_reader(piece_ptr const& one, int change);
+  void rank(piece_ptr const& one, urgency need, bool is_wanted) noexcept;
+  void count_reader(piece_ptr const& one, int change) noexcept;
 
-  /// Keeps `thing` until `end`, which was recorded on `stream`, has passed.
-  void keep_until(mark_ptr const& end, stream_ref stream, std::shared_ptr<void> thing);
+  /// Keeps a copy of `thing` until `end` has passed. With no memory for that, it waits instead.
+  template <class Thing>
+  void keep_until(mark_ptr const& end, Thing const& thing) {
+    note_change();
+    if (end == nullptr) return;
+    try {
+      kept_[end->stream()].push_back({end, std::make_shared<Thing>(thing)});
+    } catch (std::bad_alloc const&) {
+      end->wait();
+    }
+  }
+
+  /// Waits until is_done(), which becomes true when another call ends.
+  template <class Test>
+  void wait_for_caller(held_lock& lock, Test const& is_done) {
+    progressed_.wait(lock, is_done);
+  }
 
   /// Frames come up for a plan only while the store is being read, or each put would send them
   /// back.
@@ -105,12 +132,6 @@ class placement_engine {
   [[nodiscard]] store_stats stats() const;
 
  private:
-  struct by_need {
-    bool operator()(piece_ptr const& a, piece_ptr const& b) const {
-      return std::tie(a->need, a) < std::tie(b->need, b);
-    }
-  };
-
   struct move_order {
     piece_ptr what;
     level to;
@@ -123,11 +144,9 @@ class placement_engine {
   };
 
   [[nodiscard]] tier& tier_at(level which) const;
-  [[nodiscard]] std::set<piece_ptr, by_need>& pieces_in(level which) {
-    return pieces_[static_cast<u8>(which)];
-  }
+  [[nodiscard]] piece_set& pieces_in(level which) { return pieces_[static_cast<u8>(which)]; }
   [[nodiscard]] u64& bytes_in(level which) { return resident_[static_cast<u8>(which)]; }
-  void enter(piece_ptr const& one);
+  void enter(piece_ptr const& one) noexcept;
   void leave(piece_ptr const& one) noexcept;
   void note_change() noexcept;
   [[nodiscard]] bool is_settled() const { return settled_at_ == changes_; }
@@ -135,13 +154,15 @@ class placement_engine {
 
   // The worker.
   void work() noexcept;
-  [[nodiscard]] bool reap();
+  [[nodiscard]] bool reap() noexcept;
+  [[nodiscard]] bool try_a_move(held_lock& lock) noexcept;
   [[nodiscard]] std::optional<move_order> next_move();
   [[nodiscard]] std::optional<move_order> move_into(level to, piece_ptr const& one);
   [[nodiscard]] std::optional<move_order> move_down(level first, piece_ptr const& one);
   void carry_out(held_lock& lock, move_order order);
 
   owning_process owner_;
+  backend& where_;
   working_space space_;
   std::shared_ptr<CUstream_st> memory_stream_;
   buffer memory_;
@@ -153,21 +174,24 @@ class placement_engine {
   std::mutex mutex_;
   std::condition_variable work_to_do_;
   std::condition_variable progressed_;
-  std::set<piece_ptr, by_need> pieces_[4];
+  piece_set pieces_[4];
   u64 resident_[4] = {};
   u64 known_array_bytes_ = 0;
   u64 slow_refusal_ = 0;  // a size for which the host tier, though it could grow, had no room
-  std::map<std::pair<CUstream_st*, std::thread::id>, std::deque<kept_thing>> kept_;
+  std::map<stream_id, std::deque<kept_thing>> kept_;
   store_stats stats_;
   u64 changes_ = 0;
   u64 settled_at_ = 0;
   int callers_ = 0;
   int stalled_ = 0;
+  int failed_moves_ = 0;  // in a row, for lack of memory
   bool is_reading_ = false;
   bool is_disk_failing_ = false;
   bool is_disk_error_new_ = false;
   bool is_closing_ = false;
-  std::exception_ptr failure_;
+  std::exception_ptr failure_;  // of CUDA, after which nothing can run
+  std::exception_ptr encoder_failure_ = std::make_exception_ptr(
+      error{errc::cuda, "CUDA failed while the store was encoding an array"});
   std::thread worker_;
 };
 

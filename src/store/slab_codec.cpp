@@ -59,6 +59,10 @@ call_site const nowhere{nullptr, 0};
 
 }  // namespace
 
+u64 decoding_room(descriptor const& slab, bool with_copy) {
+  return decoder_scratch(slab) + (with_copy ? round_up(array_bytes(slab), alignment) : 0);
+}
+
 /// A slab in the caller's memory.
 struct slab_codec::part {
   descriptor what;
@@ -164,7 +168,7 @@ context_options slab_codec::with_scratch(std::span<std::byte> room) const {
 
 u64 slab_codec::room_to_decode(u64 index) const {
   part const own = part_at(index);
-  return copy_room(own) + decoder_scratch(own.what);
+  return decoding_room(own.what, needs_copy(own));
 }
 
 u64 slab_codec::room_to_encode(u64 index) const {

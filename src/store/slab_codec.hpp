@@ -24,6 +24,10 @@ struct stored_array {
   }
 };
 
+/// The working space that reading a slab takes besides its frame. `with_copy` is for an output that
+/// the codec cannot write in place.
+[[nodiscard]] u64 decoding_room(descriptor const& slab, bool with_copy);
+
 /// One call's work on one array.
 class slab_codec {
  public:

@@ -40,4 +40,9 @@ constexpr working_space working_space_for(u64 budget) {
   return {slab, 4 * slab + slab / 4, 2 * slab + slab / 4};
 }
 
+/// The least budget whose inbound area holds `bytes`.
+constexpr u64 budget_for_inbound(u64 bytes) {
+  return greater(16 * round_up(divide_up(4 * bytes, 9), 4096), least_store_bytes);
+}
+
 }  // namespace gapless::detail

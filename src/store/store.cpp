@@ -1,7 +1,9 @@
 #include "gapless/store.hpp"
 
 #include <algorithm>
+#include <utility>
 
+#include "core/always.hpp"
 #include "core/driver.hpp"
 #include "core/fail.hpp"
 #include "core/tracing.hpp"
@@ -13,10 +15,13 @@ namespace gapless {
 namespace detail {
 namespace {
 
+constexpr u64 frame_alignment = 256;
+
 struct entry {
   stored_array array;
   std::vector<piece_ptr> pieces;
   history past;
+  bool is_being_taken = false;
 };
 
 /// What a reader needs of a piece, as it was at one moment.
@@ -102,15 +107,16 @@ class store_state {
             });
         engine_.add(own->pieces.emplace_back(one));
       }
+      insert(key, own);
     } catch (...) {
       drop(*own);
       throw;
     }
-    insert(key, own);
   }
 
   void read(store_key const& key, mutable_array_view const& out, stream_ref stream, bool removes) {
     caller here{engine_};
+    if (removes) wait_for_takers(here.lock, key);
     std::shared_ptr<entry> const own = find(key);
     descriptor const& what = own->array.what;
     if (out.dtype != what.dtype || out.shape != what.shape) {
@@ -126,9 +132,9 @@ class store_state {
                        stream,    coder.fallback()};
     engine_.set_reading(true);
     try {
-      reader const reading{here, own->pieces};
+      reader const reading{here, *own, removes};
       for (u64 index = 0; index < frames.size(); ++index) {
-        piece const& one = *reading.pieces[index];  // a move that had begun may have ended by now
+        piece const& one = *own->pieces[index];  // a move that had begun may have ended by now
         if (!one.is_dropped) frames[index] = snapshot(one);
         decode(here.lock, coder, index, std::move(frames[index]), stream);
       }
@@ -145,7 +151,8 @@ class store_state {
   }
 
   void erase(store_key const& key) {
-    held_lock const lock = engine_.lock();
+    held_lock lock = engine_.lock();
+    wait_for_takers(lock, key);
     std::ignore = find(key);
     remove(entries_.find(key));
   }
@@ -222,14 +229,8 @@ class store_state {
 
   void adopt(std::span<archived_array const> arrays) {
     held_lock const lock = engine_.lock();
+    require_readable(arrays);
     for (auto const& [key, array, frames] : arrays) {
-      check_storable(array.what.options, array.what.dtype);
-      for (archived_frame const& frame : frames) {
-        if (frame.bytes <= engine_.space().inbound_bytes) continue;
-        fail(errc::over_budget, "key ", text_of(key), " was stored in slabs that need a ",
-             where_.where().is_cuda() ? "GPU" : "host", " budget of ", 8 * frame.bytes,
-             " bytes to read");
-      }
       auto const own = std::make_shared<entry>(entry{array, {}, {.put_at = ++now_}});
       for (auto const& [at, bytes] : frames) {
         u64 const plain_bytes = array_bytes(array.slab_descriptor(own->pieces.size()));
@@ -260,21 +261,54 @@ class store_state {
     held_lock lock;
   };
 
-  /// Keeps the worker from sending over the link what this call sends over it too.
+  /// Keeps the worker from sending over the link what this call sends over it too, and other calls
+  /// from removing what this one is taking.
   struct reader {
-    reader(caller& of, std::vector<piece_ptr> read) : call{of}, pieces{std::move(read)} {
-      for (piece_ptr const& one : pieces) call.engine.count_reader(one, 1);
+    reader(caller& of, entry& read, bool removes) : call{of}, own{read}, takes{removes} {
+      for (piece_ptr const& one : own.pieces) call.engine.count_reader(one, 1);
+      if (takes) own.is_being_taken = true;
     }
     reader(reader const&) = delete;
     reader& operator=(reader const&) = delete;
     ~reader() {
       if (!call.lock) call.lock.lock();
-      for (piece_ptr const& one : pieces) call.engine.count_reader(one, -1);
+      for (piece_ptr const& one : own.pieces) call.engine.count_reader(one, -1);
+      if (takes) own.is_being_taken = false;
     }
 
     caller& call;
-    std::vector<piece_ptr> pieces;
+    entry& own;
+    bool takes;
   };
+
+  /// A take may still fail and leave its array, so only its end shows whether the key exists.
+  void wait_for_takers(held_lock& lock, store_key const& key) {
+    engine_.wait_for_caller(lock, [&] {
+      auto const found = entries_.find(key);
+      return found == entries_.end() || !found->second->is_being_taken;
+    });
+  }
+
+  /// Each frame and its decoder's scratch must fit the inbound area. The budget that the error
+  /// names also has room for the copy that a strided or pageable output takes.
+  void require_readable(std::span<archived_array const> arrays) const {
+    store_key const* unreadable = nullptr;
+    u64 most_bytes = 0;
+    for (auto const& [key, array, frames] : arrays) {
+      check_storable(array.what.options, array.what.dtype);
+      for (u64 index = 0; index < frames.size(); ++index) {
+        descriptor const slab = array.slab_descriptor(index);
+        u64 const frame_room = round_up(frames[index].bytes, frame_alignment);
+        if (frame_room + decoding_room(slab, false) > engine_.space().inbound_bytes)
+          unreadable = &key;
+        most_bytes = greater(most_bytes, frame_room + decoding_room(slab, !array.is_raw));
+      }
+    }
+    if (unreadable == nullptr) return;
+    fail(errc::over_budget, "key ", text_of(*unreadable), " was stored in slabs that need a ",
+         where_.where().is_cuda() ? "GPU" : "host", " budget of ", budget_for_inbound(most_bytes),
+         " bytes to read");
+  }
 
   slab_codec coder_for(char const* operation, stored_array const& array,
                        checked_array const& values, stream_ref stream) {
@@ -303,22 +337,20 @@ class store_state {
   /// throws.
   template <class Used, class Work>
   mark_ptr enqueue(held_lock& lock, stream_ref stream, Used const& used, Work const& work) {
-    std::exception_ptr failure;
+    timeline* const progress = where_.progress();
     mark_ptr end;
+    auto const record_end = [&] {
+      then_always([&] { end = progress == nullptr ? nullptr : progress->record(stream); },
+                  [&] {
+                    if (progress != nullptr && end == nullptr) progress->synchronize(stream);
+                  });
+    };
     lock.unlock();
-    for (auto const& step : {std::function<void()>{work}, std::function<void()>{[&] {
-                               if (where_.progress() != nullptr)
-                                 end = where_.progress()->record(stream);
-                             }}}) {
-      try {
-        step();
-      } catch (...) {
-        if (!failure) failure = std::current_exception();
-      }
-    }
-    lock.lock();
-    engine_.keep_until(end, stream, std::make_shared<decltype(used())>(used()));
-    if (failure) std::rethrow_exception(failure);
+    then_always([&] { then_always(work, record_end); },
+                [&] {
+                  lock.lock();
+                  engine_.keep_until(end, used());
+                });
     return end;
   }
 
@@ -330,7 +362,7 @@ class store_state {
   /// work.
   void decode(held_lock& lock, slab_codec const& coder, u64 index, frame_snapshot frame,
               stream_ref stream) {
-    u64 const frame_room = is_at_hand(*frame.at) ? 0 : round_up(frame.bytes, 256);
+    u64 const frame_room = is_at_hand(*frame.at) ? 0 : round_up(frame.bytes, frame_alignment);
     u64 const bytes = frame_room + coder.room_to_decode(index);
     place_ptr const room = bytes == 0 ? nullptr : engine_.take_inbound(lock, bytes);
     bool const is_on_disk = frame.at->parts.empty();
@@ -386,8 +418,9 @@ class store_state {
   }
 
   void insert(store_key const& key, std::shared_ptr<entry> const& own) {
-    if (auto const old = entries_.find(key); old != entries_.end()) remove(old);
-    rank(key, *entries_.emplace(key, own).first->second);
+    std::shared_ptr<entry> const old = std::exchange(entries_[key], own);
+    if (old != nullptr) drop(*old);
+    rank(key, *own);
   }
 
   void drop(entry const& own) noexcept {
@@ -416,7 +449,8 @@ store::store(device where, store_options const& setup)
     : state_{std::make_unique<detail::store_state>(where, setup)} {}
 
 store store::open(std::filesystem::path const& folder, device where, store_options const& setup) {
-  std::vector<detail::archived_array> const arrays = detail::read_archive(folder);
+  std::vector<detail::archived_array> const arrays =
+      detail::read_archive(folder, setup.max_array_bytes);
   store opened{where, setup};
   opened.state_->adopt(arrays);
   return opened;

@@ -1,6 +1,7 @@
 #include "store/tiers.hpp"
 
 #include "core/fail.hpp"
+#include "core/tracing.hpp"
 #include "file/format.hpp"
 
 namespace gapless::detail {
@@ -14,87 +15,98 @@ constexpr u64 stretch_bytes = u64{2} << 20;
 
 }  // namespace
 
-place_ptr tier::lend(place room, u64 bytes, std::function<void(place const&)> give_back) {
-  used_ += bytes;
-  return {new place{std::move(room)}, [this, bytes, back = std::move(give_back)](place* ended) {
+place_ptr tier::empty_place() {
+  return {new place, [this](place* ended) {
             std::unique_ptr<place> const owned{ended};
-            back(*owned);
-            used_ -= bytes;
+            give_back(*owned);
+            used_ -= owned->bytes;
           }};
+}
+
+place_ptr tier::lend(place_ptr room, u64 bytes) noexcept {
+  room->bytes = bytes;
+  used_ += bytes;
+  return room;
 }
 
 fixed_area::fixed_area(std::span<std::byte> memory, bool is_on_gpu)
     : tier{memory.size()}, is_on_gpu_{is_on_gpu} {
-  if (!memory.empty()) heap_.add_extent(memory);
+  if (!memory.empty()) heap_.add_extent({memory.data(), memory.size()});
 }
 
 place_ptr fixed_area::take(u64 bytes) {
   u64 const size = round_up(bytes, area_unit);
-  std::unique_lock lock{mutex_};
+  place_ptr room = empty_place();
+  room->is_on_gpu = is_on_gpu_;
+  room->parts.reserve(1);
+  std::scoped_lock const lock{mutex_};
   std::byte* const start = heap_.take(size);
-  lock.unlock();
   if (start == nullptr) return nullptr;
-  return lend({{{start, size}}, is_on_gpu_}, bytes, [this](place const& ended) {
-    std::scoped_lock const guard{mutex_};
-    heap_.give_back(ended.parts.front());
-  });
+  room->parts.emplace_back(start, size);
+  return lend(std::move(room), bytes);
+}
+
+void fixed_area::give_back(place const& ended) noexcept {
+  std::scoped_lock const lock{mutex_};
+  for (std::span<std::byte> const part : ended.parts) heap_.give_back({part.data(), part.size()});
 }
 
 place_ptr heap_area::take(u64 bytes) {
-  auto* const start = used() + bytes > budget() ? nullptr : new (std::nothrow) std::byte[bytes];
+  if (used() + bytes > budget()) return nullptr;
+  place_ptr room = empty_place();
+  room->parts.reserve(1);
+  auto* const start = new (std::nothrow) std::byte[bytes];
   if (start == nullptr) return nullptr;
-  return lend({{{start, bytes}}}, bytes, [start](place const&) { delete[] start; });
+  room->parts.emplace_back(start, bytes);
+  return lend(std::move(room), bytes);
 }
 
-bool pinned_area::is_ready_for(u64 bytes) const { return arena_.usage().pinned + bytes > budget(); }
+void heap_area::give_back(place const& ended) noexcept {
+  for (std::span<std::byte> const part : ended.parts) delete[] part.data();
+}
+
+bool pinned_area::is_ready_for(u64 bytes) const {
+  return arena_.usage().pinned + bytes > budget() || clock::now() < next_try_;
+}
+
+std::byte* pinned_area::take_part(u64 bytes) {
+  if (clock::now() < next_try_) return arena_.take(bytes);
+  try {
+    return arena_.take_or_grow(bytes);
+  } catch (error const&) {
+    next_try_ = clock::now() + std::chrono::seconds{1};
+    traced const event{
+        "store move",
+        "to host",
+        bytes,
+        1,
+        {},
+        "the system has refused to pin more memory, so the host tier is full for now"};
+    return nullptr;
+  }
+}
 
 place_ptr pinned_area::take(u64 bytes) {
   if (used() + bytes > budget()) return nullptr;
-  auto const give_back = [this](place const& ended) {
-    for (std::span<std::byte> const part : ended.parts) arena_.give_back(part);
-  };
-  place room;
+  place_ptr room = empty_place();
+  room->parts.reserve(divide_up(bytes, part_bytes));
   for (u64 at = 0; at < bytes; at += part_bytes) {
     u64 const size = lesser(part_bytes, bytes - at);
-    std::byte* start = nullptr;
-    try {
-      start = arena_.take_or_grow(size);
-    } catch (error const&) {
-      arena_.set_budget(arena_.usage().pinned);  // the system has no more to give
-    }
-    if (start == nullptr) {
-      give_back(room);
-      return nullptr;
-    }
-    room.parts.emplace_back(start, size);
+    std::byte* const start = take_part(size);
+    if (start == nullptr) return nullptr;
+    room->parts.emplace_back(start, size);
   }
-  return lend(std::move(room), bytes, give_back);
+  return lend(std::move(room), bytes);
 }
 
-spill_folder::spill_folder(std::filesystem::path const& parent, u64 budget)
-    : tier{parent.empty() ? 0 : budget},
-      folder_{parent.empty() ? parent : make_private_folder(parent)} {}
-
-spill_folder::~spill_folder() {
-  std::error_code ignored;
-  if (!folder_.empty()) std::filesystem::remove_all(folder_, ignored);
-}
-
-place_ptr spill_folder::take(u64 bytes) {
-  if (bytes > budget() - used()) return nullptr;
-  return lend({.parts = {}, .spill = folder_ / std::to_string(files_++)}, bytes,
-              [](place const& ended) {
-                std::error_code ignored;
-                std::filesystem::remove(ended.spill, ignored);
-              });
-}
-
-mark_ptr mover::end() const {
-  return where_.progress() == nullptr ? nullptr : where_.progress()->record(stream_.get());
+void pinned_area::give_back(place const& ended) noexcept {
+  for (std::span<std::byte> const part : ended.parts) arena_.give_back(part);
 }
 
 void mover::wait() const {
-  if (mark_ptr const done = end()) done->wait();
+  if (where_.progress() == nullptr) return;
+  traced_wait const wait{"work on the GPU"};
+  where_.progress()->synchronize(stream_.get());
 }
 
 void mover::write(place const& to, u64 offset, std::span<std::byte const> bytes,
@@ -146,10 +158,10 @@ u64 mover::read(place const& from, u64 bytes,
   return checksum;
 }
 
-mark_ptr mover::move(place& to, place const& from, u64 bytes) const {
+mark_ptr mover::move(place& to, place const& from, u64 bytes) const try {
   u64 done = 0;
   if (to.parts.empty()) {
-    private_file file{to.spill};
+    private_file file{to.spill, to.offset};
     to.checksum =
         read(from, bytes, [&](std::span<std::byte const> stretch) { file.write(stretch); });
     file.close();
@@ -167,7 +179,10 @@ mark_ptr mover::move(place& to, place const& from, u64 bytes) const {
     write(to, done, part.first(lesser(part.size(), bytes - done)), from.is_on_gpu);
     done += part.size();
   }
-  return end();
+  return where_.progress() == nullptr ? nullptr : where_.progress()->record(stream_.get());
+} catch (std::exception const&) {
+  wait();
+  throw;
 }
 
 }  // namespace gapless::detail

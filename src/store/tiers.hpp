@@ -1,8 +1,9 @@
-// Where a store keeps frames: areas of memory and a folder, each with a budget, and moves between
+// Where a store keeps frames: tiers, each with a budget, and moves between
 // them. Every class here is thread-safe.
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <functional>
 #include <mutex>
 
@@ -17,10 +18,12 @@ struct place {
   std::vector<std::span<std::byte>> parts;  ///< In memory. If there are none, it is in a file.
   bool is_on_gpu = false;
 
-  std::filesystem::path spill{};          ///< A file of its own...
-  std::shared_ptr<input_file> archive{};  ///< ...or a part of a persisted store.
+  std::filesystem::path spill{};          ///< A part of a spill file...
+  std::shared_ptr<input_file> archive{};  ///< ...or of a persisted store.
+  u64 file = 0;                           ///< The number of the spill file.
   u64 offset = 0;
   u64 checksum = 0;
+  u64 bytes = 0;  ///< What was asked for. 0 until the tier has found room.
 };
 
 using place_ptr = std::shared_ptr<place>;
@@ -39,10 +42,14 @@ class tier {
   [[nodiscard]] u64 budget() const { return budget_; }
 
  protected:
-  /// `give_back` runs with the last reference.
-  [[nodiscard]] place_ptr lend(place room, u64 bytes, std::function<void(place const&)> give_back);
+  /// A place with no room yet. It comes first so that, should memory run out, no room is lost.
+  [[nodiscard]] place_ptr empty_place();
+  [[nodiscard]] place_ptr lend(place_ptr room, u64 bytes) noexcept;
 
  private:
+  /// Runs with the last reference to a place, and needs no memory.
+  virtual void give_back(place const& ended) noexcept = 0;
+
   u64 budget_;
   std::atomic<u64> used_{0};
 };
@@ -54,22 +61,30 @@ class fixed_area final : public tier {
   [[nodiscard]] place_ptr take(u64 bytes) override;
 
  private:
+  void give_back(place const& ended) noexcept override;
+
   bool is_on_gpu_;
   std::mutex mutex_;
-  range_heap heap_;
+  range_heap<std::byte*> heap_;
 };
 
 /// The host tier beside a GPU, which grows by equal extents. A frame is split into parts that any
-/// extent can hold, so none ever has to be unpinned.
+/// extent can hold, so none ever has to be unpinned. One thread takes from it.
 class pinned_area final : public tier {
  public:
-  explicit pinned_area(u64 budget)
-      : tier{budget}, arena_{budget, pinned_arena::extent_bytes, true} {}
+  pinned_area(u64 budget, bool pins)
+      : tier{budget}, arena_{budget, pinned_arena::extent_bytes, pins} {}
   [[nodiscard]] place_ptr take(u64 bytes) override;
   [[nodiscard]] bool is_ready_for(u64 bytes) const override;
 
  private:
+  using clock = std::chrono::steady_clock;
+
+  [[nodiscard]] std::byte* take_part(u64 bytes);
+  void give_back(place const& ended) noexcept override;
+
   pinned_arena arena_;
+  clock::time_point next_try_{};  // after a failure to pin, it does not grow until then
 };
 
 /// The host tier of a store on the CPU, which decodes a frame where it is. One thread takes from
@@ -78,23 +93,9 @@ class heap_area final : public tier {
  public:
   using tier::tier;
   [[nodiscard]] place_ptr take(u64 bytes) override;
-};
-
-/// A file for each frame, in a private folder that goes with the tier.
-class spill_folder final : public tier {
- public:
-  /// With no `parent` it has no room.
-  spill_folder(std::filesystem::path const& parent, u64 budget);
-  spill_folder(spill_folder const&) = delete;
-  spill_folder& operator=(spill_folder const&) = delete;
-  ~spill_folder() override;
-
-  /// One thread calls this.
-  [[nodiscard]] place_ptr take(u64 bytes) override;
 
  private:
-  std::filesystem::path folder_;
-  u64 files_ = 0;
+  void give_back(place const& ended) noexcept override;
 };
 
 /// Moves frames, whose lengths are multiples of 16, on a stream of its own.
@@ -102,10 +103,8 @@ class mover {
  public:
   explicit mover(backend& where) : where_{where}, stream_{where.make_stream()} {}
 
-  [[nodiscard]] stream_ref stream() const { return stream_.get(); }
-
   /// Returns the end of the move, or null if it is over. It holds the host only if a file is
-  /// involved. A damaged file throws.
+  /// involved. A damaged file throws. After any error, no part of the move is still running.
   [[nodiscard]] mark_ptr move(place& to, place const& from, u64 bytes) const;
 
   /// Calls use(bytes in host memory) for each stretch of a frame in turn. Returns their checksum.
@@ -114,7 +113,6 @@ class mover {
 
  private:
   void write(place const& to, u64 offset, std::span<std::byte const> bytes, bool is_from_gpu) const;
-  [[nodiscard]] mark_ptr end() const;
   void wait() const;
 
   backend& where_;

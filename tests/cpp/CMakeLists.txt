@@ -7,7 +7,9 @@ add_executable(gapless_tests
   damage_test.cpp
   file_test.cpp
   gdrcopy_test.cpp
+  host_copy_test.cpp
   layout_test.cpp
+  machines_test.cpp
   manual.c
   manual_test.cpp
   out_of_memory_test.cpp
@@ -22,7 +24,10 @@ add_executable(gapless_tests
   standard_test.cpp
   store_test.cpp
   thread_pool_test.cpp
+  timeline_test.cpp
   wavelet_test.cpp
+  support/failing_new.cpp
+  support/fake_timeline.cpp
   support/fields.cpp
   support/rig.cpp
   support/samples.cpp)
@@ -34,11 +39,14 @@ gapless_warn(gapless_tests)
 # GoogleTest's headers take longer to compile than most suites, and its macros to optimise than to run.
 set_target_properties(gapless_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 9)
 target_compile_options(gapless_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Og>)
+set_source_files_properties(support/failing_new.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(support/fields.cpp support/samples.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
-add_library(gdr_stand_in MODULE support/gdr_stand_in.cpp)
-target_compile_features(gdr_stand_in PRIVATE cxx_std_20)
-add_dependencies(gapless_tests gdr_stand_in)
+foreach(stand_in gdr_stand_in nvcomp_stand_in)
+  add_library(${stand_in} MODULE support/${stand_in}.cpp)
+  target_compile_features(${stand_in} PRIVATE cxx_std_20)
+  add_dependencies(gapless_tests ${stand_in})
+endforeach()
 
 if(GAPLESS_WITH_CUDA)
   target_sources(gapless_tests PRIVATE
@@ -51,13 +59,13 @@ if(GAPLESS_WITH_CUDA)
   target_link_libraries(gapless_tests PRIVATE CUDA::cudart_static CUDA::cupti)
   gapless_compile_cuda(gapless_tests)
 
-  # The standalone header needs no more than C++17.
-  file(GENERATE OUTPUT standalone.cpp CONTENT "#include <gapless/memcpy_async.hpp>")
-  add_library(standalone_header OBJECT ${CMAKE_CURRENT_BINARY_DIR}/standalone.cpp)
-  target_include_directories(standalone_header PRIVATE ${PROJECT_SOURCE_DIR}/include)
-  target_link_libraries(standalone_header PRIVATE CUDA::toolkit)
-  set_target_properties(standalone_header PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF)
-  gapless_warn(standalone_header)
+  # The standalone header needs no more than C++17, and of CUDA only what this program defines.
+  add_executable(standalone_header_tests fake_runtime/memcpy_async_test.cpp)
+  target_include_directories(standalone_header_tests PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(standalone_header_tests PRIVATE CUDA::toolkit GTest::gmock GTest::gtest_main)
+  set_target_properties(standalone_header_tests PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF)
+  gapless_warn(standalone_header_tests)
+  add_test(NAME standalone_header_tests COMMAND standalone_header_tests)
 endif()
 
 add_test(NAME gapless_tests COMMAND gapless_tests)

@@ -67,6 +67,30 @@ TEST_P(CInterface, CoversTheStoreAndLetsNoExceptionOut) {
   EXPECT_EQ(own, nullptr);
 }
 
+TEST_P(CInterface, AProgramOfALaterReleaseWorksUnlessItSetsANewField) {
+  struct {
+    gapless_store_options known;
+    std::uint64_t later;
+  } setup{options_with(0), 1};
+  setup.known.size = sizeof setup;
+  gapless_store* own = nullptr;
+  EXPECT_EQ(gapless_store_create(&setup.known, &own), GAPLESS_INVALID_ARGUMENT);
+  EXPECT_THAT(gapless_last_error(), HasSubstr("a field that this release lacks"));
+  setup.later = 0;
+  ASSERT_EQ(gapless_store_create(&setup.known, &own), GAPLESS_OK);
+
+  struct {
+    gapless_store_stats known;
+    std::uint64_t later;
+  } stats{{}, 77};
+  stats.known.size = sizeof stats;
+  EXPECT_EQ(gapless_store_get_stats(own, &stats.known), GAPLESS_OK);
+  EXPECT_EQ(stats.known.size, sizeof stats);
+  EXPECT_EQ(stats.known.ratio, 1);
+  EXPECT_EQ(stats.later, 0);
+  gapless_store_destroy(own);
+}
+
 TEST_P(CInterface, CompressesDecompressesAndCopies) {
   bytes const data = sample("mixture", 50'000);
   std::uint64_t const extent = data.size();

@@ -5,6 +5,7 @@
 #include "codec/bounded/bits.hpp"
 #include "frame/fault_log.hpp"
 #include "frame/header.hpp"
+#include "gapless/gapless.h"
 #include "support/fields.hpp"
 #include "support/reseal.hpp"
 
@@ -128,6 +129,13 @@ TEST_P(Damage, ASmallFrameThatClaimsAHugeArrayIsRefusedUnlessTheLimitIsRaised) {
   setenv("GAPLESS_CLAIM_GIB", "5", 1);
   EXPECT_EQ(open().descriptor(), what);
   unsetenv("GAPLESS_CLAIM_GIB");
+
+  EXPECT_EQ(ctx().from_bytes(frame, stream(), 5ULL << 30).descriptor(), what);
+  EXPECT_THAT([&] { return ctx().from_bytes(frame, stream(), (5ULL << 30) - 1); },
+              Fails(errc::over_budget, "max_array_bytes is"));
+  gapless_frame_info info{};
+  EXPECT_EQ(gapless_read_header(frame.data(), frame.size(), &info), GAPLESS_OVER_BUDGET);
+  EXPECT_EQ(gapless_read_header_within(frame.data(), frame.size(), UINT64_MAX, &info), GAPLESS_OK);
 }
 
 /// A sound frame of each of our own codecs by turns, and what it describes.

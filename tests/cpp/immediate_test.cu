@@ -95,7 +95,7 @@ TEST_F(Immediate, AWrongCallNamesItsCause) {
 
 TEST_F(Immediate, AMailboxTalksToARunningKernel) {
   mailbox const box{16};
-  EXPECT_EQ(box.route(), has_gdrcopy() ? "gdrcopy" : "mapped");
+  EXPECT_EQ(box.route(), "mapped");
   detail::launch(double_on_request, {1, 1}, stream(), static_cast<u32*>(box.data()), 100);
   for (u32 round = 1; round <= 100; ++round) {
     box.store(8, 7 * round);
@@ -107,7 +107,6 @@ TEST_F(Immediate, AMailboxTalksToARunningKernel) {
 }
 
 TEST_F(Immediate, AMailboxWorksInAGraphsHostNode) {
-  if (has_gdrcopy() && pin_counts{}.made > 0) GTEST_SKIP() << "the stand-in itself calls CUDA";
   mailbox box{16};
   box.store(0, u32{1});
   box.store(12, u32{1});

@@ -67,6 +67,25 @@ TEST_F(Lifetime, ADecodeOnAnotherStreamFollowsTheWriteAndTheNextWriteFollowsIt) 
   EXPECT_TRUE(same_bytes(decoded(frame), next.read()));
 }
 
+TEST_F(Lifetime, AReadFollowsAWriteWhoseStreamWasDestroyed) {
+  fenced const input = put(data);
+  compressed_array const frame = ctx().compress(put(bytes(data.size())).view(), {}, stream());
+  fenced const out = garbage(data.size());
+  store parked{ctx().device(), {.gpu_bytes = 16 * mib}};
+  for (bool const through_store : {false, true}) {
+    out.write(bytes(data.size()));
+    std::optional<owned_stream> side{ctx().device()};
+    stream_gate const gate{side->get(), std::chrono::milliseconds{200}};
+    through_store ? parked.put(0, input.view(), side->get())
+                  : ctx().compress_into(input.view(), frame, side->get());
+    side.emplace(ctx().device());  // as a rule it gets the same handle
+    through_store ? parked.read(0, out.view(), side->get())
+                  : ctx().decompress(frame, out.view(), side->get());
+    ctx().check(side->get());
+    EXPECT_TRUE(same_bytes(out.read(), data));
+  }
+}
+
 TEST_F(Lifetime, ADroppedFrameIsHeldWhileAnotherStreamReadsIt) {
   owned_stream const other{ctx().device()};
   fenced const out{ctx(), other.get(), bytes(data.size()), 0};

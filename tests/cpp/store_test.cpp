@@ -1,7 +1,9 @@
 // The store against a plain map, and each way in which it could lose an array.
 
 #include <sys/resource.h>
+#include <sys/stat.h>
 
+#include <atomic>
 #include <csignal>
 #include <fstream>
 #include <map>
@@ -9,6 +11,8 @@
 
 #include "core/portable.hpp"
 #include "core/system.hpp"
+#include "store/tiers.hpp"
+#include "support/failing_new.hpp"
 #include "support/fields.hpp"
 
 #if GAPLESS_WITH_CUDA
@@ -227,6 +231,146 @@ TEST_P(Store, ADamagedSpillFileIsAnErrorForItsKeyAloneAndSpillsArePrivate) {
     EXPECT_EQ(parked.stats().arrays, 1);
   }
   EXPECT_TRUE(fs::is_empty(folder));
+}
+
+TEST_P(Store, SpillFilesOfAnySizesStayWithinTheDiskBudgetAndReuseTheirHoles) {
+  auto const bytes_on_disk = [&] {
+    std::size_t sum = 0;
+    for (fs::path const& file : spill_files()) {
+      struct stat facts{};
+      stat(file.c_str(), &facts);
+      sum += 512 * static_cast<std::size_t>(facts.st_blocks);
+    }
+    return sum;
+  };
+  for (std::size_t const size : {100, 5000, 66'000}) {
+    store parked{ctx().device(), tiny(0, 2 * mib)};
+    auto const value = [&](std::int64_t key) { return sample("noise", size, key + 1); };
+    std::int64_t accepted = 0;
+    auto const fill = [&] {
+      for (; accepted < 100'000; ++accepted)
+        parked.put(accepted, put(value(accepted)).view(), stream());
+    };
+    for (int round = 0; round < 2; ++round) {
+      EXPECT_THAT(fill, Fails(errc::over_budget, "the store is full"));
+      EXPECT_LE(bytes_on_disk(), 2 * mib + 16 * kib);  // the file system has its own tables
+      EXPECT_GT(parked.stats().disk_bytes, 18 * mib / 10);
+      for (std::int64_t key = round; key < accepted; key += 2) {
+        if (key % 7 == 0) {
+          ASSERT_TRUE(same_bytes(read(parked, key), value(key)));
+        }
+        if (key % 3 != 0) parked.erase(key);
+      }
+    }
+    parked.clear();
+    parked.flush();
+    EXPECT_THAT(spill_files(), testing::IsEmpty());
+  }
+}
+
+TEST_P(Store, ErasingSmallFramesMakesRoomOnDiskForLargeOnes) {
+  std::ofstream{folder / "probe"} << std::string(8192, 'x');
+  if (!detail::punch_hole(folder / "probe", 0, 4096)) GTEST_SKIP() << "the folder takes no holes";
+  store parked{ctx().device(), tiny(0, 4 * mib)};
+  auto const small = [](std::int64_t key) { return sample("noise", 4000, key + 1); };
+  for (std::int64_t key = 0; key < 1000; ++key) parked.put(key, put(small(key)).view(), stream());
+  parked.flush();
+  for (std::int64_t key = 0; key < 1000; ++key) {
+    if (key % 100 != 0) parked.erase(key);
+  }
+  for (std::int64_t key = 1000; key < 1040; ++key) put_noise(parked, key);
+  for (std::int64_t key = 0; key < 1000; key += 100)
+    EXPECT_TRUE(same_bytes(read(parked, key), small(key)));
+}
+
+TEST_P(Store, OfManyThreadsThatTakeAnArrayOneGetsIt) {
+  store parked{ctx().device(), tiny(0, 10 * mib)};
+  for (std::int64_t key = 0; key < 40; ++key) put_noise(parked, key);
+  std::atomic<int> taken{0};
+  auto const take_all = [&] {
+    fenced const out = garbage(100 * kib);
+    for (std::int64_t key = 0; key < 40; ++key) {
+      errc const found = verdict([&] { parked.take(key, out.view(), stream()); });
+      EXPECT_TRUE(found == errc::ok ? out.read() == noise(key) : found == errc::missing_key);
+      taken += found == errc::ok ? 1 : 0;
+    }
+  };
+  {
+    std::jthread const threads[] = {std::jthread{take_all}, std::jthread{take_all},
+                                    std::jthread{take_all}};
+  }
+  EXPECT_EQ(taken, 40);
+}
+
+TEST_P(Store, TheHeapMayRunOutAtAnyAllocationAndNothingIsLost) {
+  bytes const values[] = {sample("noise", 90 * kib, 1), sample("noise", 90 * kib, 2)};
+  fenced const arrays[] = {put(values[0]), put(values[1])};
+  for (auto const threads : {failing_new::on::other_threads, failing_new::on::this_thread}) {
+    store parked{ctx().device(), tiny(100 * kib, 10 * mib)};
+    std::array<int, 12> held{};
+    for (int key = 0; key < 12; ++key) parked.put(key, arrays[0].view(), stream());
+    int failed_rounds = 0;
+    for (int round = 0; round < 240; ++round) {
+      int const key = round % 12;
+      try {
+        failing_new const fault{threads, round / 2, round % 2 == 0 ? 1 : 1000};
+        parked.put(key, arrays[1 - held[key]].view(), stream());
+        held[key] = 1 - held[key];
+        parked.prefetch((key + 5) % 12);
+        parked.flush();
+      } catch (std::bad_alloc const&) {  // NOLINT(bugprone-empty-catch)
+      } catch (error const& problem) {
+        ASSERT_EQ(problem.code(), errc::out_of_memory) << problem.what();
+      }
+      failed_rounds += failing_new::has_failed() ? 1 : 0;
+      ASSERT_TRUE(same_bytes(read(parked, key), values[held[key]])) << round;
+    }
+    EXPECT_GT(failed_rounds, 20);
+    parked.persist(folder / "kept");
+    for (int key = 0; key < 12; ++key)
+      EXPECT_TRUE(same_bytes(read(parked, key, true), values[held[key]]));
+    parked.flush();
+    fs::remove_all(folder / "kept");
+    EXPECT_THAT(spill_files(), testing::IsEmpty());
+  }
+}
+
+TEST(PinnedTier, AFailureToPinIsTracedAndDoesNotLast) {
+  detail::pinned_area tier{256 * mib, false};
+  trace const seen;
+  rlimit before{};
+  getrlimit(RLIMIT_AS, &before);
+  rlimit const none{0, before.rlim_max};
+  setrlimit(RLIMIT_AS, &none);
+  detail::place_ptr room = tier.take(mib);
+  setrlimit(RLIMIT_AS, &before);
+  EXPECT_EQ(room, nullptr);
+  EXPECT_THAT(seen.summary(), testing::HasSubstr("refused to pin"));
+  for (int tries = 0; tries < 200 && (room = tier.take(mib)) == nullptr; ++tries)
+    std::this_thread::sleep_for(std::chrono::milliseconds{50});
+  EXPECT_NE(room, nullptr);
+}
+
+TEST_P(Store, OpeningNamesABudgetWithWhichEveryArrayCanBeRead) {
+  for (options const& how :
+       {options{}, options{codec::cosine, 1e-2}, options{codec::wavelet, 1e-2}}) {
+    field const original =
+        make_field(how == options{} ? "rough" : "smooth", {dtype::float32, {80, 90, 100}, how});
+    store writer{ctx().device(), {.gpu_bytes = 32 * mib, .host_bytes = 32 * mib}};
+    writer.put(0, original.in(put(original.values)), how, stream());
+    writer.persist(folder);
+    auto const open_and_read = [&](std::size_t budget) {
+      store opened =
+          store::open(folder, ctx().device(), {.gpu_bytes = budget, .host_bytes = budget});
+      EXPECT_NO_THROW(EXPECT_TRUE(keeps_its_bound(original, read(opened, 0))));
+    };
+    try {
+      open_and_read(mib);
+    } catch (error const& problem) {
+      std::string const message = problem.what();
+      open_and_read(std::stoull(message.substr(message.find("budget of ") + 10)));
+    }
+  }
 }
 
 TEST_P(Store, APlanMakesEveryReadAHitAndWithoutOneTheRecentStay) {

@@ -154,3 +154,25 @@ def test_a_preview_has_the_shape_of_every_nth_value_and_takes_a_region(device):
 def test_a_wrong_level_names_its_cause(codec, options, words):
     with pytest.raises(gapless.Error, match=words):
         gapless.decompress(gapless.compress(field((64,)), codec=codec, abs_error=0.1), **options)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_preview_of_finite_values_is_finite(dtype, sign, device):
+    largest = ml_dtypes.finfo(dtype).max
+    values = np.where(np.arange(4096) % 512 < 256, sign * largest, 0).astype(dtype)
+    c = gapless.compress(values, codec="wavelet", abs_error=float(largest) / 1000).to(device)
+    for level in (1, 3):
+        preview = gapless.decompress(c, level=level)
+        assert np.isfinite(preview if device == "cpu" else preview.to_numpy()).all()
+
+
+@pytest.mark.parametrize("scale", [1e-310, 1e-200, 3.9e-118, 1, 2.6e123, 1e200, 1.7e308])
+def test_psnr_does_not_depend_on_scale(scale, mutable_arrays):
+    """Two of these scales put the errors on both sides of a threshold of the summation."""
+    x = np.linspace(-1, 1, 1000)
+    y = x * (1 - 2e-3)
+    found = gapless.measure(mutable_arrays.make(x * scale), mutable_arrays.make(y * scale))
+    mse = np.mean((x - y) ** 2)
+    assert found.psnr == pytest.approx(20 * np.log10(2) - 10 * np.log10(mse))
+    assert found.mse == pytest.approx(float(mse) * scale * scale, rel=1e-6, abs=0)

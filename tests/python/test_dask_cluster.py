@@ -159,8 +159,9 @@ def test_killing_a_worker_mid_shuffle_gives_the_right_answer_and_leaks_nothing(c
     before = client.run(os.getpid)
     pieces = [[client.submit(piece, i, j, pure=False) for i in range(count)] for j in range(count)]
     wait([own for column in pieces for own in column])
-    client.run(die_while_receiving, workers=list(before)[:1])
-    found = client.gather([client.submit(total, *column) for column in pieces])
+    client.run(die_while_receiving, workers=(doomed := list(before)[:1]))
+    there = {"workers": doomed, "allow_other_workers": True}  # or it might receive nothing
+    found = client.gather([client.submit(total, *column, **there) for column in pieces])
     assert found == [
         sum(keys(rows, count * i + j).sum() for i in range(count)) for j in range(count)
     ]

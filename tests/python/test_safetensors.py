@@ -13,6 +13,8 @@ import pytest
 import safetensors.numpy
 
 import plain_decoder
+from gapless import _safetensors
+from gapless._cli import slabs
 from samples import odd_safetensors
 
 
@@ -53,6 +55,24 @@ def test_a_broken_or_compressed_file_is_kept_as_plain_bytes(run):
         run(f"compress {name}")
         run(f"decompress {name}.gpl -o back -f")
         assert Path("back").read_bytes() == Path(name).read_bytes()
+
+
+def test_a_header_with_no_room_to_grow_is_kept_as_bytes_and_an_oversized_one_opens(
+    run, monkeypatch
+):
+    safetensors.numpy.save_file({}, "m.safetensors", {"notes": "x" * (100_000_000 - 64)})
+    original = Path("m.safetensors").read_bytes()
+    monkeypatch.setattr(slabs, "SLAB_BYTES", 1 << 25)
+    assert "m.safetensors.gpl" in run("compress m.safetensors")
+    with monkeypatch.context() as as_the_first_release:
+        as_the_first_release.setattr(_safetensors, "_LONGEST_HEADER", 1 << 30)
+        run("compress m.safetensors -o oversized")
+    assert Path("oversized").stat().st_size > 100_000_008
+    for name in ("m.safetensors.gpl", "oversized"):
+        run(f"decompress {name} -o back -f")
+        assert Path("back").read_bytes() == original
+    for path in Path().iterdir():
+        path.unlink()
 
 
 def test_misuse_and_damage_are_named_and_leave_no_output(run):

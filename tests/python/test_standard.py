@@ -126,3 +126,17 @@ def test_the_command_line_takes_them(run, tmp_path, codec, device):
     run(f"decompress a.gpl -o b --device {device}")
     assert (tmp_path / "b").read_bytes() == text
     assert gapless.load("a.gpl").descriptor.chunk_bytes == 4096
+
+
+@CODECS
+@pytest.mark.parametrize("trusted", [False, True])
+def test_an_empty_chunk_with_an_empty_output_is_skipped(mutable_arrays, codec, trusted):
+    data = bytes(range(256)) * 8
+    full, empty = (mutable_arrays.make(np.zeros(size, np.uint8)) for size in (len(data), 0))
+    chunks = [b"", WRITERS[codec](data), b""]
+    gapless.decompress_chunks(chunks, [empty, full, empty], codec=codec, trusted=trusted)
+    gapless.decompress_chunks([b""], [empty], codec=codec, trusted=trusted)
+    gapless.check()
+    assert mutable_arrays.bits(full) == data
+    with pytest.raises(gapless.Error, match="the chunk is empty"):
+        gapless.decompress_chunks([b""], [full], codec=codec, trusted=trusted)

@@ -3,12 +3,15 @@
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import gapless
+from gapless import _core
 from samples import field, weights
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "v1-store"
@@ -127,3 +130,28 @@ def test_spill_files_go_when_the_interpreter_ends(tmp_path):
     )
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_threads_that_share_a_key_each_get_a_whole_array_in_its_own_library(torch):
+    arrays = [np.full(10, 1.0), torch.full((11,), 2.0)]
+    with gapless.Store(host="8MiB") as store, ThreadPoolExecutor(3) as threads:
+        store.put(0, arrays[0])
+
+        def read():
+            return {(type(x), len(x), float(x[-1])) for x in map(store.read, [0] * 3000)}
+
+        readers = [threads.submit(read) for _ in range(2)]
+        while not all(reader.done() for reader in readers):
+            for array in arrays:
+                store.put(0, array)
+        for reader in readers:
+            assert reader.result() <= {(np.ndarray, 10, 1), (torch.Tensor, 11, 2)}
+
+
+def test_a_store_with_no_device_is_on_the_current_gpu(monkeypatch):
+    monkeypatch.setattr(_core, "gpu_count", lambda: 4)
+    monkeypatch.setattr(_core, "current_gpu", lambda: 3)
+    monkeypatch.setattr(_core, "Store", Mock())
+    assert gapless.Store(gpu="1MiB").device == "cuda:3"
+    assert gapless.Store(gpu="1MiB", device="cuda").device == "cuda:0"
+    assert gapless.Store(host="1MiB").device == "cpu"

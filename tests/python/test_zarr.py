@@ -159,6 +159,55 @@ def test_numcodecs_makes_the_codec_from_its_config_and_fills_out():
     assert out == b"bytes" * 1000
 
 
+@pytest.mark.parametrize("options", [{}, {"abs_error": 1e-3}])
+@pytest.mark.parametrize("dtype", ["<f4", ">f2", ">f4", ">f8"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_numcodecs_gives_back_the_chunks_memory(order, dtype, options):
+    values = field((20, 30, 40)).astype(dtype, order=order)
+    codec = gapless.numcodecs.Codec(**options)
+    chunk = codec.encode(values)
+    for back in (
+        codec.decode(chunk).view(dtype).reshape(values.shape, order=order),
+        np.frombuffer(codec.decode(chunk), dtype).reshape(values.shape, order=order),
+        codec.decode(chunk, np.empty_like(values)),
+    ):
+        assert np.abs(back.astype("f8") - values).max() <= options.get("abs_error", 0)
+
+
+@FORMATS
+@pytest.mark.parametrize("options", [{"abs_error": 1e-3}, {"rel_error": 1e-4}])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_big_endian_floats_take_a_bound(tmp_path, zarr_format, order, options):
+    values = field((64, 128)).astype(">f4")
+    values[5:9, 7] = -9999
+    layout = {"order": order} if zarr_format == 2 else {"config": {"order": order}}
+    back = stored(tmp_path, values, (64, 128), zarr_format, layout, **options)[...]
+    np.testing.assert_allclose(back, values, rtol=0, atol=1e-3)
+    assert size_of(tmp_path) < values.nbytes / 2
+
+
+@pytest.mark.parametrize("options", [{}, {"abs_error": 1e-3}])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_chunk_of_the_first_release_opens(tmp_path, order, options):
+    """It is a bare frame of the chunk's memory, with the axes reversed in Fortran order."""
+    values = field((30, 40))
+    array = stored(tmp_path, values + 1, values.shape, 2, {"order": order}, **options)
+    frame = gapless.compress(values if order == "C" else values.T, **options)
+    (tmp_path / "0.0").write_bytes(frame.to_bytes())
+    np.testing.assert_allclose(array[...], values, rtol=0, atol=options.get("abs_error", 0))
+    assert gapless.numcodecs.Codec().decode(frame.to_bytes()).shape == frame.shape
+
+
+def test_a_damaged_prefix_is_an_error():
+    codec = gapless.numcodecs.Codec(abs_error=1e-3)
+    chunk = codec.encode(field((30, 40)).astype(">f4", order="F"))
+    for bit in range(16 * 8):
+        damaged = bytearray(chunk)
+        damaged[bit // 8] ^= 1 << bit % 8
+        with pytest.raises(gapless.Error):
+            codec.decode(damaged)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("options", [{}, {"abs_error": 1e-3}])
 def test_gpu_buffers_stay_on_the_gpu(tmp_path, cupy, options):
@@ -168,8 +217,9 @@ def test_gpu_buffers_stay_on_the_gpu(tmp_path, cupy, options):
         codec = gapless.numcodecs.Codec(**options)
         frame = codec.encode(values)
         again = codec.decode(frame)
+        turned = codec.decode(codec.encode(values.T)).reshape(values.shape)
     assert {type(back), type(frame), type(again)} == {cupy.ndarray}
     assert "gpu " in str(seen)
     assert "cpu " not in str(seen)
-    for restored in (back, again, cupy.asarray(zarr.open_array(tmp_path)[...])):
+    for restored in (back, again, turned, cupy.asarray(zarr.open_array(tmp_path)[...])):
         assert float(abs(restored - values).max()) <= options.get("abs_error", 0)

@@ -1,5 +1,6 @@
 """Finding the adapter for an array. A library is imported only once one of its arrays is seen."""
 
+import sys
 from importlib import import_module
 
 from gapless._error import Error
@@ -45,6 +46,13 @@ def of(array: object) -> Library:
     else:
         on_gpu = hasattr(array, "__cuda_array_interface__")
     return named("gapless" if on_gpu else "numpy")
+
+
+def empty_caches(device: int) -> None:
+    """The core calls this when a GPU has no room. gapless need not have seen a library's arrays."""
+    for name in ("torch", "cupy"):
+        if name in sys.modules:
+            named(name).empty_cache(device)
 
 
 def in_use() -> list[Library]:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from gapless._core import Descriptor
 from gapless._error import Error
-from gapless._places import LEGACY_STREAM
+from gapless._places import CPU, LEGACY_STREAM
 
 # An array: its address, dtype number, shape and dtype name, what keeps it alive, and its strides in
 # values, or None if it is dense and in C order.
@@ -53,6 +53,41 @@ class Library(ABC):
     @abstractmethod
     def empty(self, what: Descriptor, device: int, stream: int, owner: object) -> tuple[Any, View]:
         """New memory for work on `stream`."""
+
+    def orders_reuse_on(self, device: int, stream: int, owner: object) -> bool:
+        """Whether memory that it frees is safe from reuse until this stream's work on it ends.
+
+        A library's cache knows a stream by its handle. That fails for the per-thread stream, and
+        for one that may be destroyed with work queued, since a new one can get its handle.
+        """
+        return False
+
+    def allocator_on(self, device: int, stream: int, owner: object) -> "Library | None":
+        """What supplies a call's scratch. With None, gapless's own pool does."""
+        return self if device != CPU and self.orders_reuse_on(device, stream, owner) else None
+
+    def scratch(self, size: int, device: int, stream: int) -> tuple[int, object]:
+        """Memory for one call's kernels: its address and its keeper. The core calls this."""
+        array, view = self.empty(Descriptor("uint8", (size,)), device, stream, stream)
+        return view[0], array
+
+    def has_graph_pool(self, device: int, stream: int, capture: int) -> bool:
+        """Whether the graph that is capturing `stream` owns the memory that `empty` gives for it.
+
+        `capture` tells this capture from all others.
+        """
+        return False
+
+    def empty_cache(self, device: int) -> None:  # noqa: B027
+        """Return to the driver the memory that it holds unused on a GPU."""
+
+    def delay_reuse(self, view: View, device: int, stream: int) -> bool:
+        """Have the library keep the view's memory from reuse until `stream` passes, if it can."""
+        return False
+
+    def stream_anchors(self, owner: object) -> list[object]:
+        """What must be held, of a stream, until it has passed a call that took memory on it."""
+        return []
 
     def anchor(self, view: View) -> object:
         """What keeps the view's memory from being reused, whatever the caller does to the array."""

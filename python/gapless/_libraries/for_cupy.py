@@ -7,10 +7,10 @@ from typing import Any
 
 import cupy
 
-from gapless._core import Descriptor
+from gapless._core import Descriptor, DeviceScope
 from gapless._dtypes import identify, numpy_dtype
 from gapless._libraries.base import Library, View, in_values
-from gapless._places import CPU, LEGACY_STREAM
+from gapless._places import CPU, LEGACY_STREAM, PER_THREAD_STREAM, stream_handle
 
 
 def _view(array: Any) -> View:
@@ -29,7 +29,7 @@ def _borrow_stream(handle: int) -> Any:
 
 @contextmanager
 def _working_on(device: int, stream: int) -> Iterator[None]:
-    with cupy.cuda.Device(device):
+    with DeviceScope(device):
         current = cupy.cuda.get_current_stream()
         with current if current.ptr == stream else _borrow_stream(stream):
             yield
@@ -59,6 +59,17 @@ class CuPy(Library):
         with _working_on(device, stream):
             array = cupy.empty(what.shape, numpy_dtype(what.dtype))
         return array, _view(array)
+
+    def empty_cache(self, device: int) -> None:
+        with DeviceScope(device):
+            cupy.get_default_memory_pool().free_all_blocks()
+
+    def orders_reuse_on(self, device: int, stream: int, owner: object) -> bool:
+        is_anchored = isinstance(owner, cupy.cuda.Stream) and stream != PER_THREAD_STREAM
+        return is_anchored or stream == LEGACY_STREAM
+
+    def stream_anchors(self, owner: object) -> list[object]:
+        return [] if stream_handle(owner) == LEGACY_STREAM else [owner]
 
 
 LIBRARY = CuPy()

@@ -12,9 +12,23 @@ from gapless._libraries.base import Library, View, in_values, read_only
 from gapless._places import protocol_stream, stream_handle
 
 
-def dlpack_view(array: Any, stream: int) -> View:
-    capsule = array.__dlpack__(stream=protocol_stream(stream))
-    address, name, shape, strides, keeper = _core.import_dlpack(capsule)
+def _capsule(array: Any, stream: int) -> object:
+    """Only a versioned capsule can be read-only. DLPack has consumers retry for older producers."""
+    try:
+        return array.__dlpack__(stream=protocol_stream(stream), max_version=(1, 0))
+    except TypeError:
+        return array.__dlpack__(stream=protocol_stream(stream))
+
+
+def dlpack_view(array: Any, stream: int, *, writes: bool = False) -> View:
+    capsule = _capsule(array, stream)
+    try:
+        imported = (_core.import_writable_dlpack if writes else _core.import_dlpack)(capsule)
+    except TypeError:
+        if not writes:
+            raise
+        raise read_only() from None
+    address, name, shape, strides, keeper = imported
     return address, _core.dtype_number(name), shape, name, keeper, strides
 
 
@@ -41,7 +55,8 @@ class Gapless(Library):
     def device_of(self, array: Any) -> int:
         if hasattr(array, "__dlpack_device__"):
             return int(array.__dlpack_device__()[1])
-        return max(_core.gpu_holding(array.__cuda_array_interface__["data"][0]), 0)
+        device = _core.gpu_holding(array.__cuda_array_interface__["data"][0])
+        return device if device >= 0 else _core.current_gpu()  # managed, pinned or empty
 
     def read(self, array: Any, device: int, stream: int) -> View:
         if isinstance(array, DeviceArray):
@@ -53,12 +68,16 @@ class Gapless(Library):
         return _interface_view(array, device, stream)
 
     def write(self, array: Any, device: int, stream: int, owner: object) -> View:
-        if not hasattr(array, "__dlpack__") and array.__cuda_array_interface__["data"][1]:
+        if isinstance(array, DeviceArray):
+            view = self.read(array, device, stream)
+            if stream_handle(array._stream) != stream:
+                array._stream = owner
+            return view
+        if hasattr(array, "__dlpack__"):
+            return dlpack_view(array, stream, writes=True)
+        if array.__cuda_array_interface__["data"][1]:
             raise read_only()
-        view = self.read(array, device, stream)
-        if isinstance(array, DeviceArray) and stream_handle(array._stream) != stream:
-            array._stream = owner
-        return view
+        return _interface_view(array, device, stream)
 
     def empty(
         self, what: _core.Descriptor, device: int, stream: int, owner: object

@@ -1,12 +1,13 @@
 """PyTorch, through its Python interface alone."""
 
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
 
-from gapless._core import Descriptor, dtype_number
+from gapless._core import Descriptor, DeviceScope, dtype_number
 from gapless._error import Error
 from gapless._libraries.base import Library, View
 from gapless._places import CPU, LEGACY_STREAM, device_name
@@ -42,12 +43,65 @@ def _is_plain(tensor: torch.Tensor) -> bool:
     return not tensor.is_conj() and not tensor.is_neg()
 
 
+@contextmanager
+def _switched_to(device: int, stream: int) -> Iterator[None]:
+    is_default = stream == LEGACY_STREAM
+    with (
+        DeviceScope(device),
+        torch.cuda.stream(
+            torch.cuda.default_stream(device)
+            if is_default
+            else torch.cuda.ExternalStream(stream, device)
+        ),
+    ):
+        yield
+
+
 def _working_on(device: int, stream: int) -> AbstractContextManager[Any]:
-    if device == CPU or stream == _current_stream(device):
-        return nullcontext()
-    if stream == LEGACY_STREAM:
-        return torch.cuda.stream(torch.cuda.default_stream(device))
-    return torch.cuda.stream(torch.cuda.ExternalStream(stream, device))
+    is_current = device == CPU or stream == _current_stream(device)
+    return nullcontext() if is_current else _switched_to(device, stream)
+
+
+# PyTorch's own side streams that gapless has seen, by handle. They are never destroyed.
+_side_streams: dict[int, torch.cuda.Stream] = {}
+
+
+def _side_stream(device: int, stream: int, owner: object = None) -> torch.cuda.Stream | None:
+    """None for the default stream, and for an external one, whose id is its handle."""
+    if stream not in _side_streams:
+        seen = owner if isinstance(owner, torch.cuda.Stream) else torch.cuda.current_stream(device)
+        if seen.cuda_stream == stream != seen.stream_id:
+            _side_streams[stream] = seen
+    return _side_streams.get(stream)
+
+
+@cache
+def _cuda_device(device: int) -> torch.device:
+    return torch.device("cuda", device)
+
+
+@cache
+def _allocator_backend() -> str:
+    return str(torch.cuda.get_allocator_backend())
+
+
+@lru_cache(maxsize=8)
+def _has_graph_pool(device: int, stream: int, capture: int) -> bool:
+    """PyTorch's own allocator gives a graph a pool only if PyTorch began the capture."""
+    if _allocator_backend() != "native":
+        return _allocator_backend() == "cudaMallocAsync"
+    with _working_on(device, stream):
+        probe = torch.empty(1, dtype=torch.uint8, device=device_name(device))
+    return any(
+        any(segment["segment_pool_id"])
+        for segment in torch.cuda.memory_snapshot()
+        if 0 <= probe.data_ptr() - segment["address"] < segment["total_size"]
+    )
+
+
+def _has_history(tensor: torch.Tensor) -> bool:
+    """Whether autograd takes its values for the result of an operation."""
+    return (tensor if tensor._base is None else tensor._base).grad_fn is not None
 
 
 class Torch(Library):
@@ -77,7 +131,42 @@ class Torch(Library):
     def write(self, array: torch.Tensor, device: int, stream: int, owner: object) -> View:
         if not _is_plain(array):
             raise Error("out is a conjugated or negated view; pass a plain tensor")
-        return _view(array)
+        if array.requires_grad and torch.is_grad_enabled() and _has_history(array):
+            raise Error(
+                "out is the result of an operation that autograd tracks, whose gradient would be "
+                "wrong once it is overwritten; use out.copy_() with a new result, or out.detach()"
+            )
+        view = _view(array)
+        if not array.is_inference():
+            torch.autograd.graph.increment_version(array)
+        return view
+
+    def orders_reuse_on(self, device: int, stream: int, owner: object) -> bool:
+        return stream == LEGACY_STREAM or _side_stream(device, stream, owner) is not None
+
+    def scratch(self, size: int, device: int, stream: int) -> tuple[int, object]:
+        with _working_on(device, stream):  # every compress comes here, so it skips the view
+            tensor = torch.empty(size, dtype=torch.uint8, device=_cuda_device(device))
+        return tensor.data_ptr(), tensor
+
+    def has_graph_pool(self, device: int, stream: int, capture: int) -> bool:
+        return _has_graph_pool(device, stream, capture)
+
+    def empty_cache(self, device: int) -> None:
+        if torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing():
+            torch.cuda.empty_cache()
+
+    def delay_reuse(self, view: View, device: int, stream: int) -> bool:
+        """`record_stream` delays nothing for memory that was allocated on that very stream.
+
+        It has no effect on memory that is not PyTorch's own, whose storage cannot be resized.
+        """
+        side = _side_stream(device, stream) if _allocator_backend() == "native" else None
+        if side is None or not all(tensor.untyped_storage().resizable() for tensor in view[4]):
+            return False
+        for tensor in view[4]:
+            tensor.record_stream(side)
+        return True
 
     def anchor(self, view: View) -> object:
         return [tensor.detach() for tensor in view[4]]  # `tensor.data = ...` cannot reach these

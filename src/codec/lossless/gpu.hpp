@@ -11,7 +11,8 @@
 
 namespace gapless::detail::lossless {
 
-/// Two launches for any number of jobs: plan, then encode.
+/// Two launches for any number of jobs: plan, then encode. A large lone job takes one more, to
+/// sample.
 class gpu_encoder {
  public:
   /// Loads the kernels onto the current device.

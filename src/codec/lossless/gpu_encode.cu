@@ -1,6 +1,8 @@
 // The lossless encoder's kernels. The work on a tile is in encode_tile.hpp.
 //
-//   plan_frames   samples each array and writes its code book; more blocks reset the scan
+//   sample_frame  for a large lone array, several blocks each count a share of its sample
+//   plan_frames   samples each array, or sums those counts, and writes its code book; more blocks
+//                 reset the scan
 //   encode_tiles  warps draw tiles, code them in shared memory, and write them where the look-back
 //                 scan says, summing the checksum on the way; the last block writes the header
 //
@@ -8,8 +10,11 @@
 // payload into its registers, codes the next tile, and only then asks: by that time the tiles
 // before it have published their sizes.
 //
-// The input is read once, the sample aside, and the frame is written once. All state is set by the
-// first kernel, so a captured call can be replayed.
+// The input is read once, the sample aside, and the frame is written once. All state is set before
+// encode_tiles, so a captured call can be replayed.
+//
+// A thread block cluster could sample and plan in one kernel. But its launch waits for other
+// streams' kernels to end even while multiprocessors are free, which is a stall.
 
 #include <vector>
 
@@ -58,45 +63,53 @@ struct encode_call {
   u64 all_tiles;
 };
 
-/// The other blocks of a cluster add their counts to the first one's.
-GAPLESS_INLINE void pool_counts([[maybe_unused]] planner& plan, [[maybe_unused]] u32 rank) {
-#if __CUDA_ARCH__ >= 900
-  auto const meet = [] {
-    __cluster_barrier_arrive();
-    __cluster_barrier_wait();
-  };
-  meet();
-  auto* const first = static_cast<planner*>(__cluster_map_shared_rank(&plan, 0));
-  gpu_block::for_each(rank == 0 ? 0 : planner::widths * symbol_count, [&](u32 i) {
-    if (plan.tally(i) != 0) atomicAdd(&first->tally(i), plan.tally(i));
-  });
-  meet();
-#endif
+/// Until the tiles are encoded, the room for a frame's payloads holds each sampling block's counts.
+GAPLESS_INLINE u32* counts_in(array_job const& job) {
+  u8* const room = job.frame + job.layout().payloads_at();
+  return reinterpret_cast<u32*>(room + (0 - reinterpret_cast<std::uintptr_t>(room)) % sizeof(u32));
+}
+static_assert(tuning::sample_blocks * planner::tallies * sizeof(u32) < tuning::shared_sample_bytes);
+
+__global__ void __launch_bounds__(tuning::plan_threads_alone) sample_frame(array_job job) {
+  __shared__ planner plan;
+
+  admit_next_kernel();
+  plan.take_sample(gpu_block{}, job.input, job.input_bytes,
+                   {blockIdx.x, tuning::sample_blocks, blockDim.x});
+  u32* const counts = counts_in(job) + blockIdx.x * planner::tallies;
+  gpu_block::for_each(planner::tallies, [&](u32 i) { counts[i] = plan.tally(i); });
 }
 
-/// Each array has a cluster of `teams` blocks.
+/// One block for each array. With `is_sampled`, it follows sample_frame.
 __global__ void __launch_bounds__(tuning::plan_threads_alone)
-    plan_frames(encode_call call, u32 teams) {
+    plan_frames(encode_call call, bool is_sampled) {
   __shared__ planner plan;
   __shared__ code_book book;
 
   admit_next_kernel();
-  u32 const index = blockIdx.x / teams;
-  u32 const rank = blockIdx.x % teams;
+  u32 const index = blockIdx.x;
   if (index >= call.jobs.count) {
-    u64 const first = u64{blockIdx.x - call.jobs.count * teams} * tuning::states_reset_per_block;
+    u64 const first = u64{index - call.jobs.count} * tuning::states_reset_per_block;
     u64 const end = lesser(first + tuning::states_reset_per_block, call.all_tiles);
     for (u64 i = first + threadIdx.x; i < end; i += blockDim.x) call.scan_states[i] = 0;
     return;
   }
   array_job const job = call.jobs.at(index);
   frame_layout const layout = job.layout();
-  if (layout.has_code_book()) {
-    plan.take_sample(gpu_block{}, job.input, job.input_bytes, {rank, teams, blockDim.x});
-    if (teams > 1) pool_counts(plan, rank);
-    if (rank == 0) plan.plan(gpu_block{}, book);
+  if (is_sampled) {
+    follow_previous_kernel();
+    plan.start_from(gpu_block{}, [counts = counts_in(job)](u32 i) {
+      u32 sum = 0;
+      GAPLESS_UNROLL
+      for (u32 block = 0; block < tuning::sample_blocks; ++block)
+        sum += __ldcg(&counts[block * planner::tallies + i]);
+      return sum;
+    });
+  } else if (layout.has_code_book()) {
+    plan.take_sample(gpu_block{}, job.input, job.input_bytes, {0, 1, blockDim.x});
   }
-  if (rank != 0 || threadIdx.x >= warp_lanes) return;
+  if (layout.has_code_book()) plan.plan(gpu_block{}, book);
+  if (threadIdx.x >= warp_lanes) return;
   u64 const terms = write_front(gpu_warp{}, book, job.frame, layout);
   if (threadIdx.x == 0) call.progress[index] = {terms, layout.payloads_at(), 0, 0};
 }
@@ -278,6 +291,7 @@ constexpr u32 encode_shared_bytes = encode_warps * sizeof(encode_workspace);
 gpu_encoder::gpu_encoder()
     : starts_early_{can_start_early(encode_tiles)},
       multiprocessors_{device_attribute(cudaDevAttrMultiProcessorCount)} {
+  load_kernel(sample_frame);
   load_kernel(plan_frames);
   allow_shared_bytes(encode_tiles, encode_shared_bytes);
   resident_blocks_ = resident_blocks(encode_tiles, encode_threads, encode_shared_bytes);
@@ -311,16 +325,17 @@ void gpu_encoder::enqueue(std::span<encode_job const> jobs, call_memory& memory,
     call.descriptor_words = memory.upload(descriptor_words);
   }
 
-  bool const has_room = u64{count} * tuning::plan_teams <= multiprocessors_;
-  u32 const teams = starts_early_ && has_room ? tuning::plan_teams : 1;
+  // Without an early start, a third launch would leave a gap on the GPU.
+  bool const is_sampled =
+      starts_early_ && count == 1 && jobs.front().input_bytes >= tuning::shared_sample_bytes;
+  if (is_sampled)
+    launch(sample_frame, {tuning::sample_blocks, tuning::plan_threads_alone}, stream,
+           arrays.front());
   u64 const reset_blocks = divide_up(call.all_tiles, tuning::states_reset_per_block);
   u32 const plan_threads =
       count <= multiprocessors_ ? tuning::plan_threads_alone : tuning::plan_threads_in_crowd;
-  launch(plan_frames,
-         {.blocks = grid_size(count * teams + round_up(reset_blocks, teams)),
-          .threads = plan_threads,
-          .cluster_blocks = teams},
-         stream, call, teams);
+  launch(plan_frames, {grid_size(count + reset_blocks), plan_threads, 0, is_sampled}, stream, call,
+         is_sampled);
   launch(encode_tiles, {blocks, encode_threads, encode_shared_bytes, starts_early_}, stream, call);
 }
 

@@ -22,15 +22,23 @@ class planner {
     u32 threads = 1;  ///< In each.
   };
 
+  static constexpr u32 tallies = widths * symbol_count;
+
+  /// Starts from counts that were taken elsewhere: count(i) is that of `tally(i)`.
+  template <class Team, class Count>
+  GAPLESS_INLINE void start_from(Team team, Count const& count) {
+    team.for_each(tallies, [&](u32 i) {
+      tally(i) = count(i);
+      if (i < widths) seen_[i] = cost_[i] = 0;
+      if (i == 0) unused_ = 0;
+    });
+  }
+
   /// Counts one chunk from each of equal stretches, at a scrambled place so that no period hides
   /// from it. Zeros that the sparse and constant modes will take are not counted.
   template <class Team>
   GAPLESS_INLINE void take_sample(Team team, u8 const* input, u64 bytes, share own) {
-    team.for_each(widths * symbol_count, [&](u32 i) {
-      tally(i) = 0;
-      if (i < widths) seen_[i] = cost_[i] = 0;
-      if (i == 0) unused_ = 0;
-    });
+    start_from(team, [](u32) { return 0U; });
     u64 const chunks = bytes / chunk_bytes;
     auto const samples = static_cast<u32>(
         lesser(chunks, greater<u64>(min_samples, lesser<u64>(max_samples, chunks / 8))));

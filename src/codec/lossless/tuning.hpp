@@ -9,8 +9,10 @@ namespace gapless::detail::lossless::tuning {
 inline constexpr u32 plan_threads_alone = 512;
 inline constexpr u32 plan_threads_in_crowd = 256;
 
-/// Blocks that share a sample where there are clusters: one alone is held up by its own atomics.
-inline constexpr u32 plan_teams = 8;
+/// Blocks that share the sample of a lone array, from this size up. One block alone is held up by
+/// its own atomics.
+inline constexpr u32 sample_blocks = 8;
+inline constexpr u64 shared_sample_bytes = u64{256} << 10;
 
 /// Scan states that one block resets, beside the sampling.
 inline constexpr u32 states_reset_per_block = 8192;

@@ -95,6 +95,7 @@ void decode_chunks_on_cpu(codec method, std::span<const_memory_span const> chunk
   u64 bytes = 0;
   for (memory_span const out : outs) bytes += out.size;
   decode_in_runs(method, chunks.size(), bytes, threads, [&](host_coder& coder, u64 i) {
+    if (chunks[i].size == 0) return;  // its output is empty too
     if (coder.decompress({static_cast<u8 const*>(chunks[i].data), chunks[i].size},
                          {static_cast<u8*>(outs[i].data), outs[i].size})) {
       return;

@@ -18,6 +18,10 @@ struct defaults {
   u32 words[16];
 };
 
+/// The first word of a decoder's options chooses its back end, and 2 is CUDA. Left to itself,
+/// nvCOMP prefers Blackwell's hardware engine, which reports success even for a damaged chunk.
+constexpr defaults decode_with_kernels{{2}};
+
 struct alignments {
   size_t input;
   size_t output;
@@ -43,10 +47,10 @@ void check(int status, char const* doing) {
 
 using size_query = int (*)(size_t, size_t, defaults, size_t*, size_t, stream_handle);
 
-std::span<u8> scratch_for(size_query ask, batch_shape const& most, call_memory& memory,
-                          stream_ref stream) {
+std::span<u8> scratch_for(size_query ask, defaults const& options, batch_shape const& most,
+                          call_memory& memory, stream_ref stream) {
   size_t bytes = 0;
-  check(ask(most.count, most.largest_bytes, {}, &bytes, most.total_bytes, stream.get()),
+  check(ask(most.count, most.largest_bytes, options, &bytes, most.total_bytes, stream.get()),
         "sizing its scratch");
   return {bytes == 0 ? nullptr : static_cast<u8*>(memory.scratch(bytes)), bytes};
 }
@@ -61,7 +65,7 @@ void suggest_nvcomp(std::string path) {
 struct nvcomp::calls {
   explicit calls(char const* name) : prefix{std::string{"nvcompBatched"} + name} {
     int (*const ask)(defaults, alignments*) = from[prefix + "DecompressGetRequiredAlignments"];
-    check(ask({}, &decoding), "stating its alignments");
+    check(ask(decode_with_kernels, &decoding), "stating its alignments");
   }
 
   std::string prefix;
@@ -96,12 +100,12 @@ u64 nvcomp::output_alignment() const { return greater<u64>(calls_.decoding.outpu
 
 std::span<u8> nvcomp::compress_scratch(batch_shape const& most, call_memory& memory,
                                        stream_ref stream) const {
-  return scratch_for(calls_.compress_scratch, most, memory, stream);
+  return scratch_for(calls_.compress_scratch, {}, most, memory, stream);
 }
 
 std::span<u8> nvcomp::decompress_scratch(batch_shape const& most, call_memory& memory,
                                          stream_ref stream) const {
-  return scratch_for(calls_.decompress_scratch, most, memory, stream);
+  return scratch_for(calls_.decompress_scratch, decode_with_kernels, most, memory, stream);
 }
 
 void nvcomp::compress(chunk_tables const& tables, u64 largest_bytes, std::span<u8> scratch,
@@ -115,8 +119,8 @@ void nvcomp::compress(chunk_tables const& tables, u64 largest_bytes, std::span<u
 void nvcomp::decompress(chunk_tables const& tables, std::span<u8> scratch,
                         stream_ref stream) const {
   check(calls_.decompress(tables.from, tables.from_bytes, tables.room, tables.to_bytes,
-                          tables.count, scratch.data(), scratch.size(), tables.to, {},
-                          tables.statuses, stream.get()),
+                          tables.count, scratch.data(), scratch.size(), tables.to,
+                          decode_with_kernels, tables.statuses, stream.get()),
         "decompressing");
 }
 

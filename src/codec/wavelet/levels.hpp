@@ -66,6 +66,13 @@ struct restorer {
     return Format::narrow(fused(cell, step, origin));
   }
 
+  /// For a preview, where no mend follows to undo an overshoot at the end of the dtype's range.
+  [[nodiscard]] GAPLESS_INLINE bits saturated(real cell) const {
+    real const value = fused(cell, step, origin);
+    real const largest = Format::largest;
+    return Format::narrow(lesser(greater(value, -largest), largest));
+  }
+
   [[nodiscard]] GAPLESS_INLINE bits corrected(bits value, bool downwards) const {
     real const wide = Format::widen(value);
     return is_finite(wide) ? Format::narrow(wide + (downwards ? -correction : correction)) : value;
@@ -299,7 +306,8 @@ struct emit_preview {
           source[axis] = (to.kept[axis].first + place[axis] * to.kept[axis].step) >> depth;
         }
         real const low = load<real>(from.at(source[0], source[1], source[2]));
-        store(to.at(place[0], place[1], place[2]), restore(low * static_cast<real>(scale)));
+        store(to.at(place[0], place[1], place[2]),
+              restore.saturated(low * static_cast<real>(scale)));
       });
     });
   }

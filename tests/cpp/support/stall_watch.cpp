@@ -15,6 +15,8 @@ namespace {
 constexpr std::size_t activity_buffer_bytes = 1 << 20;
 constexpr CUpti_ActivityKind activities[] = {CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMSET,
                                              CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL};
+constexpr CUpti_CallbackDomain domains[] = {CUPTI_CB_DOMAIN_DRIVER_API,
+                                            CUPTI_CB_DOMAIN_RUNTIME_API};
 
 std::mutex record_mutex;
 call_record record;  // CUPTI's buffer callbacks take no argument of ours
@@ -33,12 +35,21 @@ bool can_stall(std::string_view call) {
   return has("Synchronize") || (!has("Async") && std::ranges::any_of(blocking, has));
 }
 
-void on_driver_call(void* /*user*/, CUpti_CallbackDomain /*domain*/, CUpti_CallbackId /*id*/,
-                    void const* details) {
+/// These read only the thread's own state, or that of the process.
+bool needs_no_context(std::string_view call) {
+  return call == "cudaGetLastError" || call == "cudaGetDeviceCount";
+}
+
+void on_call(void* /*user*/, CUpti_CallbackDomain domain, CUpti_CallbackId /*id*/,
+             void const* details) {
   auto const& call = *static_cast<CUpti_CallbackData const*>(details);
-  if (call.callbackSite != CUPTI_API_ENTER || !can_stall(call.functionName)) return;
+  if (call.callbackSite != CUPTI_API_ENTER) return;
   std::scoped_lock const lock{record_mutex};
-  record.stalling_calls.emplace_back(call.functionName);
+  if (domain == CUPTI_CB_DOMAIN_DRIVER_API) {
+    if (can_stall(call.functionName)) record.stalling_calls.emplace_back(call.functionName);
+  } else if (call.context == nullptr && !needs_no_context(call.functionName)) {
+    record.calls_without_context.emplace_back(call.functionName);
+  }
 }
 
 void lend_buffer(std::uint8_t** buffer, std::size_t* size, std::size_t* most_records) {
@@ -70,7 +81,7 @@ void read_buffer(CUcontext /*context*/, std::uint32_t /*stream*/, std::uint8_t* 
 call_record watch(stream_ref stream, std::function<void()> const& call) {
   static auto* const subscriber = [] {
     CUpti_SubscriberHandle made = nullptr;
-    check_cupti(cuptiSubscribe(&made, on_driver_call, nullptr));
+    check_cupti(cuptiSubscribe(&made, on_call, nullptr));
     check_cupti(cuptiActivityRegisterCallbacks(lend_buffer, read_buffer));
     return made;
   }();
@@ -78,9 +89,9 @@ call_record watch(stream_ref stream, std::function<void()> const& call) {
   detail::check_cuda(cudaStreamSynchronize(stream.get()), "waiting");
   record = {};
   for (auto const kind : activities) check_cupti(cuptiActivityEnable(kind));
-  check_cupti(cuptiEnableDomain(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API));
+  for (auto const domain : domains) check_cupti(cuptiEnableDomain(1, subscriber, domain));
   call();
-  check_cupti(cuptiEnableDomain(0, subscriber, CUPTI_CB_DOMAIN_DRIVER_API));
+  for (auto const domain : domains) check_cupti(cuptiEnableDomain(0, subscriber, domain));
   detail::check_cuda(cudaStreamSynchronize(stream.get()), "waiting");
   check_cupti(cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED));
   for (auto const kind : activities) check_cupti(cuptiActivityDisable(kind));

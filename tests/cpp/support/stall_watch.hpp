@@ -11,6 +11,7 @@ namespace gapless::test {
 
 struct call_record {
   std::vector<std::string> stalling_calls;  ///< Driver calls that wait, or allocate and so may.
+  std::vector<std::string> calls_without_context;  ///< Runtime calls that would make one.
   int copies_to_host = 0;
   int kernels = 0;
   int other_operations = 0;  ///< Fills, and copies that stay on or go to the device.

@@ -7,9 +7,11 @@
 
 namespace gapless::test {
 
-inline std::string stand_in_file() {
-  return std::filesystem::read_symlink("/proc/self/exe").replace_filename("libgdr_stand_in.so");
+inline std::string beside_the_tests(char const* file) {
+  return std::filesystem::read_symlink("/proc/self/exe").replace_filename(file);
 }
+
+inline std::string stand_in_file() { return beside_the_tests("libgdr_stand_in.so"); }
 
 template <class T>
 T& stand_in(char const* name) {

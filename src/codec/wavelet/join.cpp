@@ -1,0 +1,95 @@
+#include "codec/wavelet/join.hpp"
+
+#include <algorithm>
+
+#include "codec/wavelet/plan.hpp"
+#include "core/system.hpp"
+#include "frame/verify.hpp"
+
+namespace gapless::detail::wavelet {
+namespace {
+
+frame_layout layout_for(descriptor const& what) {
+  return layout_of(block_grid{bounded::grid_for(what.shape)},
+                   store_descriptor(what).header_bytes());
+}
+
+u8 const* bytes_of(compressed_array const& part) {
+  return reinterpret_cast<u8 const*>(part.frame().data());
+}
+
+}  // namespace
+
+bool shares_blocks(shape const& whole, shape const& slab, u64 values_before) {
+  block_grid const all{bounded::grid_for(whole)};
+  block_grid const own{bounded::grid_for(slab)};
+  if (own.tiles.axes != all.tiles.axes || own.tiles.spanned != all.tiles.spanned ||
+      own.depth != all.depth) {
+    return false;
+  }
+
+  // The slab is whole along the axes after `cut`, and has one index of each axis before it.
+  u64 const* const extents = all.tiles.extents;
+  u32 cut = all.tiles.axes - 1;
+  u64 inner = 1;
+  while (cut > 0 && own.tiles.extents[cut] == extents[cut]) inner *= extents[cut--];
+  for (u32 axis = 0; axis < cut; ++axis) {
+    if (own.tiles.extents[axis] != 1 || lesser<u64>(all.edges[axis], extents[axis]) != 1)
+      return false;
+  }
+  u64 const start = values_before / inner % extents[cut];
+  u64 const length = own.tiles.extents[cut];
+  u64 const edge = all.edges[cut];
+  bool const ends_on_an_edge =
+      start + length == extents[cut] || (start + length < extents[cut] && length % edge == 0);
+  return values_before % inner == 0 && start % edge == 0 && ends_on_an_edge &&
+         lesser<u64>(own.edges[cut], length) == lesser(edge, length);
+}
+
+std::vector<std::byte> join_frames(descriptor const& whole,
+                                   std::span<compressed_array const> parts) {
+  if (parts.empty() || whole.shape.count() == 0) return {};
+  frame_layout const layout = layout_for(whole);
+  u8 const* const scale = bytes_of(parts.front()) + layout.bound_at();
+  u64 values = 0;
+  u64 frame_bytes = layout.pages_at();
+  for (compressed_array const& part : parts) {
+    descriptor const& what = part.descriptor();
+    if (what.options != whole.options || !shares_blocks(whole.shape, what.shape, values) ||
+        std::memcmp(bytes_of(part) + layout.bound_at(), scale, bounded::scale_bytes) != 0) {
+      return {};
+    }
+    values += what.shape.count();
+    frame_bytes += part.wait_for_size() - layout_for(what).pages_at();
+  }
+
+  // Pages may lie in any order, so each part's move as one piece, with their margin. A short block
+  // has fewer pages in its own frame than here, and the entries of the others stay empty.
+  std::vector<std::byte> joined(frame_bytes);
+  auto* const frame = reinterpret_cast<u8*>(joined.data());
+  std::memcpy(frame + layout.bound_at(), scale, bounded::scale_bytes);
+  u32 block = 0;
+  u64 pages_before = 0;
+  for (compressed_array const& part : parts) {
+    frame_layout const own = layout_for(part.descriptor());
+    u8 const* const from = bytes_of(part);
+    for (u32 i = 0; i < own.blocks; ++i, ++block) {
+      std::copy(from + own.scaling_at(i), from + own.scaling_at(i + 1),
+                frame + layout.scaling_at(block));
+      for (u32 page = 0; page < own.pages; ++page) {
+        u8* const start = frame + layout.entry_at(block, page);
+        store(start, load<u64>(start) + pages_before);
+      }
+    }
+    u64 const page_bytes = part.wait_for_size() - own.pages_at();
+    std::memcpy(frame + layout.pages_at() + pages_before, from + own.pages_at(), page_bytes);
+    pages_before += page_bytes;
+  }
+
+  write_header(serial_warp{}, frame, store_descriptor(whole).words, layout.header_bytes,
+               frame_bytes,
+               checksum_on_cpu(frame, layout.header_bytes, frame_bytes, usable_cores()));
+  return joined;
+}
+
+}  // namespace gapless::detail::wavelet

@@ -1,0 +1,21 @@
+// Joining the frames of an array's slabs into one frame, with no loss: their blocks are its own.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "gapless/compressed_array.hpp"
+
+namespace gapless::detail::wavelet {
+
+/// Whether a slab that starts after `values_before` of the whole array's values, in C order, has
+/// exactly the blocks that the whole array has there, and transforms them to the same depth.
+[[nodiscard]] bool shares_blocks(shape const& whole, shape const& slab,
+                                 std::uint64_t values_before);
+
+/// `parts` are checked frames in host memory that hold the values of `whole` in C order. Returns
+/// nothing unless they have its options and one step, and each shares its blocks.
+[[nodiscard]] std::vector<std::byte> join_frames(descriptor const& whole,
+                                                 std::span<compressed_array const> parts);
+
+}  // namespace gapless::detail::wavelet

@@ -1,0 +1,29 @@
+// What differs between the machines that gapless runs on.
+//
+// Nothing else asks the driver these questions. GAPLESS_WITHOUT in the environment lists members to
+// switch off, with commas between them, so that one card can test the paths of the others.
+#pragma once
+
+#include <string_view>
+
+namespace gapless::detail {
+
+struct gpu_capabilities {
+  /// CUDA's stream-ordered allocator works. Some vGPUs lack it.
+  bool memory_pools = true;
+
+  /// Kernels and cudaMemcpyBatchAsync reach memory from cudaHostRegister at its host address. Under
+  /// WSL2 they fault there, though memory from cudaHostAlloc works.
+  bool registered_host_pointers = true;
+
+  /// Kernels reach pageable memory, through HMM or ATS.
+  bool pageable_access = true;
+
+  /// It is the GPU that the CUDA runtime gives to a thread that has chosen none.
+  bool default_device = true;
+};
+
+/// Switches off the members that `names` lists. Throws if one is unknown.
+[[nodiscard]] gpu_capabilities without(gpu_capabilities all, std::string_view names);
+
+}  // namespace gapless::detail

@@ -1,0 +1,54 @@
+// The disk tier: spill files, in a private folder that goes with the tier.
+//
+// A file system gives a file whole blocks, so the budget counts those. A large frame has a file of
+// its own, and small frames share files. A block of a shared file is given back with its last
+// frame, by punching a hole. On a file system that cannot, it counts until the file goes.
+#pragma once
+
+#include <array>
+#include <bitset>
+#include <map>
+
+#include "store/tiers.hpp"
+
+namespace gapless::detail {
+
+class spill_folder final : public tier {
+ public:
+  /// With no `parent` it has no room.
+  spill_folder(std::filesystem::path const& parent, u64 budget);
+  spill_folder(spill_folder const&) = delete;
+  spill_folder& operator=(spill_folder const&) = delete;
+  ~spill_folder() override;
+
+  [[nodiscard]] place_ptr take(u64 bytes) override;
+
+ private:
+  static constexpr u64 block_bytes = 4096;
+  static constexpr u64 shared_file_blocks = 256;
+  static constexpr u64 shared_file_bytes = shared_file_blocks * block_bytes;
+
+  /// From here on, rounding up to a block wastes at most a sixteenth.
+  static constexpr u64 own_file_bytes = 16 * block_bytes;
+
+  struct shared_file {
+    std::filesystem::path path;
+    std::array<u16, shared_file_blocks> frames_in{};  ///< By block.
+    std::bitset<shared_file_blocks> is_counted;
+  };
+
+  [[nodiscard]] bool take_own_file(place& room, u64 bytes);
+  [[nodiscard]] bool take_shared_range(place& room, u64 bytes);
+  [[nodiscard]] bool count(u64 bytes) noexcept;
+  void release_range(u64 address, u64 bytes) noexcept;
+  void give_back(place const& ended) noexcept override;
+
+  std::filesystem::path folder_;
+  std::mutex mutex_;
+  u64 files_made_ = 0;
+  u64 counted_bytes_ = 0;
+  range_heap<u64> heap_;                     // each shared file is one extent
+  std::map<u64, shared_file> shared_files_;  // by the start of that extent
+};
+
+}  // namespace gapless::detail
