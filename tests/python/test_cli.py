@@ -82,6 +82,7 @@ def test_a_saved_array_decompresses_in_slabs_to_npy_or_raw(run, tmp_path, shape,
     ("line", "words"),
     [
         ("compress missing", "'missing': No such file"),
+        ("decompress missing", "'missing': No such file"),
         ("compress . -o x", "Is a directory"),
         ("compress raw -o nowhere/x", "cannot write 'nowhere/x'"),
         ("compress raw -o good.gpl", "pass --force"),

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gapless
-from gapless._cli import compare
+from gapless._cli import compare, slabs
 from samples import field
 
 SHAPES = [
@@ -50,6 +50,38 @@ def test_a_wavelet_file_comes_back_and_has_previews(run, shape, device):
     assert np.abs(errors).max(initial=0) < 0.1
 
 
+@pytest.mark.parametrize(
+    ("shape", "frames"),
+    [
+        ((1100, 16, 17), 3),
+        ((2600, 9, 8), 6),
+        ((520, 12, 13), 1),  # its last block alone would be transformed to another depth
+        ((20000, 16), 3),
+        ((5, 30, 40, 50), 5),
+        ((2, 1100, 12, 11), 6),
+    ],
+)
+def test_wavelet_slabs_load_as_one_frame_of_their_size_and_bound(run, monkeypatch, shape, frames):
+    monkeypatch.setattr(slabs, "SLAB_BYTES", 1 << 17)
+    values = field(shape)
+    np.save("a.npy", values)
+    run("compress a.npy --abs-error 1e-3 --codec wavelet")
+    run("decompress a.npy.gpl -o b.npy")
+    facts = json.loads(run("info a.npy.gpl --json"))
+    loaded = gapless.load("a.npy.gpl")
+    assert (facts["frames"], loaded.codec, loaded.bound) == (frames, "wavelet", 1e-3)
+    assert loaded.nbytes < facts["compressed_bytes"]
+    np.testing.assert_array_equal(gapless.decompress(loaded), np.load("b.npy"))
+    whole = gapless.compress(values, codec="wavelet", abs_error=1e-3)
+    np.testing.assert_array_equal(*(gapless.decompress(c, level=1) for c in (loaded, whole)))
+
+
+def test_a_file_in_fortran_order_loads_with_its_bound(run):
+    np.save("a.npy", np.asfortranarray(field((30, 40))))
+    run("compress a.npy --abs-error 1e-3")
+    assert gapless.load("a.npy.gpl").bound == 1e-3
+
+
 def test_only_a_wavelet_file_has_previews(run):
     np.save("a.npy", field((64,)))
     run("compress a.npy --abs-error 1e-3")
@@ -62,7 +94,9 @@ def test_planes_too_large_for_a_layer_of_tiles_load_with_no_further_loss(run):
     run("compress a.npy --abs-error 1e-3 --codec lorenzo")
     run("decompress a.npy.gpl -o b.npy")
     loaded = gapless.load("a.npy.gpl")
-    assert loaded.codec == "lossless"
+    assert (loaded.codec, loaded.bound, loaded.compact().bound) == ("lossless", 1e-3, 1e-3)
+    with gapless.strict(), pytest.raises(gapless.Error, match="cannot be joined"):
+        gapless.load("a.npy.gpl")
     np.testing.assert_array_equal(gapless.decompress(loaded), np.load("b.npy"))
     assert 0 < gapless.measure(values, np.load("b.npy")).max_error <= 1e-3
 

@@ -109,8 +109,8 @@ def test_pipes_carry_a_npy_both_ways(tmp_path):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("compress objects.npy", "never unpickles"),
-        ("compress objects.npz", "never unpickles"),
+        ("compress objects.npy --abs-error 1", "never unpickles"),
+        ("compress objects.npz --abs-error 1", "never unpickles"),
         ("compare objects.npy", "never unpickles"),
         ("compress raw --array u", "--array is for a .npz"),
         ("compress raw --dtype i8", "say int8 or int64"),

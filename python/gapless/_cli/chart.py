@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,8 @@ from numpy.typing import NDArray
 
 import gapless
 from gapless import Error, _core
-from gapless._cli.source import ordinary
+from gapless._cli.display import printable
+from gapless._cli.extremes import ordinary
 from gapless._cli.trial import compress_as
 
 if TYPE_CHECKING:
@@ -23,11 +23,10 @@ _FORMATS = (".png", ".pdf", ".svg")
 _MOST_POINTS = 1024
 
 
-def check_output(source: Path, output: Path) -> None:
+def format_of(output: Path) -> str:
     if output.suffix not in _FORMATS:
         raise Error(f"--plot writes {', '.join(_FORMATS)} files, not '{output}'")
-    if output.exists() and output.samefile(source):
-        raise Error(f"'{output}' is the input itself; name another output")
+    return output.suffix[1:]
 
 
 def _middle_slice(shape: tuple[int, ...]) -> tuple[int | slice, ...]:
@@ -47,7 +46,10 @@ def _show(panel: Axes, title: str, values: NDArray[np.float64], **colours: Any) 
         panel.figure.colorbar(panel.imshow(values, aspect="auto", **colours), ax=panel)
 
 
-def save(output: Path, name: str, values: NDArray[Any], rows: Sequence["Row"]) -> None:
+def draw(
+    file_format: str, name: str, values: NDArray[Any], rows: Sequence["Row"]
+) -> NDArray[np.uint8]:
+    """The bytes of the picture's file."""
     figure = Figure(figsize=(15, 4.5), layout="constrained")
     curves, field, error = figure.subplots(1, 3)
     for codec in dict.fromkeys(row.what.codec for row in rows):
@@ -64,12 +66,10 @@ def save(output: Path, name: str, values: NDArray[Any], rows: Sequence["Row"]) -
     with np.errstate(all="ignore"):
         plain = np.where(ordinary(original, shown.what.fill_value), original.astype("f8"), np.nan)
         difference = restored.astype("f8") - plain
-    _show(field, f"{name.encode(errors='replace').decode()}, middle slice", plain)
+    _show(field, f"{printable(name)}, middle slice", plain)
     title = f"Error of cosine within {shown.bound:.3g}, at ratio {shown.ratio:.1f}"
     _show(error, title, difference, cmap="RdBu_r", vmin=-shown.bound, vmax=shown.bound)
 
     picture = io.BytesIO()
-    figure.savefig(picture, format=output.suffix[1:], dpi=100)
-    with closing(_core.OutputFile(output)) as file:
-        file.write(np.frombuffer(picture.getvalue(), np.uint8))
-        file.commit()
+    figure.savefig(picture, format=file_format, dpi=100)
+    return np.frombuffer(picture.getvalue(), np.uint8)

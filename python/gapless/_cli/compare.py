@@ -11,8 +11,12 @@ from numpy.typing import NDArray
 
 import gapless
 from gapless import Descriptor, Error, _core
+from gapless._cli import outputs, pipes
 from gapless._cli.display import print_table, progress, say, size_text
+from gapless._cli.extremes import Extremes
 from gapless._cli.inputs import choose_array, open_source
+from gapless._cli.layout import swap_bytes
+from gapless._cli.marks import warn_of_marks
 from gapless._cli.raw import RawFlags
 from gapless._cli.trial import choose_device, describe_device, timed_round_trip
 from gapless._device_array import upload
@@ -64,26 +68,25 @@ def _load(path: Path, array: str | None, raw: RawFlags) -> NDArray[Any]:
     with open_source(path, member, raw) as source, tempfile.TemporaryFile() as spool:
         source.require_values()
         layout, start = source.layout, len(source.layout.preamble)
-        if source.size is not None and member is None:
-            what = layout.whole(source.size - start)
-            dtype = numpy_dtype(what.dtype)
-            return _middle_of(
-                path, start, what, dtype.newbyteorder() if layout.is_big_endian else dtype
-            )
+        if source.size is not None and member is None and not pipes.is_stream(path):
+            values = _middle_of(path, start, layout.whole(source.size - start))
+            if layout.is_big_endian:
+                swap_bytes(values.reshape(-1).view(np.uint8), layout.dtype)
+            return values
         for slab, _ in source.slabs(Descriptor(layout.dtype, ())):
             spool.write(slab.data)
         spool.flush()
-        return _middle_of(spool, 0, layout.whole(source.array_bytes), numpy_dtype(layout.dtype))
+        return _middle_of(spool, 0, layout.whole(source.array_bytes))
 
 
-def _middle_of(file: Any, start: int, what: Descriptor, dtype: np.dtype[Any]) -> NDArray[Any]:
+def _middle_of(file: Any, start: int, what: Descriptor) -> NDArray[Any]:
     if what.array_bytes == 0:
         raise Error("the array has no values to compare")
-    mapped = np.memmap(file, dtype, "r", start, what.shape or (1,))
+    mapped = np.memmap(file, numpy_dtype(what.dtype), "r", start, what.shape or (1,))
     part = _middle_part(mapped)
     if part.shape != mapped.shape:
         say(f"Trying the middle {part.shape} of {what.shape}; a relative bound is of its range")
-    return np.array(part, numpy_dtype(what.dtype), order="C")
+    return np.array(part, order="C")
 
 
 def _try(source: Any, fill_value: float | None, what: Descriptor) -> Row:
@@ -98,7 +101,7 @@ def _try(source: Any, fill_value: float | None, what: Descriptor) -> Row:
     )
 
 
-def run(
+def _tabulate(
     *,
     source: Path,
     device: str | None,
@@ -107,13 +110,9 @@ def run(
     abs_error: list[float] | None,
     rel_error: list[float] | None,
     fill_value: float | None,
-    plot: Path | None,
-) -> None:
+) -> tuple[NDArray[Any], list[Row]]:
+    """Prints the table. Returns the values that it tried, and the rows that have a bound."""
     where = choose_device(device)
-    if plot is not None:
-        from gapless._cli import chart  # matplotlib is slow to import
-
-        chart.check_output(source, plot)
     values = _load(source, array, raw)
     kind = values.dtype.name, values.shape
     settings = [Descriptor(*kind)]
@@ -124,6 +123,10 @@ def run(
             settings += [
                 Descriptor(*kind, codec, None, e, fill_value) for e in rel_error or FRACTIONS
             ]
+    if not abs_error:
+        extremes = Extremes(values.dtype, fill_value)
+        extremes.add(values)
+        warn_of_marks(extremes)
 
     on_device = values if where == CPU else upload(values, where)
     rows = []
@@ -143,6 +146,17 @@ def run(
         "decomp GB/s",
     ]
     print_table(heads, [row.cells() for row in rows])
-    if plot is not None:
-        chart.save(plot, source.name, values, rows[1:])
-        say(f"{plot}: written")
+    return values, rows[1:]
+
+
+def run(*, source: Path, plot: Path | None, **options: Any) -> None:
+    if plot is None:
+        _tabulate(source=source, **options)
+        return
+    from gapless._cli import chart  # matplotlib is slow to import
+
+    file_format = chart.format_of(plot)
+    with outputs.opened(plot, source, force=True, is_copy=False) as destination:
+        values, rows = _tabulate(source=source, **options)
+        destination.write([chart.draw(file_format, source.name, values, rows)])
+        destination.report("written")

@@ -1,13 +1,18 @@
 """gapless compress. It holds only a few slabs in memory."""
 
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gapless import Descriptor, Error, _core
-from gapless._cli import pipes, tensors
-from gapless._cli.display import progress, say, size_text
-from gapless._cli.files import SUFFIX, check_output, ready_device
+from gapless._cli import outputs, pipes, tensors
+from gapless._cli.decompress import original
+from gapless._cli.display import progress, size_text
+from gapless._cli.files import SUFFIX, ready_device
 from gapless._cli.inputs import choose_array, open_source
 from gapless._cli.raw import RawFlags
 from gapless._cli.slabs import encode_slab, reshaped
@@ -24,24 +29,48 @@ class _Options(NamedTuple):
     fill_value: float | None = None
     chunk_bytes: int | None = None
 
+    @property
+    def has_bound(self) -> bool:
+        return self.abs_error is not None or self.rel_error is not None
+
+
+def _recode_as_bytes(output: Path, rest: NDArray[np.uint8], like: Descriptor, device: int) -> None:
+    """Replaces a compressed file with one of plain bytes: all that it stands for, then `rest`."""
+    like, size = Descriptor("uint8", (), like.codec, chunk_bytes=like.chunk_bytes), 0
+    parts = chain(original(_core.FileReader(output), False, device, "compressing again"), [rest])
+    with closing(_core.FileWriter(output, b"", False, False)) as writer:
+        for part in filter(len, parts):
+            writer.append(encode_slab(part, reshaped(like, part.shape), device)._frame)
+            size += part.size
+        writer.commit(reshaped(like, (size,)))
+
 
 def _compress_array(
     array: Source, output: Path, device: int, options: _Options
 ) -> tuple[int, float | None]:
     """Returns the input's size and the absolute bound."""
     layout = array.layout
-    if options.abs_error is not None or options.rel_error is not None:
+    if options.has_bound:
         array.require_values()
     like = Descriptor(layout.dtype, (), *options)
     if options.rel_error is not None:  # a slab's own range would give another bound
         bound = array.absolute_bound(options.rel_error, options.fill_value)
         like = Descriptor(layout.dtype, (), *options._replace(abs_error=bound, rel_error=None))
     writer = _core.FileWriter(output, layout.preamble, layout.is_fortran, layout.is_big_endian)
+    values = 0
     with closing(writer), progress("compressing", array.size) as advance:
         for slab, what in array.slabs(like):
             writer.append(encode_slab(slab, what, device)._frame)
+            values += slab.size // layout.item_bytes
             advance(slab.size)
-        writer.commit(reshaped(like, layout.whole(array.array_bytes).shape))
+        # Only at its end does a pipe show that it does not hold what its header says.
+        is_misfit = not options.has_bound and layout.contradicts_header(array.array_bytes)
+        if is_misfit:
+            writer.commit(reshaped(like, (values,)))
+        else:
+            writer.commit(reshaped(like, layout.whole(array.array_bytes).shape))
+    if is_misfit:
+        _recode_as_bytes(output, array.ragged_end, like, device)
     return len(layout.preamble) + array.array_bytes, like.abs_error
 
 
@@ -64,26 +93,25 @@ def compress_file(
     **given: Any,
 ) -> None:
     options = _Options(**given)
-    member = choose_array(
-        source, array, options.abs_error is not None or options.rel_error is not None
+    member = choose_array(source, array, options.has_bound)
+    has_tensors = (
+        not raw.are_given() and not pipes.is_stream(source) and tensors.can_compress(source)
     )
-    has_tensors = not raw.are_given() and not pipes.is_stream(source) and tensors.is_plain(source)
     output = output or _compressed_name(source, member, has_tensors)
-    check_output(source, output, force)
-    where = ready_device(device)
-    with pipes.delivered(output) as draft:
-        if not has_tensors:
-            with open_source(source, member, raw) as opened:
-                before, bound = _compress_array(opened, draft, where, options)
-        elif options in (_Options(), _Options("lossless")):
-            before, bound = tensors.compress(source, draft, where), None
-        else:
-            raise Error(
-                "a safetensors file is compressed losslessly; leave out the bound and codec"
-            )
-        after = draft.stat().st_size
+    with outputs.opened(output, source, force=force) as destination:
+        where = ready_device(device)
+        with destination.draft() as draft:
+            if not has_tensors:
+                with open_source(source, member, raw) as opened:
+                    before, bound = _compress_array(opened, draft, where, options)
+            elif options in (_Options(), _Options("lossless")):
+                before, bound = tensors.compress(source, draft, where), None
+            else:
+                raise Error(
+                    "a safetensors file is compressed losslessly; leave out the bound and codec"
+                )
+            after = draft.stat().st_size
 
-    within = "" if bound is None else f", within {bound:.6g}"
-    sizes = f"{size_text(before)} -> {size_text(after)}"
-    if output != pipes.STANDARD:
-        say(f"{output}: {sizes}, ratio {before / after:.3f}{within}")
+        within = "" if bound is None else f", within {bound:.6g}"
+        sizes = f"{size_text(before)} -> {size_text(after)}"
+        destination.report(f"{sizes}, ratio {before / after:.3f}{within}")

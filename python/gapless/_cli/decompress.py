@@ -2,8 +2,6 @@
 
 import io
 import math
-import sys
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +9,12 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from gapless import Error, _core
-from gapless._cli import pipes, tensors
+from gapless._cli import outputs, pipes, tensors
 from gapless._cli.display import progress, say, size_text
-from gapless._cli.files import SUFFIX, check_output, ready_device
+from gapless._cli.files import SUFFIX, ready_device
 from gapless._cli.layout import swap_bytes
 from gapless._cli.slabs import Slabs, decode_slabs, preview_slabs
+from gapless._compressed import array_limit
 from gapless._dtypes import numpy_dtype
 from gapless._places import CPU
 from gapless._region import shape_at_level
@@ -36,10 +35,13 @@ def _npy_header(reader: _core.FileReader, level: int) -> NDArray[np.uint8]:
     return np.frombuffer(header.getvalue(), np.uint8)
 
 
-def _original_name(source: Path) -> Path:
-    for suffix, original in ((COMPRESSED_SUFFIX, PLAIN_SUFFIX), (SUFFIX, "")):
+def _original_name(source: Path, level: int) -> Path:
+    for suffix, plain_suffix in ((COMPRESSED_SUFFIX, PLAIN_SUFFIX), (SUFFIX, "")):
         if source.name.endswith(suffix) and source.name != suffix:
-            return source.with_name(source.name.removesuffix(suffix) + original)
+            name = source.with_name(source.name.removesuffix(suffix) + plain_suffix)
+            return name.with_stem(f"{name.stem}.level{level}") if level else name
+    if source != pipes.STANDARD:
+        source.stat()  # a missing file is the first thing to report
     raise Error(f"'{source}' does not end in {SUFFIX}; name the output with -o")
 
 
@@ -50,7 +52,7 @@ def _in_file_order(reader: _core.FileReader, slabs: Slabs) -> Slabs:
         yield slab
 
 
-def _original(reader: _core.FileReader, as_npy: bool, device: int, verb: str) -> Slabs:
+def original(reader: _core.FileReader, as_npy: bool, device: int, verb: str) -> Slabs:
     yield _npy_header(reader, 0) if as_npy else np.frombuffer(reader.preamble, np.uint8)
     with progress(verb, reader.descriptor.array_bytes) as advance:
         for index in range(reader.frame_count):
@@ -76,57 +78,49 @@ def _preview(reader: _core.FileReader, as_npy: bool, level: int, device: int) ->
         before += math.prod(shape)
 
 
-def _previewed(source: Path, wants_npy: bool, level: int, device: int) -> Slabs:
-    reader = None if looks_like_one(source) else _core.FileReader(source)
+def _previewed(source: Path, limit: int | None, wants_npy: bool, level: int, device: int) -> Slabs:
+    reader = None if looks_like_one(source) else _core.FileReader(source, limit)
     if reader is None or reader.descriptor.codec != "wavelet":
         raise Error(f"--level needs a file compressed with --codec wavelet, and '{source}' is not")
     shape_at_level((), level)
     return _preview(reader, wants_npy, level, device)
 
 
-def _decoded(source: Path, wants_npy: bool, device: int, verb: str) -> Slabs:
+def _decoded(source: Path, limit: int | None, wants_npy: bool, device: int, verb: str) -> Slabs:
     """The bytes of the file that `source` stands for. Opens it before it returns."""
     if looks_like_one(source):
         return tensors.original(tensors.open_compressed(source), device, verb)
-    reader = _core.FileReader(source)
+    reader = _core.FileReader(source, limit)
     was_raw = not reader.preamble and reader.descriptor.dtype != "uint8"
     takes_header = not reader.holds_a_file or (was_raw and not source.stem.endswith(".npy"))
-    return _original(reader, wants_npy and takes_header, device, verb)
-
-
-def _write(slabs: Slabs, output: Path) -> None:
-    if output == pipes.STANDARD:
-        pipes.require_piped_output()
-        for slab in slabs:
-            sys.stdout.buffer.write(slab.data)
-        sys.stdout.buffer.flush()
-        return
-    with closing(_core.OutputFile(output)) as file:
-        for slab in slabs:
-            file.write(slab)
-        file.commit()
-    say(f"{output}: {size_text(output.stat().st_size)}")
+    return original(reader, wants_npy and takes_header, device, verb)
 
 
 def decompress_file(
-    *, source: Path, output: Path | None, force: bool, device: str, level: int
+    *,
+    source: Path,
+    output: Path | None,
+    force: bool,
+    device: str,
+    level: int,
+    max_array_bytes: str | None,
 ) -> None:
     # What had no header of its own gets one if the output's name asks for it.
     wants_npy = (output or Path(source.stem)).suffix == ".npy"
-    where = ready_device(device)
-    with pipes.spooled(source) as regular:
-        if level == 0:
-            slabs = _decoded(regular, wants_npy, where, "decompressing")
-        else:
-            slabs = _previewed(regular, wants_npy, level, where)
-        if output is None:
-            output = _original_name(source)
-            output = output.with_stem(f"{output.stem}.level{level}") if level else output
-        check_output(source, output, force)
-        _write(slabs, output)
+    output = output or _original_name(source, level)
+    limit = array_limit(max_array_bytes)
+    with outputs.opened(output, source, force=force) as destination:
+        where = ready_device(device)
+        with pipes.spooled(source) as regular:
+            if level == 0:
+                slabs = _decoded(regular, limit, wants_npy, where, "decompressing")
+            else:
+                slabs = _previewed(regular, limit, wants_npy, level, where)
+            destination.report(size_text(destination.write(slabs)))
 
 
-def verify_file(*, source: Path) -> None:
+def verify_file(*, source: Path, max_array_bytes: str | None) -> None:
+    limit = array_limit(max_array_bytes)
     with pipes.spooled(source) as regular:
-        total = sum(slab.size for slab in _decoded(regular, False, CPU, "verifying"))
+        total = sum(slab.size for slab in _decoded(regular, limit, False, CPU, "verifying"))
     say(f"{source}: sound; it decodes to {size_text(total)}")

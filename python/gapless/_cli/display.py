@@ -1,7 +1,10 @@
 """What the commands print with."""
 
+import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TextIO
 
 from rich.console import Console
 from rich.filesize import decimal
@@ -14,14 +17,39 @@ from rich.progress import (
 )
 from rich.table import Table
 
+# Control characters, line and paragraph separators, the controls of bidirectional text, and the
+# surrogates that stand for a file name's undecodable bytes.
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
 
 def size_text(count: int) -> str:
     return decimal(count)
 
 
+def printable(text: str) -> str:
+    """With escapes, such as \\x1b, in place of whatever a terminal would act on."""
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def _print_line(text: str, stream: TextIO | None) -> None:
+    if stream is not None:  # None is a closed one
+        encoding = stream.encoding or "utf-8"
+        print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+
+
 def say(text: str) -> None:
-    """Print a line that may hold a file name in no valid encoding."""
-    print(text.encode(errors="backslashreplace").decode())
+    """Print a line that may hold text from a file or from the arguments."""
+    _print_line(text, sys.stdout)
+
+
+def complain(text: str) -> None:
+    _print_line(f"gapless: {text}", sys.stderr)
+
+
+def warn(text: str) -> None:
+    complain(f"warning: {text}")
 
 
 def print_facts(facts: dict[str, object]) -> None:

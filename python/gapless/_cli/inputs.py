@@ -11,39 +11,35 @@ from pathlib import Path
 
 from gapless import Error
 from gapless._cli import pipes
-from gapless._cli.layout import read_npy_header
 from gapless._cli.raw import RawFlags
 from gapless._cli.source import Source
 
-_ZIP_ERRORS = zipfile.BadZipFile, zlib.error, LZMAError, EOFError, RuntimeError
+_ZIP_ERRORS = zipfile.BadZipFile, zlib.error, LZMAError, EOFError, RuntimeError, UnicodeError
 
 
-def _arrays_in(path: Path, wanted: str | None) -> list[str]:
-    """Empty unless it is a .npz. Raises if the one that is wanted, or else any, holds objects."""
-    if pipes.is_stream(path) or not zipfile.is_zipfile(path):
+def _arrays_in(path: Path) -> list[str]:
+    """Empty unless it is a .npz."""
+    if pipes.is_stream(path) or not path.is_file():
         return []
     try:
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
-            if not all(name.endswith(".npy") for name in names):
-                return []
-            for name in {f"{wanted}.npy"} & set(names) or names:
-                with archive.open(name) as member:
-                    read_npy_header(member)
-    except _ZIP_ERRORS:
+    except (*_ZIP_ERRORS, OSError, ValueError):
+        return []
+    if not all(name.endswith(".npy") for name in names):
         return []
     return [name.removesuffix(".npy") for name in names]
 
 
 def choose_array(path: Path, name: str | None, needs_values: bool) -> str | None:
     """Which array of a .npz to read, or None for the file as it is."""
-    names = _arrays_in(path, name)
+    names = _arrays_in(path) if needs_values or name is not None else []
     if name is not None and not names:
         raise Error(f"--array is for a .npz file, and '{path}' is not a regular, whole one")
-    if name is None and not (needs_values and names):
-        return None
-    if name in names or (name is None and len(names) == 1):
-        return name or names[0]
+    if not names or name in names:
+        return name
+    if name is None and len(names) == 1:
+        return names[0]
     raise Error(f"choose one of the file's arrays with --array: {', '.join(names)}")
 
 

@@ -5,7 +5,6 @@ import math
 import struct
 import warnings
 from dataclasses import dataclass
-from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
@@ -13,11 +12,14 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from gapless import Descriptor, Error
+from gapless._cli import signatures
 from gapless._cli.raw import RawFlags
 from gapless._dtypes import identify
 
 _LONGEST_HEADER = 1 << 20
 _UNDESCRIBED = "it is not a .npy file; for a raw one, give --dtype and --shape"
+
+_NpyHeader = tuple[tuple[int, ...], bool, np.dtype[Any]]  # shape, is_fortran, dtype
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,16 @@ class Layout:
     shape: tuple[int, ...] | None = None  # as stored; None is flat, and as long as the file is
     is_fortran: bool = False  # the file's own shape is the reverse
     is_big_endian: bool = False
-    why_untyped: str | None = None  # why it is taken as plain bytes
+    why_no_bound: str | None = None  # why what follows the preamble may be more than numbers
 
     @property
     def item_bytes(self) -> int:
         return Descriptor(self.dtype, ()).array_bytes
+
+    def contradicts_header(self, array_bytes: int) -> bool:
+        if not self.preamble or self.shape is None:
+            return False
+        return array_bytes != math.prod(self.shape) * self.item_bytes
 
     def whole(self, array_bytes: int) -> Descriptor:
         """The array that so many bytes make up. Raises if they do not fit the dtype and shape."""
@@ -63,59 +70,84 @@ def swap_bytes(raw: NDArray[np.uint8], dtype: str) -> None:
     raw.view(f"u{width}").byteswap(inplace=True)
 
 
-def read_npy_header(
-    file: IO[bytes],
-) -> tuple[bytes, tuple[tuple[int, ...], bool, np.dtype[Any]] | None]:
-    """The bytes that it has read, and the header's shape, order and dtype if they are one."""
+def _read_npy_header(file: IO[bytes]) -> tuple[bytes, _NpyHeader | None]:
+    """The bytes that it has read, and what they say if they are a .npy header."""
     head = file.read(8)
     if head not in (npy.magic(1, 0), npy.magic(2, 0), npy.magic(3, 0)):
-        return head, None
+        return head + file.read(signatures.LONGEST - len(head)), None
     head += (length := file.read(2 if head[6] == 1 else 4))
     head += (text := file.read(min(int.from_bytes(length, "little"), _LONGEST_HEADER)))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             # Format 3 differs from 2 only in how the names of fields are encoded.
-            found = npy.read_array_header_2_0(io.BytesIO(struct.pack("<I", len(text)) + text))
-    except (IndexError, SyntaxError, TokenError, TypeError, ValueError):
+            return head, npy.read_array_header_2_0(io.BytesIO(struct.pack("<I", len(text)) + text))
+    except Exception:  # NumPy passes on whatever Python's parser or np.dtype raises
         return head, None
-    if found[2].hasobject:
-        raise Error("the array holds Python objects, which gapless refuses and never unpickles")
-    return head, found
 
 
-def _npy_layout(
-    head: bytes, shape: tuple[int, ...], is_fortran: bool, dtype: np.dtype[Any], size: int | None
-) -> Layout:
+def _npy_value_type(dtype: np.dtype[Any], flags: RawFlags) -> tuple[str, bool]:
+    """The dtype's name, and whether it is big-endian. Raises unless the items are numbers."""
+    if dtype.hasobject:
+        raise Error("the array holds Python objects, which gapless never unpickles")
+    if not _is_opaque(dtype):
+        return identify(dtype if dtype.isnative else dtype.newbyteorder())[1], not dtype.isnative
+    if flags.dtype is None:
+        raise Error(f"its header says only {dtype.str}; name the type, as in --dtype bfloat16")
+    name, is_big_endian = flags.value_type()
+    if Descriptor(name, ()).array_bytes != dtype.itemsize:
+        raise Error(f"its items have {dtype.itemsize} bytes each, so they are not {name}")
+    return name, is_big_endian
+
+
+def _is_opaque(dtype: np.dtype[Any]) -> bool:
+    """NumPy saves a type that it does not know, such as bfloat16, as items of plain bytes."""
+    return dtype.kind == "V" and dtype.names is None and dtype.subdtype is None
+
+
+def _npy_layout(head: bytes, header: _NpyHeader, size: int | None, flags: RawFlags) -> Layout:
+    shape, is_fortran, dtype = header
+    if not all(type(extent) is int and 0 <= extent < 1 << 63 for extent in shape):
+        return Layout(why_no_bound=f"its header gives the shape {shape}")
     try:
-        name = identify(dtype if dtype.isnative else dtype.newbyteorder())[1]
+        name, is_big_endian = _npy_value_type(dtype, flags)
         Descriptor(name, shape)
     except Error as problem:
-        return Layout(why_untyped=str(problem))
+        return Layout(why_no_bound=str(problem))
     if size not in (None, expected := len(head) + math.prod(shape) * dtype.itemsize):
-        return Layout(why_untyped=f"its header calls for {expected:,} bytes, and it has {size:,}")
-    return Layout(head, name, shape[::-1] if is_fortran else shape, is_fortran, not dtype.isnative)
+        return Layout(why_no_bound=f"its header calls for {expected:,} bytes, and it has {size:,}")
+    if _is_opaque(dtype):
+        order = "F" if is_fortran else "C"
+        if flags.shape not in (None, shape) or flags.order not in (None, order):
+            raise Error(f"the .npy file states its own shape and order: {shape} and {order}")
+    elif flags.are_given():
+        raise Error("--dtype, --shape and the orders are for raw files; a .npy file states its own")
+    return Layout(head, name, shape[::-1] if is_fortran else shape, is_fortran, is_big_endian)
 
 
-def read_layout(file: IO[bytes], size: int | None, flags: RawFlags) -> tuple[Layout, bytes]:
-    """Also returns what it has read of the array. `size` is None for a pipe."""
-    head, header = read_npy_header(file)
-    if header is not None:
-        layout = _npy_layout(head, *header, size)
-        if layout.why_untyped is None and flags.are_given():
-            raise Error(
-                "--dtype, --shape and the orders are for raw files; a .npy file states its own"
-            )
-        if not flags.are_given():
-            return layout, head[len(layout.preamble) :]
-    if not flags.are_given():
-        return Layout(why_untyped=_UNDESCRIBED), head
+def _raw_layout(flags: RawFlags, why_no_bound: str | None) -> Layout:
     name, is_big_endian = flags.value_type()
     is_fortran = flags.order == "F"
     if is_fortran and flags.shape is None:
         raise Error("--order F needs --shape")
     shape = flags.shape[::-1] if is_fortran and flags.shape else flags.shape
-    layout = Layout(b"", name, shape, is_fortran, is_big_endian)
+    return Layout(b"", name, shape, is_fortran, is_big_endian, why_no_bound)
+
+
+def read_layout(file: IO[bytes], size: int | None, flags: RawFlags) -> tuple[Layout, bytes]:
+    """Also returns what it has read of the array. `size` is None for a pipe."""
+    head, header = _read_npy_header(file)
+    if header is not None:
+        layout = _npy_layout(head, header, size, flags)
+        if flags.are_given() and not layout.preamble:
+            flags.value_type()  # a mistake in them is an error even where they are not used
+        return layout, head[len(layout.preamble) :]
+    if head.startswith(npy.MAGIC_PREFIX):
+        return Layout(why_no_bound="its .npy header cannot be read"), head
+    why_no_bound = signatures.why_not_raw(head)
+    if not flags.are_given():
+        return Layout(why_no_bound=why_no_bound or _UNDESCRIBED), head
+    layout = _raw_layout(flags, why_no_bound)
     if size is not None:
         layout.whole(size)
     return layout, head

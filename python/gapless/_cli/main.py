@@ -2,17 +2,24 @@
 
 import argparse
 import re
-import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from gapless import Error, __version__
 from gapless._cli import bench, compare, config, demo, doctor
 from gapless._cli.compress import compress_file
 from gapless._cli.decompress import decompress_file, verify_file
+from gapless._cli.display import complain, printable
 from gapless._cli.info import describe_file
 from gapless._cli.raw import RawFlags
+from gapless._cli.signals import Terminated, raising_terminated
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))  # it quotes the arguments
 
 
 def _shape(text: str) -> tuple[int, ...]:
@@ -34,7 +41,7 @@ def _positive(text: str) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="gapless",
         description="Compress arrays and files on the GPU or the CPU.",
         allow_abbrev=False,
@@ -73,6 +80,12 @@ def _parser() -> argparse.ArgumentParser:
         )
         writes.add_argument("-f", "--force", action="store_true", help="replace OUT if it exists")
         writes.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
+    for decodes in (decompress, verify):
+        decodes.add_argument(
+            "--max-array-bytes",
+            metavar="SIZE",
+            help="the most that a frame may hold, such as 64GiB (4GiB, or 1024 times its own size)",
+        )
     decompress.add_argument(
         "--level",
         type=_whole,
@@ -104,7 +117,7 @@ def _parser() -> argparse.ArgumentParser:
             help="marks missing data: kept exactly, and out of the range",
         )
         typed.add_argument("--array", metavar="NAME", help="which array of a .npz file")
-        typed.add_argument("--dtype", help="of a raw file's values, such as f32, float32 or '<f4'")
+        typed.add_argument("--dtype", help="of a raw file's values, such as f32, bf16 or '<f4'")
         typed.add_argument(
             "--shape", type=_shape, help="of a raw file, such as 64,128,128 or 64x128x128"
         )
@@ -151,8 +164,8 @@ def _attach_negative_numbers(arguments: Sequence[str]) -> list[str]:
     return attached
 
 
-def _complain(message: object) -> int:
-    print(f"gapless: {message}", file=sys.stderr)
+def _fail(message: object) -> int:
+    complain(str(message))
     return 1
 
 
@@ -166,17 +179,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if "dtype" in options:
         options["raw"] = RawFlags(*map(options.pop, ("dtype", "shape", "order", "byte_order")))
 
-    # Leave by an exception, so that an unfinished output is removed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        options.pop("run")(**options)
+        with raising_terminated():
+            options.pop("run")(**options)
     except Error as problem:
-        return _complain(problem)
+        return _fail(problem)
     except OSError as problem:
         named = f"'{problem.filename}': " if problem.filename else ""
-        return _complain(f"{named}{problem.strerror or problem}")
+        return _fail(f"{named}{problem.strerror or problem}")
     except MemoryError:
-        return _complain("out of memory")
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+        return _fail("out of memory")
+    except Terminated as ending:
+        return 128 + ending.number
     return 0

@@ -1,9 +1,8 @@
-"""Standard input and output as files. A container is not used in order, so it spools."""
+"""Standard input and other pipes as files. A container is not used in order, so it spools."""
 
 import os
 import shutil
 import stat
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,9 +23,13 @@ def is_stream(source: Path) -> bool:
     return source == STANDARD or (source.exists() and stat.S_ISFIFO(source.stat().st_mode))
 
 
-def require_piped_output() -> None:
-    if sys.stdout.isatty():
-        raise Error("standard output is a terminal; redirect it, or name a file with -o")
+@contextmanager
+def standing_for(temporary: Path, name: Path) -> Iterator[None]:
+    """Errors about a temporary file get the name that the user knows."""
+    try:
+        yield
+    except Error as problem:
+        raise Error(str(problem).replace(str(temporary), str(name)), problem.code) from None
 
 
 @contextmanager
@@ -37,23 +40,8 @@ def spooled(source: Path) -> Iterator[Path]:
         return
     with tempfile.TemporaryDirectory(prefix="gapless-") as folder:
         copy = Path(folder, "input")
+        copy.touch(0o600)
         with open_input(source) as stream, copy.open("wb") as file:
             shutil.copyfileobj(stream, file)
-        try:
+        with standing_for(copy, source):
             yield copy
-        except Error as problem:
-            raise Error(str(problem).replace(str(copy), str(source)), problem.code) from None
-
-
-@contextmanager
-def delivered(output: Path) -> Iterator[Path]:
-    """A file to write, which is then sent on if `output` is standard output."""
-    if output != STANDARD:
-        yield output
-        return
-    require_piped_output()
-    with tempfile.TemporaryDirectory(prefix="gapless-") as folder:
-        yield (draft := Path(folder, "output"))
-        with draft.open("rb") as file:
-            shutil.copyfileobj(file, sys.stdout.buffer)
-        sys.stdout.buffer.flush()

@@ -44,6 +44,17 @@ def _power_of_two_under(count: int) -> int:
     return 1 << count.bit_length() - 1
 
 
+def _can_be_joined(shape: tuple[int, ...], axis: int, step: int) -> bool:
+    """Whether wavelet slabs of this thickness have the whole array's blocks, as `load` needs."""
+    inner = shape[axis + 1 :]
+    return all(
+        _core.shares_blocks(
+            shape, (*[1] * axis, min(step, shape[axis] - start), *inner), start * math.prod(inner)
+        )
+        for start in (0, (shape[axis] - 1) // step * step)
+    )
+
+
 def _cut(what: Descriptor) -> tuple[int, int, int]:
     """The axis to cut, how much of it a slab takes, and the least that the last one may have."""
     shape, item_bytes = what.shape, reshaped(what, ()).array_bytes
@@ -54,7 +65,12 @@ def _cut(what: Descriptor) -> tuple[int, int, int]:
         room = SLAB_BYTES * (_GROWTH if edge > 1 else 1)
         if min(edge, shape[axis]) * layer <= room:
             step = _power_of_two_under(max(SLAB_BYTES // layer // edge, 1)) * edge
-            return axis, step, 1 if has_blocks else edge
+            if not has_blocks:
+                return axis, step, edge
+            steps = (
+                own for own in (step, edge, shape[axis]) if min(own, shape[axis]) * layer <= room
+            )
+            return axis, next((own for own in steps if _can_be_joined(shape, axis, own)), step), 1
         if layer <= room:
             return axis, _power_of_two_under(room // layer), 1
     raise AssertionError("one value always fits in a slab")

@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Iterator
 from fractions import Fraction
-from math import inf, nextafter
-from typing import IO, Any
+from math import nextafter
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,20 +12,12 @@ from numpy.typing import NDArray
 from gapless import Descriptor, Error
 from gapless._cli import slabs
 from gapless._cli.display import progress
+from gapless._cli.extremes import Extremes
 from gapless._cli.layout import read_layout, swap_bytes
+from gapless._cli.marks import warn_of_marks
 from gapless._cli.raw import RawFlags
+from gapless._cli.records import RecordMarks
 from gapless._dtypes import numpy_dtype
-
-
-def ordinary(values: NDArray[Any], fill_value: float | None) -> NDArray[np.bool_]:
-    """Which values are finite and not the fill value, whose bits alone count."""
-    with np.errstate(invalid="ignore"):
-        mask = np.isfinite(values)
-    if fill_value is None:
-        return mask
-    bits = f"u{values.itemsize}"
-    fill = np.array(fill_value, "f8" if values.itemsize == 8 else "f4").astype(values.dtype)
-    return mask & (values.view(bits) != fill.view(bits))
 
 
 class Source:
@@ -35,17 +27,27 @@ class Source:
         self.size = size
         self.layout, self._unread = read_layout(file, size, flags)
         self.array_bytes = 0  # read so far
+        self.ragged_end = np.empty(0, np.uint8)  # a last slab that is no whole number of values
+        self._record_marks: list[RecordMarks] = []
 
     def require_values(self) -> None:
-        if self.layout.why_untyped:
-            raise Error(f"an error bound needs to know the values, but {self.layout.why_untyped}")
+        """Raises unless all that follows the preamble is numbers, which a bound may change."""
+        if self.layout.why_no_bound:
+            raise Error(f"an error bound needs to know the values, but {self.layout.why_no_bound}")
+        if not self.layout.preamble:  # `slabs` raises at its end if it finds these
+            self._record_marks = [RecordMarks("little"), RecordMarks("big")]
 
     def _read(self, count: int) -> NDArray[np.uint8]:
         slab = np.empty(count, np.uint8)
         early, self._unread = self._unread[:count], self._unread[count:]
         slab[: len(early)] = np.frombuffer(early, np.uint8)
-        found = len(early) + self._file.readinto(slab[len(early) :].data)  # type: ignore[attr-defined]
+        found = len(early)
+        # One system call at a time, so that a signal is handled before a pipe blocks again.
+        while found < count and (more := self._file.readinto1(slab[found:].data)):  # type: ignore[attr-defined]
+            found += more
         self.array_bytes += found
+        for marks in self._record_marks:
+            marks.add(slab[:found])
         if self.layout.is_big_endian and found % self.layout.item_bytes == 0:
             swap_bytes(slab[:found], self.layout.dtype)
         return slab[:found]
@@ -62,6 +64,15 @@ class Source:
         while (slab := self._read(slabs.SLAB_BYTES)).size:
             if slab.size % layout.item_bytes == 0:
                 yield slab, slabs.reshaped(like, (slab.size // layout.item_bytes,))
+            else:
+                self.ragged_end = slab
+                break
+        record_marks, self._record_marks = self._record_marks, []
+        if any(marks.are_found() for marks in record_marks):
+            raise Error(
+                "the file has Fortran's record marks, which a bound would destroy; "
+                "write it with access='stream', or leave out the bound"
+            )
 
     def absolute_bound(self, fraction: float, fill_value: float | None) -> float:
         """`fraction` of the whole array's range, rounded down. Reads the file once for it."""
@@ -69,17 +80,15 @@ class Source:
             raise Error(
                 "--rel-error reads the input twice, which a pipe cannot do; use --abs-error"
             )
-        low, high = inf, -inf
+        extremes = Extremes(numpy_dtype(self.layout.dtype), fill_value)
         with progress("finding the range", self.size) as advance:
-            for slab, what in self.slabs(Descriptor(self.layout.dtype, ())):
-                values = slab.view(numpy_dtype(what.dtype))
-                if (kept := values[ordinary(values, fill_value)]).size:
-                    low, high = min(low, float(kept.min())), max(high, float(kept.max()))
+            for slab, _ in self.slabs(Descriptor(self.layout.dtype, ())):
+                extremes.add(slab.view(extremes.dtype))
                 advance(slab.size)
         self._file.seek(len(self.layout.preamble))
         self.array_bytes = 0
-        if low >= high:
-            return 0.0
+        warn_of_marks(extremes)
+        low, high = extremes.span()
         exact = min(
             (Fraction(high) - Fraction(low)) * Fraction(fraction), Fraction(sys.float_info.max)
         )

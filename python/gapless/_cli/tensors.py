@@ -10,15 +10,16 @@ from gapless import Descriptor, Error
 from gapless._cli.display import progress
 from gapless._cli.slabs import Slabs, decode_slabs, encode_slab
 from gapless._places import CPU
-from gapless._safetensors import Reader, looks_like_one, write_compressed
+from gapless._safetensors import Reader, header_room, looks_like_one, write_compressed
 
 
-def is_plain(source: Path) -> bool:
-    """Whether it is a whole safetensors file, not yet compressed. Any other is kept as bytes."""
+def can_compress(source: Path) -> bool:
+    """Whether it is a safetensors file that has a compressed form. Any other is kept as bytes."""
     if not looks_like_one(source):
         return False
     try:
         with closing(Reader(source)) as reader:
+            header_room(reader)
             return not reader.is_compressed
     except Error:
         return False
