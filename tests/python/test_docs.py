@@ -63,13 +63,13 @@ def test_a_compiled_example_is_part_of_a_test(page, language, code):
 
 @pytest.mark.parametrize(("page", "language", "code"), examples_in("sh"))
 def test_a_shell_example_succeeds(page, language, code, tmp_path):
-    program = code.split()[0]
-    if program in ("make", "cmake"):  # whole builds, which are left to make test-fresh
+    if code.split()[0] in ("make", "cmake"):  # whole builds, which are left to make test-fresh
         assert f"follow {page}\n" in (ROOT / "tests/packaging/fresh").read_text()
         return
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    if not shutil.which(program, path=path):
-        pytest.skip(f"needs {program} on the PATH")
+    for program in re.findall(r"^([a-z][\w-]*) ", code, re.MULTILINE):
+        if not shutil.which(program, path=path):
+            pytest.skip(f"needs {program} on the PATH")
 
     field = np.sin(np.linspace(0, 99, 1 << 20, dtype=np.float32)).reshape(64, 128, 128)
     field.tofile(tmp_path / "field.bin")

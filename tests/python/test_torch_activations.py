@@ -92,6 +92,73 @@ def test_a_tensor_that_changes_between_saves_is_stored_again(store, device):
     assert torch.allclose(torch.autograd.grad(loss, x)[0], 4 * x + 2, atol=1e-5)
 
 
+UNSEEN_WRITES = {
+    "data": lambda y, _: y.data.mul_(2),
+    "item of data": lambda y, _: y.data.__setitem__(3, 0),
+    "earlier alias": lambda _, alias: alias[5].add_(1),
+    "out": lambda y, alias: torch.neg(y.detach(), out=alias),
+    "list": lambda y, _: torch._foreach_add_([y.data], 1),
+    "storage": lambda y, _: y.untyped_storage().fill_(0),
+    "dlpack": lambda y, _: torch.from_dlpack(y.detach()).mul_(2),
+    "numpy": lambda y, _: y.detach().cpu().numpy().fill(3),
+    "decompress": lambda y, _: gapless.decompress(gapless.compress(y.detach() + 1), out=y.data),
+}
+
+
+@pytest.mark.parametrize("write", UNSEEN_WRITES)
+def test_a_write_that_autograd_does_not_count_is_seen_by_the_next_save(write, store, device):
+    y = (x := noise(64, 64, device=device)) * 1
+    alias = y.data
+    with offload_activations(store):
+        first = y.sin().sum()
+        UNSEEN_WRITES[write](y, alias)
+        second = y.sin().sum()
+    assert same_bits(torch.autograd.grad(second, x, retain_graph=True)[0], y.cos())
+    assert same_bits(torch.autograd.grad(first, x)[0], x.cos())
+
+
+def test_a_store_on_another_device_says_so_once(store):
+    x = torch.ones(64, 64, device="meta", requires_grad=True)
+    with pytest.warns(UserWarning, match="meta.*store is on") as caught, offload_activations(store):
+        x.sin().sin()
+    assert len(caught) == 1
+
+
+@pytest.mark.gpu
+def test_a_store_on_the_cpu_says_that_it_takes_nothing_from_a_gpu():
+    x = noise(256, 256, device="cuda")
+    with gapless.Store(host="8MiB", device="cpu") as store:
+        with pytest.warns(UserWarning, match="on cuda:0.*on cpu"), offload_activations(store):
+            loss = x.sin().sum()
+        assert same_bits(torch.autograd.grad(loss, x)[0], x.cos())
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_checkpointed_and_compiled_models_keep_every_bit(compiled, reentrant, store, device):
+    torch._dynamo.reset()
+    model = Net().to(device)
+    model.reentrant = reentrant
+    if compiled:
+        model.compile(backend="aot_eager", fullgraph=True)
+    expected = outputs_and_gradients(model, tokens(device))
+    with offload_activations(store) as report:
+        found = outputs_and_gradients(model, tokens(device))
+    assert all(same_bits(a, b) for a, b in zip(expected, found, strict=True))
+    assert report.exact.total() > 5
+
+
+def test_a_second_derivative_keeps_every_bit(store, device):
+    def second(x):
+        (first,) = torch.autograd.grad((x.sin() * x).sum(), x, create_graph=True)
+        return torch.autograd.grad(first.square().sum(), x)[0]
+
+    x = noise(64, 64, device=device)
+    with offload_activations(store):
+        found = second(x)
+    assert same_bits(found, second(x))
+
+
 # A cell's gates share memory but count their changes apart. RReLU saves its noise, then draws it.
 @pytest.mark.parametrize("make", [lambda: nn.GRUCell(64, 64), nn.RReLU])
 def test_operators_that_write_behind_autograds_back_are_exact(make, store, device):

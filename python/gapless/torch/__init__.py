@@ -3,8 +3,16 @@
 Importing this also registers the operators `torch.ops.gapless.compress` and `decompress`.
 """
 
-from gapless.torch._activations import offload_activations
+from gapless.torch._activations import Activation, ActivationReport, offload_activations
 from gapless.torch._loading import load_model
 from gapless.torch._model import Report, compress_model, decompress_model
 
-__all__ = ["Report", "compress_model", "decompress_model", "load_model", "offload_activations"]
+__all__ = [
+    "Activation",
+    "ActivationReport",
+    "Report",
+    "compress_model",
+    "decompress_model",
+    "load_model",
+    "offload_activations",
+]

@@ -1,178 +1,288 @@
-"""Parking the tensors that autograd saves in a store."""
+"""Parking the tensors that autograd saves in a store.
 
-import itertools
+A pack hook is not told which operator is saving. So a torch function mode watches each call, and
+when the call returns, the autograd nodes behind its results say what they saved.
+"""
+
 import threading
+import warnings
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from gapless._error import Error
 from gapless._store import Store
+from gapless.torch import _continuity
 from gapless.torch._operators import is_supported
-from gapless.torch._tensor import is_dense, slowest_first
+from gapless.torch._spans import Saved, Spans, root_of
 
 # A smaller tensor saves less memory than its launches are worth.
 LEAST_BYTES = 64 << 10
 
-# A view is stored with all of its storage, unless it spans less than this share.
-_LEAST_SHARE = 1 / 8
-
 _BOUNDABLE = torch.float16, torch.bfloat16, torch.float32, torch.float64
 
-_numbers = itertools.count()
+# After these, a tensor's memory can be written to at any time, unseen.
+_EXPOSING = frozenset(
+    getattr(torch.Tensor, name) for name in ("data_ptr", "storage", "untyped_storage", "__dlpack__")
+)
+
+_UNKNOWN = "unknown"
 
 
-def _erase(store: Store, key: str) -> None:
-    with suppress(Error):  # the store may have been closed or cleared
-        store.erase(key)
+class Activation(NamedTuple):
+    """A kind of tensor that autograd saved."""
+
+    operator: str  # autograd's name for it, such as "Addmm", or "unknown"
+    name: str  # of the argument or result, such as "mat1", or "unknown"
+    dtype: torch.dtype
+    shape: tuple[int, ...]
 
 
-def _root(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor if tensor._base is None else tensor._base
+Activation.__module__ = "gapless.torch"
 
 
-class _Span:
-    """A stretch of a storage, in the store for as long as autograd holds a view of it."""
+@dataclass
+class ActivationReport:
+    """How many tensors of each kind went into the store. It is complete when the block ends."""
 
-    def __init__(self, store: Store, values: torch.Tensor, options: dict[str, Any]) -> None:
-        self.start = values.storage_offset()
-        self.stop = self.start + values.numel()
-        self._made_from = weakref.ref(_root(values)), values.dtype, values._version
-        self._store, self._key = store, f"activation {next(_numbers)}"
-        self._read: weakref.ref[torch.Tensor] | None = None
-        store.put(self._key, values, **options)
-        weakref.finalize(self, _erase, store, self._key).atexit = False
+    __module__ = "gapless.torch"
 
-    def is_current_for(self, tensor: torch.Tensor) -> bool:
-        """Only views of one base are sure to count their changes together."""
-        root, dtype, version = self._made_from
-        return root() is _root(tensor) and (dtype, version) == (tensor.dtype, tensor._version)
+    bounded: Counter[Activation] = field(default_factory=Counter)
+    exact: Counter[Activation] = field(default_factory=Counter)
 
-    def read(self) -> torch.Tensor:
-        """Views that are in use together share one decode."""
-        values = None if self._read is None else self._read()
-        if values is None:
-            values = self._store.read(self._key)
-            self._read = weakref.ref(values)
-        return values
-
-
-class _Saved:
-    """A saved tensor, which stays where it is until it is moved to a span."""
-
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self.tensor = tensor.detach() if tensor.requires_grad else tensor  # or a cycle might form
-        self.version = tensor._version
-        self._place: tuple[_Span, torch.Size, tuple[int, ...], int] | None = None
-
-    def move_to(self, span: _Span, view: torch.Tensor) -> None:
-        self._place = span, view.shape, view.stride(), view.storage_offset() - span.start
-        del self.tensor
-
-    def unpack(self) -> torch.Tensor:
-        if self._place is not None:
-            span, *layout = self._place
-            return span.read().as_strided(*layout)
-        if self.tensor._version != self.version:  # under hooks, PyTorch does not check
-            raise RuntimeError(
-                "a tensor that the gradient needs has been modified by an inplace operation: "
-                f"{self.tensor.dtype} {tuple(self.tensor.shape)}"
-            )
-        return self.tensor
+    def __str__(self) -> str:
+        summary = f"{self.bounded.total()} saved tensors bounded, {self.exact.total()} exact"
+        lines = (
+            f"{treatment} {count} x {one.operator}.{one.name}: {one.dtype} {one.shape}"
+            for treatment, counts in (("bounded", self.bounded), ("exact", self.exact))
+            for one, count in counts.items()
+        )
+        return "\n".join((summary, *lines))
 
 
 def _is_parameter(tensor: torch.Tensor) -> bool:
     """Or a view of one, or autocast's copy of a trainable one."""
-    base = _root(tensor)
+    base = root_of(tensor)
     if base.grad_fn is not None and base.grad_fn.name() == "ToCopyBackward0":
         base = getattr(base.grad_fn.next_functions[0][0], "variable", base)
     return isinstance(base, torch.nn.Parameter)
 
 
-def _can_park(tensor: torch.Tensor, device: str) -> bool:
-    is_ordinary = (
+def _is_cast_parameter(tensor: torch.Tensor, arguments: list[torch.Tensor]) -> bool:
+    """Whether it looks like autocast's copy of a frozen parameter among the call's arguments."""
+    base = root_of(tensor)
+    return not base.requires_grad and any(
+        isinstance(one, torch.nn.Parameter) and one.shape == base.shape and one.dtype != base.dtype
+        for one in arguments
+    )
+
+
+def _is_ordinary(tensor: torch.Tensor) -> bool:
+    return (
         type(tensor) is torch.Tensor
         and tensor.layout is torch.strided
-        and not (tensor.is_nested or tensor.is_conj() or tensor.is_neg())
+        and not tensor.is_nested
+        and torch._C._has_storage(tensor)
+        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
     )
-    if not is_ordinary or str(tensor.device) != device or _is_parameter(tensor):
+
+
+def _is_worth_parking(tensor: torch.Tensor) -> bool:
+    if not _is_ordinary(tensor) or tensor.is_conj() or tensor.is_neg() or _is_parameter(tensor):
         return False
     is_large = tensor.numel() > 0 and tensor.untyped_storage().nbytes() >= LEAST_BYTES
     return is_large and is_supported(tensor.dtype)
 
 
-def _values_from(tensor: torch.Tensor, start: int, stop: int) -> torch.Tensor:
-    """This stretch of its storage, in a shape that a bounded codec can use."""
-    flat = tensor.as_strided((stop - start,), (1,), start)
-    for guide in (tensor, _root(tensor)):
-        if guide.numel() == flat.numel() and is_dense(guide):
-            return flat.view([guide.shape[axis] for axis in slowest_first(guide)])
-    return flat
+def _tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            found += _tensors_in(value)
+    return found
 
 
-class _Parker:
-    def __init__(self, store: Store, options: dict[str, Any], is_relative: bool) -> None:
-        self._store, self._options, self._is_relative = store, options, is_relative
-        self._lock = threading.Lock()
-        self._spans: weakref.WeakKeyDictionary[torch.UntypedStorage, weakref.WeakSet[_Span]] = (
-            weakref.WeakKeyDictionary()
-        )
+def _is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
 
-        # By thread: what was saved, by which operator, and on which stream.
-        self._waiting: dict[int, list[tuple[weakref.ref[_Saved], int, object]]] = {}
 
-    def pack(self, tensor: torch.Tensor) -> _Saved:
-        """A tensor with no gradient may be one that the operator has yet to fill, as RReLU does its
-        noise. So it waits until the next operator saves something."""
-        operator = torch.autograd._get_sequence_nr()
-        self.park_waiting(but_for=operator)
-        saved = _Saved(tensor)
-        if not _can_park(tensor, self._store.device):
+class _Entry:
+    """A saved tensor on its way to the store and the report."""
+
+    def __init__(self, saved: Saved, may_bound: bool) -> None:
+        tensor = saved.tensor
+        self.saved = weakref.ref(saved)
+        self.activation = Activation(_UNKNOWN, _UNKNOWN, tensor.dtype, tuple(tensor.shape))
+        self.may_bound = may_bound
+        self.is_bounded: bool | None = None  # until it is parked
+        self.sequence: int = torch.autograd._get_sequence_nr()
+        self.stream = torch.cuda.current_stream(tensor.device) if tensor.is_cuda else None
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.entries: list[_Entry] = []
+        self.is_in_call = False
+
+
+class _Parker(TorchFunctionMode):
+    def __init__(self, store: Store, options: dict[str, Any], bound_unknown: bool) -> None:
+        super().__init__()
+        like = store._like_for(*options.values(), None)
+        self._is_relative = like is not None and like.rel_error is not None
+        self._has_bound = self._is_relative or (like is not None and like.abs_error is not None)
+        self._options, self._bound_unknown = options, bound_unknown
+        self._device, self._other_devices = store.device, set[str]()
+        self._spans, self._thread = Spans(store), _Thread()
+        self._exposed = weakref.WeakSet[torch.UntypedStorage]()
+        self._last_saver = weakref.WeakKeyDictionary[torch.UntypedStorage, int]()
+        self._counting = threading.Lock()
+        self.report = ActivationReport()
+
+    def pack(self, tensor: torch.Tensor) -> Saved:
+        with torch._C.DisableTorchFunction():
+            saved, thread = Saved(tensor), self._thread
+            is_watched = thread.is_in_call and not _is_in_backward()
+            sequence = torch.autograd._get_sequence_nr()
+            if not is_watched and thread.entries and thread.entries[-1].sequence != sequence:
+                self.finish([tensor])
+            if not _is_worth_parking(tensor) or not self._is_on_device(tensor):
+                saved.stay()
+                return saved
+            is_unknown = not (is_watched or _is_in_backward())
+            thread.entries.append(entry := _Entry(saved, is_unknown and self._bound_unknown))
+
+            # A tensor with no gradient may be one that the operator has yet to fill, as RReLU does
+            # its noise. So it waits for the operator's end, as does one whose operator is needed.
+            if tensor.requires_grad and not (is_watched and self._has_bound):
+                self._park(entry)
             return saved
-        if tensor.requires_grad:
-            self._park(saved, tensor, None)
-        else:
-            stream = torch.cuda.current_stream(tensor.device) if tensor.is_cuda else None
-            waiting = self._waiting.setdefault(threading.get_ident(), [])
-            waiting.append((weakref.ref(saved), operator, stream))
-        return saved
 
-    def park_waiting(self, but_for: int | None = None) -> None:
-        waiting = self._waiting.get(threading.get_ident())
-        while waiting and waiting[0][1] != but_for:
-            reference, _, stream = waiting.pop(0)
-            if (saved := reference()) is not None and saved.tensor._version == saved.version:
-                self._park(saved, saved.tensor, stream)
+    def _is_on_device(self, tensor: torch.Tensor) -> bool:
+        device = str(tensor.device)
+        if device != self._device and device not in self._other_devices:
+            self._other_devices.add(device)
+            warnings.warn(
+                f"offload_activations leaves the tensors on {device} where they are, because the "
+                f"store is on {self._device}; make the store on their device",
+                stacklevel=1,
+            )
+        return device == self._device
 
-    @torch.no_grad()  # type: ignore[untyped-decorator]
-    def _park(self, saved: _Saved, tensor: torch.Tensor, stream: object) -> None:
-        is_float = tensor.dtype in _BOUNDABLE
-        options = (self._options if is_float else {"codec": "lossless"}) | {"stream": stream}
-        is_alone = is_float and self._is_relative  # its neighbours would widen its range
-        if is_alone and not is_dense(tensor):
-            with torch.cuda.stream(stream) if stream else nullcontext():
-                tensor = tensor.contiguous()
-        start = tensor.storage_offset()
-        steps = zip(tensor.shape, tensor.stride(), strict=True)
-        stop = start + 1 + sum((extent - 1) * step for extent, step in steps)
-        whole = tensor.untyped_storage().nbytes() // tensor.itemsize
+    def __torch_function__(
+        self, func: Any, _types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if torch.compiler.is_compiling():
+            return func(*args, **kwargs)
+        thread, arguments = self._thread, _tensors_in((*args, *kwargs.values()))
+        with torch._C.DisableTorchFunction():
+            if thread.entries:
+                self.finish(arguments)
+            watched = self._versions(arguments, is_exposing=func in _EXPOSING)
+        first, was_in_call = torch.autograd._get_sequence_nr(), thread.is_in_call
+        thread.is_in_call, result = True, None
+        try:
+            result = func(*args, **kwargs)
+            return result
+        finally:
+            thread.is_in_call = was_in_call
+            with torch._C.DisableTorchFunction():
+                for tensor, memory, version in watched:
+                    if version is None or tensor._version != version:
+                        self._spans.outdate(memory)
+                if thread.entries:
+                    self._judge(func, arguments, _tensors_in([result]), first)
 
-        def serves(span: _Span) -> bool:
-            if is_alone:
-                return (span.start, span.stop) == (start, stop)
-            return span.start <= start and stop <= span.stop
+    def _versions(
+        self, arguments: list[torch.Tensor], *, is_exposing: bool
+    ) -> list[tuple[torch.Tensor, torch.UntypedStorage, int | None]]:
+        """Of the arguments whose memory is in the store. An alias such as `.data` counts its
+        changes apart, so a write through it shows only in the call that makes it."""
+        found = []
+        for tensor in filter(_is_ordinary, arguments):
+            memory = tensor.untyped_storage()
+            if is_exposing:
+                self._exposed.add(memory)
+            if self._spans.has(memory):
+                found.append((tensor, memory, None if tensor.is_inference() else tensor._version))
+        return found
 
-        with self._lock:
-            spans = self._spans.setdefault(tensor.untyped_storage(), weakref.WeakSet())
-            span = next((s for s in spans if s.is_current_for(tensor) and serves(s)), None)
-            if span is None:
-                takes_all = not is_alone and stop - start >= _LEAST_SHARE * whole
-                values = _values_from(tensor, *((0, whole) if takes_all else (start, stop)))
-                spans.add(span := _Span(self._store, values, options))
-        saved.move_to(span, tensor)
+    def _saves(self, behind: list[torch.Tensor], first: int) -> list[tuple[_Entry, Any, str]]:
+        """Names the waiting entries that were saved behind these tensors, and gives their nodes."""
+        entries = {id(entry.saved()): entry for entry in self._thread.entries}
+        found = []
+        for node, name, packed in _continuity.saves_behind(behind, first):
+            if isinstance(packed, Saved) and (entry := entries.get(id(packed))):
+                operator = _continuity.operator_of(node)
+                entry.activation = entry.activation._replace(operator=operator, name=name)
+                found.append((entry, node, name))
+        return found
+
+    def _judge(
+        self, func: Any, arguments: list[torch.Tensor], results: list[torch.Tensor], first: int
+    ) -> None:
+        """Decides on what one call saved, and parks it."""
+        is_operator = isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+        if is_operator and not str(func).startswith("aten."):
+            for entry in self._thread.entries:
+                entry.may_bound = self._bound_unknown
+        for entry, node, name in self._saves(results, first):
+            is_opted_in = self._bound_unknown and not _continuity.is_builtin(node)
+            entry.may_bound = is_opted_in or _continuity.is_continuous(node, name)
+            saved = entry.saved()
+            if entry.is_bounded is None and saved is not None:
+                entry.may_bound &= not _is_cast_parameter(saved.tensor, arguments)
+        self.finish([])
+
+    def finish(self, behind: list[torch.Tensor]) -> None:
+        """Parks and reports what this thread has saved, which may lie behind these tensors."""
+        entries = self._thread.entries
+        if entries and behind:
+            self._saves(behind, entries[0].sequence - 1)
+        self._thread.entries = []
+        try:
+            for entry in sorted(entries, key=lambda entry: entry.may_bound):  # exact ones can serve
+                if entry.is_bounded is None:
+                    self._park(entry)
+                if entry.is_bounded is not None:
+                    counts = self.report.bounded if entry.is_bounded else self.report.exact
+                    with self._counting:
+                        counts[entry.activation] += 1
+        finally:
+            for entry in entries:
+                if entry.is_bounded is None and (saved := entry.saved()) is not None:
+                    saved.stay()
+
+    def _park(self, entry: _Entry) -> None:
+        saved = entry.saved()
+        if saved is None or saved.tensor._version != saved.version:
+            return
+        memory = saved.tensor.untyped_storage()
+
+        # Memory that NumPy or another library shares cannot be resized.
+        is_unwatched = memory in self._exposed or not memory.resizable() or _is_in_backward()
+        if is_unwatched and self._last_saver.get(memory) != entry.sequence:
+            self._spans.outdate(memory)
+        self._last_saver[memory] = entry.sequence
+        is_float = saved.tensor.dtype in _BOUNDABLE
+        is_bounded = is_float and self._has_bound and entry.may_bound
+        takes_options = is_bounded or (is_float and not self._has_bound)
+        options = self._options if takes_options else {"codec": "lossless"}
+        entry.is_bounded = self._spans.park(
+            saved,
+            options | {"stream": entry.stream},
+            is_bounded=is_bounded,
+            is_alone=is_bounded and self._is_relative,  # its neighbours would widen its range
+        )
 
 
 @contextmanager
@@ -182,18 +292,24 @@ def offload_activations(
     codec: str | None = None,
     abs_error: float | None = None,
     rel_error: float | None = None,
-) -> Iterator[None]:
+    bound_unknown: bool = False,
+) -> Iterator[ActivationReport]:
     """Within this block, what autograd saves for the backward pass goes into `store`.
 
-    Floats take the options given here, or else the store's; all else is lossless. It sets the
-    store's plan to "reverse". The backward pass may come after the block, while the store is open.
+    Floats take the options given here, or else the store's. A bound applies only to a tensor in
+    which its operator's backward pass is known to be continuous; all else is lossless, and the
+    report says which was which. `bound_unknown` vouches for custom autograd functions, custom
+    operators and compiled graphs too.
+
+    It sets the store's plan to "reverse". The backward pass may come after the block, while the
+    store is open.
     """
     if not isinstance(store, Store):
         raise Error(f"expected a gapless.Store, not a {type(store).__name__}")
     options = {"codec": codec, "abs_error": abs_error, "rel_error": rel_error}
-    like = store._like_for(*options.values(), None)
+    parker = _Parker(store, options, bound_unknown)
     store.plan("reverse")
-    parker = _Parker(store, options, like is not None and like.rel_error is not None)
-    with torch.autograd.graph.saved_tensors_hooks(parker.pack, _Saved.unpack):
-        yield
-    parker.park_waiting()
+    with torch.autograd.graph.saved_tensors_hooks(parker.pack, Saved.unpack), parker:
+        yield parker.report
+    with torch._C.DisableTorchFunction():
+        parker.finish([])

@@ -124,6 +124,7 @@ def _apply(
             install([slot], changed, requires_grad=weight.requires_grad)
         elif changed is not weight:
             weight.data = changed
+            del changed  # or it would count as a borrower of the plain values
             weight._storage.settle()
             weight.grad = gradient
     return result

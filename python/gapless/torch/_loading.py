@@ -113,7 +113,7 @@ def _read(reader: Reader, entry: Entry, device: torch.device) -> torch.Tensor:
         return torch.empty_like(like, device=device)
     stored = torch.from_numpy(reader.checked_bytes(entry))
     if reader.is_compressed:
-        return CompressedTensor(Storage.of_frame(stored, like, device), like)
+        return CompressedTensor.over(Storage.of_frame(stored, like, device), like)
     return stored.view(like.dtype).view(entry.shape).to(device)
 
 

@@ -10,9 +10,10 @@ from gapless import _core
 from gapless._error import Error
 from gapless._places import device_number
 from gapless.torch._layers import Slot, install, is_layer, ties
+from gapless.torch._layout import is_dense
 from gapless.torch._offload import Offloader
 from gapless.torch._operators import is_supported
-from gapless.torch._tensor import CompressedTensor, is_dense
+from gapless.torch._tensor import CompressedTensor
 
 _TRAINABLE = "it is trainable"
 
@@ -115,6 +116,19 @@ def release_cache(device: torch.device) -> None:
         torch.cuda.empty_cache()
 
 
+def _compress_again(packer: Packer, slots: list[Slot], device: torch.device) -> None:
+    weight = slots[0].tensor
+    weight.loan = None
+    weight._storage.settle()
+    if weight._storage.coding is None:
+        packer.skip(slots, "another tensor or array is using its memory")
+        return
+    moved = weight.to(device).detach()
+    moved._storage.settle()
+    if not packer.add(slots, moved):
+        install(slots, weight.clone())
+
+
 def compress_model(model: nn.Module, *, offload: bool = False, device: object = None) -> Report:
     """Hold the frozen weights of linear, convolution and embedding layers compressed, in place.
 
@@ -135,8 +149,8 @@ def compress_model(model: nn.Module, *, offload: bool = False, device: object = 
             where = target or slots[0].tensor.device
             if not isinstance(slots[0].tensor, CompressedTensor):
                 packer.add(slots, CompressedTensor.of(slots[0].tensor, where))
-            elif not packer.add(slots, slots[0].tensor.to(where).detach()):
-                install(slots, slots[0].tensor.clone())
+            else:
+                _compress_again(packer, slots, where)
             release_cache(where)
     if target is not None:
         model.to(target)

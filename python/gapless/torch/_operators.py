@@ -47,8 +47,12 @@ def _compress(values: torch.Tensor, *options: Any) -> torch.Tensor:
     device = LIBRARY.device_of(values)
     stream = LIBRARY.current_stream(device)
     view = LIBRARY.read(values, device, stream)
-    into = _core.frame_in(what, frame.data_ptr(), frame.numel(), device, stream, frame.detach())
-    _core.compress([into], [view], device, stream, anchors(LIBRARY, view, device, stream) or None)
+    allocator = LIBRARY.allocator_on(device, stream, stream)
+    into = _core.frame_in(
+        what, frame.data_ptr(), frame.numel(), device, stream, frame.detach(), allocator
+    )
+    held = anchors(LIBRARY, view, device, stream) or None
+    _core.compress([into], [view], device, stream, held, allocator)
     return frame
 
 

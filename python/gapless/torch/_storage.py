@@ -1,10 +1,19 @@
-"""What a compressed tensor and its views share, as plain tensors share a storage."""
+"""What a compressed tensor and its views share, as plain tensors share a storage.
+
+The values are in a frame, except while someone else holds their memory: a library that asked for
+the address, a collective in flight, or a tensor that was assigned to `.data`. For that time the
+plain memory is the only truth, so a write from either side is seen by the other. When the last
+borrower lets go, the values go back into a frame.
+"""
 
 import copy
 import itertools
 import math
+import threading
 import warnings
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -12,7 +21,12 @@ import torch
 from gapless._codec import compress
 from gapless._error import Error
 from gapless.torch._offload import HostFrame, Offloader
-from gapless.torch._operators import decode_weight, head_of, whole_frame
+from gapless.torch._operators import decode_weight, head_of, is_supported, whole_frame
+
+# The references to plain values that are not a borrower's: our tensor's and its storage object's.
+_OWN_REFERENCES = 2
+
+_changing_form = threading.RLock()
 
 
 class Coding(NamedTuple):
@@ -23,17 +37,69 @@ class Coding(NamedTuple):
     casts: tuple[torch.dtype, ...] = ()  # made after each decode, in turn
 
 
+class _Form(NamedTuple):
+    """The two change together, even as another thread reads them."""
+
+    data: torch.Tensor  # the frame's head, or with no coding, the values themselves
+    coding: Coding | None
+
+
+def is_compiling() -> bool:
+    """Whether this thread is inside the compiler, which looks at tensors without using them."""
+    contexts = torch._guards.CompileContext, torch._guards.TracingContext
+    return any(context.try_get() is not None for context in contexts)
+
+
+def _is_capturing(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
+@contextmanager
+def _changing() -> Iterator[None]:
+    """What is made here outlives the caller's mode."""
+    with _changing_form, torch.inference_mode(False), torch.no_grad():
+        yield
+
+
+def _bytes(values: torch.Tensor) -> torch.Tensor:
+    return values.view(-1).view(torch.uint8)
+
+
+def _refuse_to_share(*_: object) -> None:
+    raise Error(
+        "memory that a compressed weight has lent cannot be shared between processes; "
+        "call weight.share_memory_() before taking its storage"
+    )
+
+
+def _borrower_is_leaving(reference: "weakref.ref[Storage]", thread: int) -> None:
+    """This can run in the middle of anything. Where work is unsafe it is left to the next read."""
+    storage = reference()
+    if storage is None or threading.get_ident() != thread or is_compiling():
+        return
+    if not (torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active()):
+        storage.reclaim(leaving=1)
+
+
 class Storage:
     """A frame is never written to. Changed values get a new one, so copies can share the old."""
 
     def __init__(self, data: torch.Tensor, coding: Coding | None, device: torch.device) -> None:
-        self.data = data  # the frame's head, or with no coding, the values themselves
-        self.coding = coding
+        self._form = _Form(data, coding)
         self.device = device  # of the values
+
+        # A weight goes back into a frame. A passing copy, such as a cast, stays plain once it is.
+        self.is_weight = coding is not None
         self._host: HostFrame | None = None
         self._was_captured = False
         self._uses = itertools.count()
+        self._forget_borrowers()
+
+    def _forget_borrowers(self) -> None:
         self._lent: weakref.ref[torch.UntypedStorage] | None = None
+        self._snapshot: weakref.ref[torch.UntypedStorage] | None = None
+        self._before_loan: _Form | None = None
+        self._loan_stream: torch.cuda.Stream | None = None
 
     @staticmethod
     def of_frame(frame: torch.Tensor, like: torch.Tensor, device: torch.device) -> "Storage":
@@ -46,94 +112,201 @@ class Storage:
         roomy = compress(values)
         return Storage.of_frame(roomy.frame[: roomy.nbytes].clone(), values, device)
 
+    def successor(self, values: torch.Tensor, count: int) -> "Storage":
+        """A weight that takes this one's place, over `count` elements of the memory of `values`."""
+        with _changing():
+            data = torch.empty(0, dtype=values.dtype, device=values.device)
+            data.set_(values.untyped_storage(), values.storage_offset(), (count,))
+        made = Storage(data, None, values.device)
+        made.is_weight, made._host = is_supported(values.dtype), self._host
+        made._note_borrower(None if isinstance(values, torch.nn.Parameter) else values)
+        self._outdate_graphs()
+        return made
+
+    @property
+    def data(self) -> torch.Tensor:
+        return self._form.data
+
+    @property
+    def coding(self) -> Coding | None:
+        return self._form.coding
+
     @property
     def frame(self) -> torch.Tensor:
         return whole_frame(self.data)
 
     @property
-    def _is_traced(self) -> bool:
+    def is_traced(self) -> bool:
         return type(self.data) is not torch.Tensor
 
     @property
     def dtype(self) -> torch.dtype:
-        if self.coding is None:
-            return self.data.dtype
-        return (self.coding.dtype, *self.coding.casts)[-1]
+        data, coding = self._form
+        return data.dtype if coding is None else (coding.dtype, *coding.casts)[-1]
 
     @property
     def value_bytes(self) -> int:
-        count = self.data.numel() if self.coding is None else math.prod(self.coding.shape)
-        return count * self.dtype.itemsize
+        data, coding = self._form
+        return (data.numel() if coding is None else math.prod(coding.shape)) * self.dtype.itemsize
 
-    def read(self) -> torch.Tensor:
-        """The values, contiguous."""
-        if self.coding is None:
-            return self.data
-        if self.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-            self._was_captured = True
-        shape, dtype, casts = self.coding
-        values = decode_weight(self.data, shape, dtype, self.device, next(self._uses))
+    def _values(self, form: _Form) -> torch.Tensor:
+        if form.coding is None:
+            return form.data
+        shape, dtype, casts = form.coding
+        values = decode_weight(form.data, shape, dtype, self.device, next(self._uses))
         for cast in casts:
             values = values.to(cast)
         return values
 
-    def lend(self) -> torch.UntypedStorage:
-        """The values' bytes. All who hold them at one time get the same, so ties can be seen."""
-        lent = None if self._lent is None else self._lent()
-        if lent is None:
-            lent = self.read().untyped_storage()
-            self._lent = weakref.ref(lent)
-        return lent
+    def read(self) -> torch.Tensor:
+        """The values, contiguous."""
+        if self.coding is None:
+            self.reclaim()
+        if _is_capturing(self.device):
+            self._was_captured = True
+            if self.coding is None:
+                self.is_weight = False  # the graph keeps the address of the plain values
+        return self._values(self._form)
 
     def write(self, values: torch.Tensor) -> None:
-        """Takes what `read` gave, changed. Waits, unless this is a passing copy under a cast."""
-        self._lent = None
-        if self.coding is None or self.coding.casts:
-            self.data, self.coding = values, None
+        """Takes what `read` gave, changed. Waits, unless the values are plain from now on."""
+        self._snapshot = None
+        if self.coding is None:
+            if self._before_loan is not None and self.is_weight:
+                self._outdate_graphs()
+        elif self.coding.casts and not self.is_weight:
+            self._form = _Form(values, None)
         else:
             self._encode(values)
 
     def settle(self) -> None:
-        """Compresses afresh, if the frame is not of the values as they now are."""
-        if self.coding is None or self.coding.casts:
+        """Makes it a weight, in a frame of the values as they now are, unless they are borrowed."""
+        self.is_weight = is_supported(self.dtype)
+        if self.coding is None:
+            self.reclaim()
+        elif self.coding.casts:
             self._encode(self.read())
 
     def _encode(self, values: torch.Tensor) -> None:
-        if self._is_traced:
+        if self.is_traced:
             raise Error("a compressed weight cannot be written to in a compiled function")
-        with torch.inference_mode(False), torch.no_grad():
-            fresh = Storage.of_values(values, self.device)
-            self.data, self.coding = fresh.data, fresh.coding
-            self.follow(self)
+        with _changing():
+            self._form = Storage.of_values(values, self.device)._form
+            self._forget_borrowers()
+            if self._host is not None:
+                self.offload(self._host.offloader, self._host.layer)
+        self._outdate_graphs()
 
-    def follow(self, other: "Storage") -> None:
-        """Takes the place of `other`, in host memory too if it is there."""
-        if other._was_captured:
-            other._was_captured = False
+    def _outdate_graphs(self) -> None:
+        if self._was_captured:
+            self._was_captured = False
             warnings.warn("a weight has a new frame; capture its CUDA graphs again", stacklevel=2)
-        if other._host is not None:
-            self.offload(other._host.offloader, other._host.layer)
+
+    # Lending the memory.
+
+    def lend(self) -> torch.UntypedStorage:
+        """The memory of the values, which are plain for as long as the result is held."""
+        with _changing():
+            if self.coding is not None:
+                if _is_capturing(self.device):
+                    raise Error(
+                        "a CUDA graph cannot use the memory of a compressed weight; "
+                        "call decompress_model before the capture"
+                    )
+                self._before_loan, self._form = self._form, _Form(self.read(), None)
+            lent = None if self._lent is None else self._lent()
+            if lent is None:
+                lent, size = self.data.untyped_storage(), self.data.nbytes
+                if self.is_weight or lent.nbytes() != size:
+                    start = self.data.storage_offset() * self.data.itemsize
+                    lent = lent[start : start + size]  # a second storage, whose end can be seen
+                    lent._share_fd_cpu_ = lent._share_filename_cpu_ = _refuse_to_share
+                    self._note_borrower(lent)
+                self._lent, self._snapshot = weakref.ref(lent), None
+            return lent
+
+    def _note_borrower(self, borrower: object) -> None:
+        if self.device.type == "cuda":
+            self._loan_stream = torch.cuda.current_stream(self.device)
+        if borrower is not None:
+            details = weakref.ref(self), threading.get_ident()
+            weakref.finalize(borrower, _borrower_is_leaving, *details).atexit = False
+
+    def reclaim(self, leaving: int = 0) -> None:
+        """Puts plain values back in a frame, unless more than `leaving` borrowers hold them.
+
+        Waits. Values that did not change get their former frame, which a CUDA graph may be using.
+        """
+        if not self.is_weight or self.is_traced or _is_capturing(self.device):
+            return
+        with _changing():
+            values, coding = self._form
+            if coding is not None:
+                return
+            references = torch._C._storage_Use_Count(values.untyped_storage()._cdata)
+            if references - leaving > _OWN_REFERENCES:
+                return
+            if self._loan_stream is not None:
+                stream = torch.cuda.current_stream(self.device)
+                stream.wait_stream(self._loan_stream)
+                values.record_stream(stream)
+            before = self._before_loan
+            if before is not None and torch.equal(_bytes(self._values(before)), _bytes(values)):
+                self._form = before
+                self._forget_borrowers()
+            else:
+                self._encode(values)
+
+    def share(self) -> None:
+        """Moves the values to shared memory for good, since another process may write to them."""
+        with _changing():
+            values = self.read()
+            if self._lent is not None and self._lent() not in (None, values.untyped_storage()):
+                _refuse_to_share()
+            self._form, self.is_weight = _Form(values.share_memory_(), None), False
+            self._forget_borrowers()
+
+    def snapshot(self) -> torch.UntypedStorage:
+        """The values' bytes, to read. All who hold them at one time get the same, so ties show."""
+        if self.coding is None and not self.is_weight:
+            return self.lend()
+        found = None if self._snapshot is None else self._snapshot()
+        if found is None:
+            values = self.read()
+            found = (values.clone() if values is self.data else values).untyped_storage()
+            self._snapshot = weakref.ref(found)
+        return found
+
+    # Where the frame lives.
 
     def offload(self, offloader: Offloader, layer: int) -> None:
         self._host = offloader.room(self.frame.numel(), layer)
-        self.data = head_of(self._host.frame.copy_(self.frame))
+        self._form = _Form(head_of(self._host.frame.copy_(self.frame)), self.coding)
 
     def make_resident(self) -> None:
         """Puts the frame where its values are wanted."""
-        self.data = head_of(self.frame.to(self.device, copy=self._host is not None))
-        self._host = None
+        frame = self.frame.to(self.device, copy=self._host is not None)
+        self._form, self._host = _Form(head_of(frame), self.coding), None
 
-    def copy(self, device: torch.device, dtype: torch.dtype) -> "Storage":
-        """Decodes nothing."""
-        if self.coding is None:
-            return Storage(self.data.to(device, dtype, copy=True), None, device)
+    def converted(self, device: torch.device, dtype: torch.dtype) -> "Storage":
+        """A passing copy of values that are in a frame. Decodes nothing."""
         made = copy.copy(self)
-        made.device, made._lent = device, None
-        if dtype != self.dtype:
-            made.coding = self.coding._replace(casts=(*self.coding.casts, dtype))
-        if device != self.device and not self._is_traced:
+        made.device, made.is_weight = device, False
+        made._forget_borrowers()
+        if self.coding is not None and dtype != self.dtype:
+            made._form = _Form(self.data, self.coding._replace(casts=(*self.coding.casts, dtype)))
+        if device != self.device and not self.is_traced:
             if self._host is None:
                 made.make_resident()
             else:
                 self._host.offloader.forget_arrivals()
+        return made
+
+    def __deepcopy__(self, _memo: object) -> "Storage":
+        made = self.converted(self.device, self.dtype)
+        made.is_weight = self.is_weight
+        if made.coding is None:
+            with _changing():
+                made._form, made._was_captured = _Form(made.data.clone(), None), False
+            made.reclaim()
         return made

@@ -1,0 +1,219 @@
+"""Running one of PyTorch's operators on compressed tensors.
+
+Each handler takes the class of those tensors, the operator, and its arguments.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from gapless._error import Error
+from gapless.torch import _schemas
+from gapless.torch._layout import is_dense
+
+if TYPE_CHECKING:
+    from gapless.torch._tensor import CompressedTensor
+
+aten = torch.ops.aten
+
+Kind: TypeAlias = "type[CompressedTensor]"
+Args: TypeAlias = tuple[Any, ...]
+Named: TypeAlias = dict[str, Any]
+Change: TypeAlias = Callable[[Any], torch.Tensor]
+
+# PyTorch turns these off on the way to a subclass, yet its kernels make such tensors and need them.
+_LAZY_VALUES = (
+    torch.DispatchKeySet(torch.DispatchKey.Conjugate)
+    .add(torch.DispatchKey.Negative)
+    .add(torch.DispatchKey.ZeroTensor)
+)
+
+
+def _replaced(value: Any, kind: type, change: Change) -> Any:
+    if isinstance(value, kind):
+        return change(value)
+    if type(value) in (list, tuple):
+        return type(value)([_replaced(item, kind, change) for item in value])
+    return value
+
+
+def _call(kind: Kind, func: Any, args: Args, kwargs: Named, plain: Change) -> Any:
+    named = {name: _replaced(value, kind, plain) for name, value in kwargs.items()}
+    args = _replaced(args, kind, plain)
+    included = torch._C._dispatch_tls_local_include_set()
+    excluded = torch._C._dispatch_tls_local_exclude_set() - _LAZY_VALUES
+    with torch._C._ForceDispatchKeyGuard(included, excluded):
+        return func(*args, **named)
+
+
+def _given(kind: Kind, func: Any, args: Args, kwargs: Named, names: list[str]) -> list[Any]:
+    """The compressed tensors among the arguments of these names."""
+    formals = (formal.name for formal in func._schema.arguments)
+    given = dict(zip(formals, args, strict=False)) | kwargs
+    return [one for one in tree_leaves([given.get(n) for n in names]) if isinstance(one, kind)]
+
+
+class _StandIns:
+    """The plain tensors that an operator is given in place of compressed ones."""
+
+    def __init__(self, make: Change) -> None:
+        self._make = make
+        self.pairs: list[tuple[torch.Tensor, CompressedTensor]] = []
+
+    def __call__(self, tensor: "CompressedTensor") -> torch.Tensor:
+        """The same one each time, since some operators compare their arguments' identities."""
+        plain = next((plain for plain, other in self.pairs if other is tensor), None)
+        if plain is None:
+            self.pairs.append((plain := self._make(tensor), tensor))
+        return plain
+
+    def original(self, result: torch.Tensor) -> torch.Tensor:
+        return next((tensor for plain, tensor in self.pairs if plain is result), result)
+
+    def original_or_view(self, result: torch.Tensor) -> torch.Tensor:
+        """A result in a stand-in's memory becomes a view of the compressed tensor."""
+        for plain, tensor in self.pairs:
+            if plain is result:
+                return tensor
+            if tensor._storage.coding is not None and torch._C._is_alias_of(plain, result):
+                return tensor.view_like(result)
+        return result
+
+
+def _decoded(tensor: "CompressedTensor") -> torch.Tensor:
+    """Some kernels look at `requires_grad` to learn whether to prepare for a backward pass."""
+    values = tensor.decoded()
+    if tensor.requires_grad and not tensor._storage.is_traced:
+        values.requires_grad_()
+    return values
+
+
+def _read(kind: Kind, func: Any, args: Args, kwargs: Named) -> Any:
+    return _call(kind, func, args, kwargs, _decoded)
+
+
+def _read_or_view(kind: Kind, func: Any, args: Args, kwargs: Named) -> Any:
+    stand_ins = _StandIns(kind.decoded)
+    results = _call(kind, func, args, kwargs, stand_ins)
+    return _replaced(results, torch.Tensor, stand_ins.original_or_view)
+
+
+def _layout(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
+
+
+def _write(kind: Kind, func: Any, args: Args, kwargs: Named) -> Any:
+    written = _given(kind, func, args, kwargs, _schemas.declared_writes(func))
+    opened = {storage: storage.read() for storage in {tensor._storage for tensor in written}}
+
+    def plain(tensor: "CompressedTensor") -> torch.Tensor:
+        values = opened.get(tensor._storage)
+        return tensor.decoded() if values is None else tensor.laid_over(values)
+
+    stand_ins = _StandIns(plain)
+    results = _call(kind, func, args, kwargs, stand_ins)
+    if any(_layout(plain) != _layout(tensor) for plain, tensor in stand_ins.pairs):
+        _refuse(kind, func, args, kwargs)
+    for storage, values in opened.items():
+        storage.write(values)
+    return _replaced(results, torch.Tensor, stand_ins.original)
+
+
+def _lend(kind: Kind, func: Any, args: Args, kwargs: Named) -> Any:
+    """The operator gets the storage's own memory, for as long as it or its work holds on to it."""
+    written = _given(kind, func, args, kwargs, _schemas.untracked_writes(func))
+    if any(tensor._storage.is_traced for tensor in written):
+        return _write(kind, func, args, kwargs)
+    lent = {tensor._storage: tensor._storage.lend() for tensor in written}
+    stand_ins = _StandIns(lambda one: one.borrowed() if one._storage in lent else one.decoded())
+    return _replaced(_call(kind, func, args, kwargs, stand_ins), torch.Tensor, stand_ins.original)
+
+
+def _refuse(_kind: Kind, func: Any, _args: Args, _kwargs: Named) -> Any:
+    raise Error(f"{func} would lay a compressed weight out anew; call decompress_model first")
+
+
+def _view(kind: Kind, func: Any, args: Args, kwargs: Named) -> Any:
+    source, *rest = args
+    if not isinstance(source, kind):
+        return _read(kind, func, args, kwargs)
+    outline = torch.empty(
+        source._storage.value_bytes // source.itemsize, dtype=source.dtype, device="meta"
+    )
+    result = func(source.laid_over(outline), *rest, **kwargs)
+    return _replaced(result, torch.Tensor, source.view_like)
+
+
+def _convert(kind: Kind, func: Any, args: Args, kwargs: Named) -> Any:
+    """A cast or a move of the whole of a storage is put off until each decode."""
+    (source,) = args
+    storage = source._storage
+    dtype = kwargs.get("dtype") or source.dtype
+    device = torch.empty(0, device=kwargs.get("device") or source.device).device
+    can_wait = (
+        storage.coding is not None
+        and source.loan is None
+        and source.dtype == storage.dtype
+        and source.nbytes == storage.value_bytes
+        and device.type in ("cpu", "cuda")
+        and kwargs.get("memory_format") in (None, torch.preserve_format)
+        and kwargs.get("layout") in (None, torch.strided)
+        and not kwargs.get("pin_memory")
+        and (dtype, device) != (source.dtype, source.device)
+        and not (source.is_conj() or source.is_neg())
+        and is_dense(source)
+    )
+    if not can_wait:
+        return _read(kind, func, args, kwargs)
+    return kind.laid_out(storage.converted(device, dtype), dtype, source.shape, source.stride(), 0)
+
+
+def _decompose(_kind: Kind, func: Any, args: Args, kwargs: Named) -> Any:
+    return func.decompose(*args, **kwargs)
+
+
+def _is_set_to(kind: Kind, _func: Any, args: Args, _kwargs: Named) -> bool:
+    a, b = (
+        (
+            one._storage if isinstance(one, kind) else None,
+            one.storage_offset(),
+            one.shape,
+            one.stride(),
+        )
+        for one in args
+    )
+    return a == b
+
+
+def _record_stream(_kind: Kind, func: Any, args: Args, _kwargs: Named) -> None:
+    """Its schema says that it writes, but it concerns only the memory that the stream will read."""
+    tensor, stream = args
+    if tensor.head.is_cuda:
+        func(tensor.head, stream)
+
+
+_SPECIAL = {
+    aten._to_copy.default: _convert,
+    aten.is_set_to.default: _is_set_to,
+    aten.record_stream.default: _record_stream,
+}
+
+
+@cache
+def handler(func: Any) -> Callable[[Kind, Any, Args, Named], Any]:
+    if func in _SPECIAL:
+        return _SPECIAL[func]
+    if torch.Tag.inplace_view in func.tags:
+        return _refuse
+    if _schemas.untracked_writes(func):
+        return _lend
+    if func._schema.is_mutable:
+        return _write
+    if not func.is_view:
+        return _read_or_view if _schemas.may_return_views(func) else _read
+
+    # `to`, `reshape` and their like may or may not be views.
+    return _decompose if _schemas.is_composite(func) else _view
