@@ -24,16 +24,20 @@ demo: $(VENV)/.gapless
 
 test: test-cpp test-python test-packaging
 
+# The third run takes the paths of a vGPU, of WSL2, and of a rank that is not on GPU 0.
 test-cpp: cpp
 	$(BUILD)/tests/cpp/gapless_tests
 	GAPLESS_GDRCOPY=$(BUILD)/tests/cpp/libgdr_stand_in.so $(BUILD)/tests/cpp/gapless_tests \
 	  --gtest_filter='Immediate.*'
+	GAPLESS_WITHOUT=memory_pools,registered_host_pointers,default_device $(BUILD)/tests/cpp/gapless_tests \
+	  --gtest_filter='Machines*:Lifetime.*:NoStall.*:WithinHost*:Store.*/gpu:OutOfMemory.*/gpu:Soak.*/gpu:Peer*'
+	ctest --test-dir $(BUILD) --output-on-failure -R standalone_header
 	$(BUILD)/examples/round_trip
 	$(BUILD)/checkpoint
 	$(BUILD)/examples/fwi/fwi check
 
 test-python: cpp $(VENV)/.gapless
-	PATH=$(CURDIR)/$(BUILD)/examples/fwi:$$PATH pytest -n 2
+	PATH=$(CURDIR)/$(BUILD)/examples/fwi:$$PATH pytest -n auto --maxprocesses 8 --dist worksteal
 
 test-packaging: cpp $(VENV)/.gapless
 	tests/packaging/run $(BUILD)
@@ -52,7 +56,7 @@ test-threads: $(VENV)/.tools
 	cmake -S . -B build/threads -G Ninja -DGAPLESS_CUDA=OFF -DGAPLESS_BUILD_TESTS=ON \
 	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=thread"
 	cmake --build build/threads
-	setarch -R build/threads/tests/cpp/gapless_tests --gtest_filter='*Threads*:Store.*:Staging.*:Host*:Trace.*-*Death*'
+	setarch -R build/threads/tests/cpp/gapless_tests --gtest_filter='*Threads*:Store.*:Staging.*:Host*:Trace.*:WithinHost*-*Death*'
 
 fuzz: $(VENV)/.tools
 	cmake -S . -B build/fuzz -G Ninja -DGAPLESS_CUDA=OFF -DGAPLESS_INSTALL=OFF -DGAPLESS_BUILD_FUZZERS=ON \
