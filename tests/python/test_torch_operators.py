@@ -18,7 +18,7 @@ pytest.importorskip("expecttest")
 
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from gapless.torch._layout import extent
+from gapless.torch._layout import elements_spanned
 from gapless.torch._storage import Storage
 from gapless.torch._tensor import CompressedTensor
 
@@ -53,7 +53,7 @@ def copied(value, *, compressed):
     layout = value.shape, value.stride(), value.storage_offset()
     value = value.detach()
     memory = value.as_strided((value.untyped_storage().nbytes() // value.itemsize,), (1,), 0)
-    if compressed and extent(value):
+    if compressed and elements_spanned(value):
         storage = Storage.of_values(memory, value.device)
         return CompressedTensor.laid_out(storage, value.dtype, *layout)
     return memory.clone().as_strided(*layout)

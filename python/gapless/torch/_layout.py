@@ -18,7 +18,7 @@ def slowest_first(tensor: torch.Tensor) -> list[int]:
     return sorted(range(tensor.ndim), key=lambda axis: -tensor.stride(axis))
 
 
-def extent(tensor: torch.Tensor) -> int:
+def elements_spanned(tensor: torch.Tensor) -> int:
     """How many elements lie from its first to its last, with any gaps."""
     steps = zip(tensor.shape, tensor.stride(), strict=True)
     return 1 + sum((size - 1) * step for size, step in steps) if tensor.numel() else 0

@@ -10,7 +10,7 @@ import torch
 
 from gapless._error import Error
 from gapless._store import Store
-from gapless.torch._layout import extent, is_dense, slowest_first
+from gapless.torch._layout import elements_spanned, is_dense, slowest_first
 
 # A view is stored with all of its storage, unless it spans less than this share.
 _LEAST_SHARE = 1 / 8
@@ -129,7 +129,7 @@ class Spans:
         """
         tensor, stream = saved.tensor, options["stream"]
         start = tensor.storage_offset()
-        stop = start + extent(tensor)
+        stop = start + elements_spanned(tensor)
 
         def serves(span: _Span) -> bool:
             if span.is_bounded and is_alone:

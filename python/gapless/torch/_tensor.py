@@ -14,7 +14,7 @@ import torch
 from gapless._error import Error
 from gapless._libraries.for_torch import NO_ADDRESS, UNMAPPED
 from gapless.torch._dispatch import handler
-from gapless.torch._layout import extent, slowest_first
+from gapless.torch._layout import elements_spanned, slowest_first
 from gapless.torch._storage import Storage, is_compiling
 
 _DATA = torch._C.TensorBase.data
@@ -185,7 +185,7 @@ class CompressedTensor(torch.Tensor):
                 "a compressed weight's data must be a plain, strided tensor on the CPU or on CUDA; "
                 "call decompress_model first"
             )
-        storage = self._storage.successor(values, extent(values))
+        storage = self._storage.successor(values, elements_spanned(values))
         made = CompressedTensor.laid_out(storage, values.dtype, values.shape, values.stride(), 0)
         _DATA.__set__(self, _with_signs(made, values.is_conj(), values.is_neg()))
 
