@@ -1,7 +1,8 @@
 // What differs between the machines that gapless runs on.
 //
-// Nothing else asks the driver these questions. GAPLESS_WITHOUT in the environment lists members to
-// switch off, with commas between them, so that one card can test the paths of the others.
+// Only the standalone memcpy_async.hpp asks the driver any of this for itself. GAPLESS_WITHOUT in
+// the environment lists members to switch off, with commas between them, so that one card can test
+// the paths of the others.
 #pragma once
 
 #include <string_view>

@@ -1,5 +1,5 @@
-// Where a store keeps frames: tiers, each with a budget, and moves between
-// them. Every class here is thread-safe.
+// Where a store keeps frames: tiers, each with a budget, and moves between them. Every class here
+// is thread-safe unless it says otherwise.
 #pragma once
 
 #include <atomic>
