@@ -13,6 +13,7 @@
 
 #include <cuda_pipeline.h>
 
+#include "simt/mbarrier.cuh"
 #include "simt/warp.cuh"
 
 namespace gapless::detail {
@@ -22,10 +23,6 @@ inline constexpr bool has_bulk_copies = true;
 #else
 inline constexpr bool has_bulk_copies = false;
 #endif
-
-GAPLESS_INLINE u32 shared_address(void const* pointer) {
-  return static_cast<u32>(__cvta_generic_to_shared(pointer));
-}
 
 /// One thread's cp.async of 16 bytes, of which the first `bytes` are read and the rest are zeros.
 /// It needs sm_80 or later.
@@ -48,10 +45,7 @@ class copy_pipeline {
         stages_{stages},
         is_bulk_{has_bulk_copies && allows_bulk} {
     if constexpr (has_bulk_copies) {
-      if (gpu_warp::lane() < stages)
-        asm volatile(
-            "mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barriers_ + 8 * gpu_warp::lane())
-            : "memory");
+      if (gpu_warp::lane() < stages) barriers_[gpu_warp::lane()].init(1);
       asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
       __syncwarp();
     }
@@ -72,7 +66,7 @@ class copy_pipeline {
       asm volatile(
           "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, "
           "[%3];" ::"r"(shared_address(to)),
-          "l"(from), "r"(bytes), "r"(barriers_ + 8 * stage_)
+          "l"(from), "r"(bytes), "r"(barriers_[stage_].address)
           : "memory");
     }
   }
@@ -81,12 +75,7 @@ class copy_pipeline {
   GAPLESS_INLINE void commit() {
     __pipeline_commit();
     if constexpr (has_bulk_copies) {
-      if (is_bulk_ && gpu_warp::lane() == 0) {
-        asm volatile(
-            "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barriers_ + 8 * stage_),
-            "r"(uncommitted_bytes_)
-            : "memory");
-      }
+      if (is_bulk_ && gpu_warp::lane() == 0) barriers_[stage_].arrive_expecting(uncommitted_bytes_);
       uncommitted_bytes_ = 0;
     }
     if (++stage_ != stages_) return;
@@ -100,24 +89,12 @@ class copy_pipeline {
       __pipeline_wait_prior(stages_ == 1 ? 0 : 1);
       __syncwarp();
     } else if constexpr (has_bulk_copies) {
-      while (!try_wait()) {
-      }
+      barriers_[stage_].wait(parity_);
     }
   }
 
  private:
-  [[nodiscard]] GAPLESS_INLINE bool try_wait() const {
-    u32 is_done = 0;
-    asm volatile(
-        "{ .reg .pred done; mbarrier.try_wait.parity.shared::cta.b64 done, [%1], %2;"
-        " selp.u32 %0, 1, 0, done; }"
-        : "=r"(is_done)
-        : "r"(barriers_ + 8 * stage_), "r"(parity_)
-        : "memory");
-    return is_done != 0;
-  }
-
-  u32 barriers_;
+  mbarrier barriers_;
   u32 stages_;
   bool is_bulk_;
   u32 stage_ = 0;

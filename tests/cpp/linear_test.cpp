@@ -271,7 +271,6 @@ TEST(ProductShape, FitsEveryGpuAndLeavesNoBlockWithoutAPanel) {
     ASSERT_LE(shared_layout(chosen, tokens).bytes, limits.shared_bytes) << round;
     ASSERT_GE(chosen.token_groups * group_tokens, tokens) << round;
     ASSERT_TRUE(chosen.warps() != 0 && chosen.warps() <= most_warps(chosen.token_groups)) << round;
-    ASSERT_TRUE(chosen.row_warps == 1 || chosen.column_warps <= 15) << round;
     ASSERT_LT(uint64_t{chosen.blocks - 1} * chosen.panel_rows(), layout.rows) << round;
   }
 }

@@ -4,6 +4,9 @@
 // A buffer holds 16 vectors for each token. Odd tokens have theirs swizzled (XOR 4), so the two
 // tokens that a quarter of a warp reads lie in different banks.
 //
+// Those warps meet at an mbarrier. A named barrier (bar.sync) would do too, but compute-sanitizer's
+// racecheck then reports hazards across later calls of __syncthreads, even in a correct kernel.
+//
 // Invariants
 //   - All warps that share the buffers make the same calls.
 //   - Between a `request` and its `wait`, each thread commits at least one other cp.async group.
@@ -18,10 +21,16 @@ namespace gapless::detail::matrix {
 
 class activation_buffers {
  public:
+  /// The whole block calls this.
   GAPLESS_INLINE activation_buffers(product_job const& job, warp_share const& share, u8* shared)
       : job_{job},
         share_{share},
-        buffers_{shared + job.shared.activations_at + share.column_warp * 2 * buffer_bytes()} {}
+        buffers_{shared + job.shared.activations_at + share.column_warp * 2 * buffer_bytes()},
+        barrier_{mbarrier{
+            shared_address(shared + job.shared.activation_barriers_at)}[share.column_warp]} {
+    if (share.row_warp == 0 && gpu_warp::lane() == 0) barrier_.init(job.shape.row_warps);
+    __syncthreads();
+  }
 
   /// Starts to fill the buffer that is not being read with the columns of a tile.
   GAPLESS_INLINE void request(u32 across) const {
@@ -47,10 +56,10 @@ class activation_buffers {
   /// Makes the requested buffer the one to read. By then no warp reads the other.
   GAPLESS_INLINE void wait() {
     __pipeline_wait_prior(1);
-    if (job_.shape.row_warps == 1) {
-      __syncwarp();
-    } else {
-      __barrier_sync_count(1 + share_.column_warp, job_.shape.row_warps * warp_lanes);
+    __syncwarp();
+    if (job_.shape.row_warps != 1) {
+      if (gpu_warp::lane() == 0) barrier_.arrive();
+      barrier_.wait(reading_at_ == 0 ? 0 : 1);
     }
     reading_at_ = buffer_bytes() - reading_at_;
   }
@@ -78,6 +87,7 @@ class activation_buffers {
   product_job const& job_;
   warp_share const& share_;
   u8* buffers_;
+  mbarrier barrier_;
   u32 reading_at_ = 0;
 };
 

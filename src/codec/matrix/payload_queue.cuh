@@ -17,7 +17,8 @@ class payload_queue {
       : job_{job},
         share_{share},
         slots_{reinterpret_cast<payload_slot*>(shared) + warp * job.shape.stages},
-        pipeline_{reinterpret_cast<u64*>(shared + job.shared.barriers_at) + warp * job.shape.stages,
+        pipeline_{reinterpret_cast<u64*>(shared + job.shared.payload_barriers_at) +
+                      warp * job.shape.stages,
                   job.shape.stages, job.allows_bulk} {}
 
   /// Brings the first payload to L2 while the previous kernel ends. The index may be stale, so an

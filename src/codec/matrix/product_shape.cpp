@@ -17,10 +17,6 @@ constexpr u32 least_row_warps(u32 token_groups) {
   return token_groups == 8 ? 4 : min(token_groups, 2);
 }
 
-/// The warps of each column have a named barrier, and a block has 15 besides that of
-/// `__syncthreads`.
-constexpr u32 most_barriers = 15;
-
 /// With this few warps, one payload for each is too little in flight to keep memory busy.
 constexpr u32 few_warps = 16;
 
@@ -31,7 +27,7 @@ u32 evened(u32 work, u32 most) { return ceil_div(work, ceil_div(work, most)); }
 
 product_shape choose_shape(frame_layout const& layout, u32 tokens, gpu_limits limits) {
   auto const strips = static_cast<u32>(layout.strips());
-  auto const turns = static_cast<u32>(ceil_div(layout.columns, tile_columns));
+  auto const turns = static_cast<u32>(layout.strip_items());
   product_shape shape{.token_groups = std::bit_ceil(ceil_div(tokens, group_tokens))};
   bool const is_one_group = shape.token_groups == 1;
 
@@ -50,7 +46,6 @@ product_shape choose_shape(frame_layout const& layout, u32 tokens, gpu_limits li
     return shared_layout{shape, tokens}.bytes <= limits.shared_bytes / blocks_each;
   };
   shape.column_warps = most_warps(shape.token_groups) / blocks_each / shape.row_warps;
-  if (shape.row_warps > 1) shape.column_warps = min(shape.column_warps, most_barriers);
   while (shape.column_warps > 1 && !fits()) --shape.column_warps;
   shape.column_warps = evened(ceil_div(turns, shape.splits), shape.column_warps);
 

@@ -40,7 +40,8 @@ struct shared_layout {
   u32 sums_pitch;  ///< In floats. It makes the lanes of a warp write to different banks.
   u32 activations_at;
   u32 sums_at;
-  u32 barriers_at;
+  u32 payload_barriers_at;
+  u32 activation_barriers_at;
   u32 bytes;
 
   constexpr shared_layout(product_shape const& shape, u32 tokens)
@@ -48,8 +49,10 @@ struct shared_layout {
         sums_pitch{shape.panel_rows() + 4},
         activations_at{shape.warps() * shape.stages * max_coded_bytes},
         sums_at{activations_at + shape.column_warps * 2 * staged_tokens * token_tile_bytes},
-        barriers_at{sums_at + shape.column_warps * min(tokens, group_tokens) * sums_pitch * 4},
-        bytes{barriers_at + shape.warps() * shape.stages * 8} {}
+        payload_barriers_at{sums_at +
+                            shape.column_warps * min(tokens, group_tokens) * sums_pitch * 4},
+        activation_barriers_at{payload_barriers_at + shape.warps() * shape.stages * 8},
+        bytes{activation_barriers_at + shape.column_warps * 8} {}
 };
 
 struct gpu_limits {
