@@ -37,6 +37,7 @@ add_library(gapless STATIC
   src/api/cpu_backend.cpp
   src/api/frame_state.cpp
   src/api/gather.cpp
+  src/api/indices.cpp
   src/api/host_frame.cpp
   src/api/linear.cpp
   src/api/measurement.cpp

@@ -30,7 +30,7 @@ test-cpp: cpp
 	GAPLESS_GDRCOPY=$(BUILD)/tests/cpp/libgdr_stand_in.so $(BUILD)/tests/cpp/gapless_tests \
 	  --gtest_filter='Immediate.*'
 	GAPLESS_WITHOUT=memory_pools,registered_host_pointers,default_device,bulk_copies,large_shared_memory $(BUILD)/tests/cpp/gapless_tests \
-	  --gtest_filter='Machines*:Lifetime.*:NoStall.*:WithinHost*:Store.*/gpu:OutOfMemory.*/gpu:Soak.*/gpu:Peer*:Linear.*/gpu:NoStallWith*'
+	  --gtest_filter='Machines*:Lifetime.*:NoStall.*:WithinHost*:Store.*/gpu:OutOfMemory.*/gpu:Soak.*/gpu:Peer*:Linear.*/gpu:Experts.*/gpu:NoStallWith*'
 	ctest --test-dir $(BUILD) --output-on-failure -R standalone_header
 	$(BUILD)/examples/round_trip
 	$(BUILD)/checkpoint
@@ -51,7 +51,7 @@ test-sanitizer: cpp
 	compute-sanitizer --error-exitcode 1 $(BUILD)/tests/cpp/gapless_tests \
 	  --gtest_filter='*/gpu:EveryCodec*_gpu:Copy.Random*:Copy.TheKernel*-OutOfMemory.*:Soak.*:Store.SpillFiles*:Store.TheHeap*'
 	compute-sanitizer --error-exitcode 1 --tool racecheck $(BUILD)/tests/cpp/gapless_tests \
-	  --gtest_filter='Damage.Mutated*/gpu:Linear.Matches*/gpu:Gather.Gives*/gpu:Matrix.EveryKind*/gpu'
+	  --gtest_filter='Damage.Mutated*/gpu:Linear.Matches*/gpu:Experts.Each*/gpu:Gather.Gives*/gpu:Matrix.EveryKind*/gpu'
 
 test-threads: $(VENV)/.tools
 	cmake -S . -B build/threads -G Ninja -DGAPLESS_CUDA=OFF -DGAPLESS_BUILD_TESTS=ON \

@@ -160,6 +160,19 @@ class context {
   void linear(array_view const& x, frame_view const& weights, std::optional<array_view> const& bias,
               mutable_array_view const& out, stream_ref stream) const;
 
+  /// The same for a mixture of experts, with no bias. The frame holds a stack of matrices, of shape
+  /// (e, n, k), and each row of `x` is multiplied by the one that its index in `experts` picks. So
+  /// `experts` has the shape of `x` without its last axis. The codecs and the indices are those of
+  /// `gather`.
+  ///
+  /// Only the matrices that are picked are read, but each of them once for each row that picks it.
+  /// So this suits up to about two rows for each expert.
+  void linear_experts(array_view const& x, compressed_array const& weights,
+                      array_view const& experts, mutable_array_view const& out,
+                      stream_ref stream) const;
+  void linear_experts(array_view const& x, frame_view const& weights, array_view const& experts,
+                      mutable_array_view const& out, stream_ref stream) const;
+
   /// Decodes the parts of a `lossless`, `matrix` or `matrix_small` frame that `indices` pick along
   /// its first axis. They are int32 or int64, on this device. `out` has their shape, followed by
   /// the array's other extents. An index that is negative or too large is reported as damage to the

@@ -188,6 +188,12 @@ int gapless_linear(gapless_call const* call, gapless_array const* x, void const*
                    uint64_t bytes, gapless_options const* options, gapless_array const* weights,
                    gapless_array const* bias, gapless_array const* out);
 
+/* The same for a stack of matrices, of which `experts` picks one for each row of `x`. */
+int gapless_linear_experts(gapless_call const* call, gapless_array const* x, void const* frame,
+                           uint64_t bytes, gapless_options const* options,
+                           gapless_array const* weights, gapless_array const* experts,
+                           gapless_array const* out);
+
 /* Decodes the parts of `array` that `indices` pick along its first axis. Its `data` is not read. */
 int gapless_gather(gapless_call const* call, void const* frame, uint64_t bytes,
                    gapless_options const* options, gapless_array const* array,

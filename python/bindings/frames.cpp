@@ -118,6 +118,19 @@ void linear(nb::handle x, nb::handle frame, nb::handle bias, nb::handle out, int
   });
 }
 
+void linear_experts(nb::handle x, nb::handle frame, nb::handle experts, nb::handle out, int ordinal,
+                    address stream, nb::handle keep, nb::handle library) {
+  view_reader view_from;
+  array_view const input = view_from(x);
+  array_view const picked = view_from(experts);
+  mutable_array_view const output = view_from(out);
+  with_frame(frame, [&](auto const& weights) {
+    enqueue(ordinal, stream, keep, library, [&](context const& ctx, stream_ref cuda_stream) {
+      ctx.linear_experts(input, weights, picked, output, cuda_stream);
+    });
+  });
+}
+
 void gather(nb::handle frame, nb::handle indices, nb::handle out, int ordinal, address stream,
             nb::handle keep, nb::handle library) {
   view_reader view_from;
@@ -257,6 +270,8 @@ void bind_frames(nb::module_& module) {
              "keep"_a.none(), "library"_a = nb::none());
   module.def("linear", &linear, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
              nb::arg(), nb::arg().none(), nb::arg().none());
+  module.def("linear_experts", &linear_experts, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+             nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
   module.def("gather", &gather, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
              nb::arg().none(), nb::arg().none());
   module.def("decompress_chunks", &decompress_chunks, "codec"_a, "chunks"_a, "outs"_a,

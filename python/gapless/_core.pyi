@@ -434,6 +434,17 @@ def linear(
     library: object,
     /,
 ) -> None: ...
+def linear_experts(
+    x: View,
+    weights: Frame | BareFrame,
+    experts: View,
+    out: View,
+    device: int,
+    stream: int,
+    keep: object,
+    library: object,
+    /,
+) -> None: ...
 def gather(
     frame: Frame | BareFrame,
     indices: View,

@@ -23,7 +23,13 @@ def _input(array: Any, call: Call, role: str) -> View:
 
 
 def linear(
-    x: Any, weights: Any, bias: Any = None, *, out: Any = None, stream: object = None
+    x: Any,
+    weights: Any,
+    bias: Any = None,
+    *,
+    experts: Any = None,
+    out: Any = None,
+    stream: object = None,
 ) -> Any:
     """Enqueue `x @ W.T + bias`, where `weights` is the `Compressed` matrix W.
 
@@ -31,8 +37,13 @@ def linear(
     memory. Sums are float32 in a fixed order, so results repeat exactly. For any other frame, or
     for more than 128 rows of `x` on a GPU, W is decoded first, which a trace shows as a fallback.
 
+    With `experts`, `weights` holds a stack of matrices, and there is no bias. `experts` has an
+    index for each row of `x`, which picks that row's matrix as an index of `gather` would.
+
     Returns `out`, or a new array of the library of `x`. It records no gradient.
     """
+    if bias is not None and experts is not None:
+        raise Error("linear takes a bias or experts, not both; add bias[experts] to its result")
     source = Source.of(weights, None)
     library = _libraries.of(x if out is None else out)
     call = Call(library, source.device, stream)
@@ -40,14 +51,17 @@ def linear(
     added = None if bias is None else _input(bias, call, "the bias")
     if out is None:
         desc = source.descriptor
-        wanted = _core.Descriptor(desc.dtype, (*activations.shape[:-1], *desc.shape[:1]))
+        wanted = _core.Descriptor(desc.dtype, (*activations.shape[:-1], *desc.shape[-2:-1]))
         result, view = new_output(library, wanted, call)
     else:
         view = given_output(out, call)
     frame = source.open(call)
-    _core.linear(
-        activations, frame, added, view, call.device, call.stream, call.keep or None, call.allocator
-    )
+    picked = None if experts is None else _input(experts, call, "experts")
+    where = call.device, call.stream, call.keep or None, call.allocator
+    if picked is None:
+        _core.linear(activations, frame, added, view, *where)
+    else:
+        _core.linear_experts(activations, frame, picked, view, *where)
     return library.publish(result, call.device, call.stream) if out is None else out
 
 

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "api/calls.hpp"
+#include "api/indices.hpp"
 #include "core/fail.hpp"
 #include "core/tracing.hpp"
 
@@ -11,8 +12,6 @@ namespace gapless {
 namespace detail {
 namespace {
 
-bool can_gather(codec_entry const& entry) { return entry.cpu->gather != nullptr; }
-
 shape gathered_shape(shape const& indices, shape const& whole) {
   std::vector<u64> extents{indices.extents().begin(), indices.extents().end()};
   extents.insert(extents.end(), whole.extents().begin() + 1, whole.extents().end());
@@ -20,25 +19,12 @@ shape gathered_shape(shape const& indices, shape const& whole) {
 }
 
 void check_gather(descriptor const& desc, array_view const& indices, array_view const& out) {
-  if (!can_gather(entry_of(desc))) {
-    fail(errc::invalid_argument, "gather takes a frame of ", codec_names(can_gather),
-         ", and this one is ", name_of(desc.options.codec), "; decompress a region instead");
-  }
-  if (desc.shape.rank() == 0)
-    fail(errc::invalid_argument, "the frame's array has no axis to gather along");
-  if (indices.dtype != dtype::int32 && indices.dtype != dtype::int64)
-    fail(errc::invalid_argument, "indices are int32 or int64, not ", name_of(indices.dtype));
+  check_indexing(desc, indices, "gather");
   if (shape const wanted = gathered_shape(indices.shape, desc.shape);
       out.dtype != desc.dtype || out.shape != wanted) {
     fail(errc::invalid_argument, "out is ", to_string(out.dtype, out.shape),
          " but these indices gather ", to_string(desc.dtype, wanted));
   }
-  if (desc.shape[0] == 0 && indices.shape.count() != 0) raise_frame_fault(errc::invalid_argument);
-}
-
-strided_array dense_scratch_like(array_view const& array, codec_call const& call) {
-  return dense_array(static_cast<u8*>(call.memory.scratch(array_bytes(describe(array)))),
-                     array.shape, size_of(array.dtype));
 }
 
 void run_gather(backend& back_end, context_options const& context_opts, frame_view const& frame,
@@ -47,14 +33,11 @@ void run_gather(backend& back_end, context_options const& context_opts, frame_vi
   release_completed(back_end);
   descriptor const& desc = frame.descriptor;
   check_gather(desc, indices, out);
-  checked_array const given = check_array(indices, "indices");
   checked_array const rows = check_output(out, "out");
-  require_aligned(given, indices.dtype, "indices");
+  checked_array const given = check_indices(back_end, indices, rows, stream);
   require_aligned(rows, out.dtype, "out");
   require_apart(rows, frame.bytes, "out");
-  require_apart(rows, given, "indices");
   expected_frame const expected = expect_frame(frame, owner);
-  require_reachable(back_end, indices, "indices", stream);
   require_reachable(back_end, out, "out", stream);
   if (owner == 0) back_end.require_reachable(expected.bytes, "the frame", stream);
   if (rows.reach.empty()) return;
@@ -68,24 +51,18 @@ void run_gather(backend& back_end, context_options const& context_opts, frame_vi
   traced const trace_scope{
       "gather", route_of(back_end, &entry), array_bytes(describe(out)), 1, stream, fallback};
   back_end.run(context_opts, stream, [&](codec_call const& call) {
-    auto const copy = [&](strided_array const& to, strided_array const& from,
-                          array_view const& like) {
-      back_end.copy_strided(pair_bytes(to, from, like.shape, static_cast<u32>(size_of(like.dtype))),
-                            context_opts, stream);
-    };
-    strided_array const dense_indices =
-        given.is_dense ? strided_array{given} : dense_scratch_like(indices, call);
     strided_array const dense_rows =
         rows.is_dense ? strided_array{rows} : dense_scratch_like(out, call);
-    if (!given.is_dense) copy(dense_indices, given, indices);
     gather_request request{
-        desc,
-        expected,
-        {dense_indices.data, indices.shape.count(), desc.shape[0], indices.dtype == dtype::int64},
+        desc, expected, dense_indices(back_end, context_opts, indices, given, desc.shape[0], call),
         dense_rows.data};
     align_frame(back_end, request.frame, entry, call);
     driver_on(back_end, entry)->gather(request, call);
-    if (!rows.is_dense) copy(rows, dense_rows, out);
+    if (!rows.is_dense) {
+      back_end.copy_strided(
+          pair_bytes(rows, dense_rows, out.shape, static_cast<u32>(size_of(out.dtype))),
+          context_opts, stream);
+    }
   });
 }
 

@@ -1,10 +1,12 @@
-// `context::linear`: its checks, and the choice between a fused product and decoding first.
+// `context::linear` and `linear_experts`: their checks, and the choice between a fused product and
+// decoding first.
 
 #include <algorithm>
 #include <optional>
 #include <vector>
 
 #include "api/calls.hpp"
+#include "api/indices.hpp"
 #include "core/fail.hpp"
 #include "core/tracing.hpp"
 
@@ -19,13 +21,35 @@ struct linear_arguments {
   u32 owner;
   std::optional<array_view> const& bias;
   mutable_array_view const& out;
+  array_view const* experts = nullptr;
+
+  /// Of each matrix, like the next.
+  [[nodiscard]] u64 rows() const { return weights.descriptor.shape[experts != nullptr ? 1 : 0]; }
+  [[nodiscard]] u64 columns() const { return weights.descriptor.shape.extents().back(); }
 };
+
+void check_experts(descriptor const& desc, array_view const& x, array_view const& experts) {
+  if (desc.shape.rank() != 3) {
+    fail(errc::invalid_argument, "with experts, the weights are a stack of matrices, not shape ",
+         to_string(desc.shape));
+  }
+  check_indexing(desc, experts, "a product with experts");
+  auto const extents = x.shape.extents();
+  if (extents.empty() ||
+      !std::ranges::equal(experts.shape.extents(), extents.first(extents.size() - 1))) {
+    fail(errc::invalid_argument, "the experts have shape ", to_string(experts.shape), " but x has ",
+         to_string(x.shape), "; they need one index for each row of x");
+  }
+}
 
 void check_shapes(linear_arguments const& given) {
   descriptor const& desc = given.weights.descriptor;
-  if (desc.shape.rank() != 2)
+  if (given.experts != nullptr) {
+    check_experts(desc, given.x, *given.experts);
+  } else if (desc.shape.rank() != 2) {
     fail(errc::invalid_argument, "linear takes a matrix of weights, not shape ",
          to_string(desc.shape));
+  }
   require_floats(desc.dtype, "linear");
   auto const require = [&](bool holds, char const* role, array_view const& array,
                            char const* rule) {
@@ -36,10 +60,10 @@ void check_shapes(linear_arguments const& given) {
   };
   auto const x = given.x.shape.extents();
   auto const out = given.out.shape.extents();
-  require(!x.empty() && x.back() == desc.shape[1], "x", given.x, "their last extent");
-  require(out.size() == x.size() && out.back() == desc.shape[0] &&
+  require(!x.empty() && x.back() == given.columns(), "x", given.x, "their last extent");
+  require(out.size() == x.size() && out.back() == given.rows() &&
               std::equal(x.begin(), x.end() - 1, out.begin()),
-          "out", given.out, "the shape of x with their first extent last");
+          "out", given.out, "the shape of x with their number of rows last");
   if (given.bias)
     require(given.bias->shape == shape{desc.shape[0]}, "the bias", *given.bias,
             "one value for each of their rows");
@@ -64,13 +88,13 @@ std::optional<u64> row_pitch(checked_array const& array, array_view const& view)
 
 /// Returns why this device's driver cannot multiply straight from the frame, or null if it can.
 char const* why_not_fused(backend const& back_end, codec_entry const& entry,
-                          product_operands const& product) {
+                          product_operands const& product, bool has_experts) {
   codec_driver const* const driver = driver_on(back_end, entry);
   if (driver == nullptr || driver->multiply == nullptr)
     return "this codec has no fused product, so the matrix is decoded first";
   return driver->why_not_multiply == nullptr
              ? nullptr
-             : driver->why_not_multiply(product, back_end.device().ordinal());
+             : driver->why_not_multiply(product, has_experts, back_end.device().ordinal());
 }
 
 /// Dense rows like those of `view`, `pitch` values apart, in scratch.
@@ -81,6 +105,20 @@ strided_array pitched_scratch(array_view const& view, u64 tokens, u64 pitch,
   extents.back() = pitch;
   return dense_array(static_cast<u8*>(call.memory.scratch(tokens * pitch * width)), shape{extents},
                      width);
+}
+
+/// Decodes one token's expert at a time, so the scratch holds a single matrix.
+void decode_and_multiply_experts(backend& back_end, product_request const& request,
+                                 codec_call const& call) {
+  product_operands const& product = request.product;
+  u64 const bytes = product.rows * product.columns * size_of(product.type);
+  auto* const weights = static_cast<u8*>(call.memory.scratch(max<u64>(bytes, 1)));
+  codec_driver const& driver = *driver_on(back_end, entry_of(request.desc));
+  for (u64 token = 0; token < product.tokens; ++token) {
+    if (bytes != 0)
+      driver.gather({request.desc, request.frame, request.experts.part(token, 1), weights}, call);
+    back_end.multiply_dense(product.part(token, 1), weights, call);
+  }
 }
 
 void run_linear(backend& back_end, context_options const& context_opts,
@@ -98,6 +136,9 @@ void run_linear(backend& back_end, context_options const& context_opts,
   };
   checked_array const x = checked_input(given.x, "x");
   checked_array const bias = given.bias ? checked_input(*given.bias, "the bias") : checked_array{};
+  bool const has_experts = given.experts != nullptr;
+  checked_array const experts =
+      has_experts ? check_indices(back_end, *given.experts, out, stream) : checked_array{};
   require_aligned(out, desc.dtype, "out");
   require_apart(out, given.weights.bytes, "out");
   require_reachable(back_end, given.out, "out", stream);
@@ -114,17 +155,18 @@ void run_linear(backend& back_end, context_options const& context_opts,
     x_pitch.reset();
   if (x.reach.empty()) x_pitch = 0;
   product_operands product{
-      desc.dtype,    given.out.shape.count() / desc.shape[0],
-      desc.shape[0], desc.shape[1],
-      x.data,        x_pitch.value_or(round_up<u64>(desc.shape[1], vec_bytes / width)),
-      bias.data,     bias.strides[0] / width,
-      out.data,      y_pitch.value_or(desc.shape[0])};
+      desc.dtype,   given.out.shape.count() / given.rows(),
+      given.rows(), given.columns(),
+      x.data,       x_pitch.value_or(round_up<u64>(given.columns(), vec_bytes / width)),
+      bias.data,    bias.strides[0] / width,
+      out.data,     y_pitch.value_or(given.rows())};
 
   codec_entry const& entry = entry_of(desc);
-  char const* const not_fused = x.reach.empty() ? "a matrix with no columns has nothing to fuse"
-                                                : why_not_fused(back_end, entry, product);
+  char const* const not_fused = x.reach.empty()
+                                    ? "a matrix with no columns has nothing to fuse"
+                                    : why_not_fused(back_end, entry, product, has_experts);
   char const* const fallback = not_fused != nullptr ? not_fused
-                               : x_pitch && y_pitch
+                               : x_pitch && y_pitch && (!has_experts || experts.is_dense)
                                    ? nullptr
                                    : "linear takes strided or unaligned rows through a copy";
   allow_fallback("linear", fallback);
@@ -144,9 +186,15 @@ void run_linear(backend& back_end, context_options const& context_opts,
                                 ? strided_array{out}
                                 : pitched_scratch(given.out, product.tokens, product.y_pitch, call);
     product.y = y.data;
+    if (not_fused == nullptr || has_experts) align_frame(back_end, frame, entry, call);
+    product_request request{desc, frame, product};
+    if (has_experts)
+      request.experts =
+          dense_indices(back_end, context_opts, *given.experts, experts, desc.shape[0], call);
     if (not_fused == nullptr) {
-      align_frame(back_end, frame, entry, call);
-      driver_on(back_end, entry)->multiply({desc, frame, product}, call);
+      driver_on(back_end, entry)->multiply(request, call);
+    } else if (has_experts) {
+      decode_and_multiply_experts(back_end, request, call);
     } else {
       void* const weights = call.memory.scratch(max<u64>(array_bytes(desc), 1));
       decode_batch batch;
@@ -174,6 +222,20 @@ void context::linear(array_view const& x, frame_view const& weights,
                      std::optional<array_view> const& bias, mutable_array_view const& out,
                      stream_ref stream) const {
   detail::run_linear(*backend_, options_, {x, weights, 0, bias, out}, stream);
+}
+
+void context::linear_experts(array_view const& x, compressed_array const& weights,
+                             array_view const& experts, mutable_array_view const& out,
+                             stream_ref stream) const {
+  detail::read_frame(*backend_, weights, stream, [&](frame_view const& view, detail::u32 owner) {
+    detail::run_linear(*backend_, options_, {x, view, owner, std::nullopt, out, &experts}, stream);
+  });
+}
+
+void context::linear_experts(array_view const& x, frame_view const& weights,
+                             array_view const& experts, mutable_array_view const& out,
+                             stream_ref stream) const {
+  detail::run_linear(*backend_, options_, {x, weights, 0, std::nullopt, out, &experts}, stream);
 }
 
 }  // namespace gapless

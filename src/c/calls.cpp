@@ -114,6 +114,16 @@ int gapless_linear(gapless_call const* call, gapless_array const* x, void const*
   });
 }
 
+int gapless_linear_experts(gapless_call const* call, gapless_array const* x, void const* frame,
+                           uint64_t bytes, gapless_options const* options,
+                           gapless_array const* weights, gapless_array const* experts,
+                           gapless_array const* out) {
+  return run(call, [&](context const& target, stream_ref stream) {
+    target.linear_experts(view_from(x), frame_from(call, frame, bytes, options, weights),
+                          view_from(experts), view_from(out), stream);
+  });
+}
+
 int gapless_gather(gapless_call const* call, void const* frame, uint64_t bytes,
                    gapless_options const* options, gapless_array const* array,
                    gapless_array const* indices, gapless_array const* out) {

@@ -65,6 +65,11 @@ struct gather_indices {
     return static_cast<u64>(is_int64 ? static_cast<i64 const*>(data)[i]
                                      : i64{static_cast<i32 const*>(data)[i]});
   }
+
+  /// So many of them, from the one at `first`.
+  [[nodiscard]] gather_indices part(u64 first, u64 how_many) const {
+    return {static_cast<u8 const*>(data) + first * (is_int64 ? 8 : 4), how_many, limit, is_int64};
+  }
 };
 
 /// The parts of a frame's array that some indices pick, none of them empty. An index that is out of
@@ -81,6 +86,10 @@ struct product_request {
   descriptor desc;
   expected_frame frame;
   product_operands product;
+
+  /// If there are any, the frame holds a stack of matrices, and these pick one for each token. An
+  /// index that is out of range is a fault of `errc::invalid_argument`.
+  gather_indices experts{};
 };
 
 /// Chunks in a standard format that another tool wrote. Each must fill its output exactly.
@@ -127,7 +136,7 @@ struct codec_driver {
   /// For a codec that can multiply without decoding to memory. If `why_not_multiply` returns a
   /// reason, the caller decodes and multiplies instead, and the trace gives that as a fallback.
   void (*multiply)(product_request const&, codec_call const&) = nullptr;
-  char const* (*why_not_multiply)(product_operands const&, int ordinal) = nullptr;
+  char const* (*why_not_multiply)(product_operands const&, bool has_experts, int ordinal) = nullptr;
 
   /// For a codec whose chunks are in a standard format. Only a GPU driver has the second.
   void (*decode_chunks)(foreign_chunks const&, codec_call const&) = nullptr;

@@ -19,6 +19,15 @@ struct product_operands {
   i64 bias_stride;
   void* y;
   u64 y_pitch;
+
+  /// The product of `count` tokens, from the one at `first`.
+  [[nodiscard]] product_operands part(u64 first, u64 count) const {
+    product_operands part = *this;
+    part.tokens = count;
+    part.x = static_cast<u8 const*>(x) + first * x_pitch * size_of(type);
+    part.y = static_cast<u8*>(y) + first * y_pitch * size_of(type);
+    return part;
+  }
 };
 
 /// On this thread, computes the columns of y that belong to `count` dense rows of W from

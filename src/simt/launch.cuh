@@ -15,6 +15,7 @@ struct launch_shape {
   u32 shared_bytes = 0;
   bool use_pdl = false;  ///< See `supports_pdl`.
   u32 rows = 1;          ///< gridDim.y, where `blocks` is gridDim.x.
+  u32 layers = 1;        ///< gridDim.z.
 };
 
 /// A count of blocks, checked against what one launch can take.
@@ -30,9 +31,12 @@ void launch(void (*kernel)(Parameters...), launch_shape shape, stream_ref stream
   cudaLaunchAttribute pdl{};
   pdl.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   pdl.val.programmaticStreamSerializationAllowed = 1;
-  cudaLaunchConfig_t const config{
-      {shape.blocks, shape.rows}, shape.threads, shape.shared_bytes, stream.get(), &pdl,
-      shape.use_pdl ? 1U : 0U};
+  cudaLaunchConfig_t const config{{shape.blocks, shape.rows, shape.layers},
+                                  shape.threads,
+                                  shape.shared_bytes,
+                                  stream.get(),
+                                  &pdl,
+                                  shape.use_pdl ? 1U : 0U};
   void* addresses[] = {static_cast<void*>(&arguments)...};
   check_cuda(cudaLaunchKernelExC(&config, reinterpret_cast<void const*>(kernel), addresses),
              "launching a kernel");

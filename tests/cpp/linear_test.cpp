@@ -255,6 +255,84 @@ TEST_P(Linear, APayloadPastTheFramesEndIsCorruptEvenIfTheBufferGoesOn) {
             errc::corrupt);
 }
 
+class Experts : public Linear {
+ protected:
+  /// The indices lie `step` apart.
+  [[nodiscard]] bytes routed(field const& x, compressed_array const& w,
+                             std::vector<std::int64_t> const& experts,
+                             std::int64_t step = 1) const {
+    std::vector<std::int64_t> spread(experts.size() * step, -1);
+    for (std::size_t i = 0; i < experts.size(); ++i) spread[i * step] = experts[i];
+    auto const index_bytes = std::as_bytes(std::span{spread});
+    fenced const picked = put({index_bytes.begin(), index_bytes.end()});
+    fenced const input = put(x.values);
+    shape const extents{x.desc.shape[0], w.descriptor().shape[1]};
+    fenced const out = garbage(2 * extents.count());
+    ctx().linear_experts(x.in(input), w,
+                         {picked.span().data(), dtype::int64, {experts.size()}, {&step, 1}},
+                         {out.span().data(), dtype::bfloat16, extents}, stream());
+    ctx().check(stream());
+    return out.read();
+  }
+};
+GAPLESS_ON_EVERY_DEVICE(Experts);
+
+TEST_P(Experts, EachTokenIsMultipliedByTheMatrixThatItPicks) {
+  auto const part = [](bytes const& whole, uint64_t index, shape const& extents) {
+    auto const* const first = &whole[2 * index * extents.count()];
+    return field{{dtype::bfloat16, extents}, {first, first + 2 * extents.count()}, "part"};
+  };
+  std::mt19937_64 random{9};
+  for (codec const method : {codec::matrix, codec::matrix_small, codec::lossless}) {
+    for (auto const& [extents, tokens] : {std::pair{shape{1, 16, 64}, 1U},
+                                          {shape{5, 37, 330}, 8U},
+                                          {shape{3, 600, 1152}, 3U},
+                                          {shape{7, 48, 192}, 150U}}) {
+      field const w = make_weights("mixed", extents, method);
+      field const x = activations({tokens, extents[2]});
+      std::vector<std::int64_t> experts{static_cast<std::int64_t>(extents[0]) - 1};
+      while (experts.size() < tokens)
+        experts.push_back(static_cast<std::int64_t>(random() % extents[0]));
+      compressed_array const frame = frame_of(w);
+      bytes y;
+      EXPECT_EQ(traced_linear([&] { y = routed(x, frame, experts); }).route,
+                method == codec::lossless ? "decoded" : "fused");
+      for (uint64_t token = 0; token < tokens; ++token) {
+        EXPECT_TRUE(
+            is_the_product(part(y, token, {extents[1]}), part(x.values, token, {extents[2]}),
+                           part(w.values, experts[token], {extents[1], extents[2]}), nullptr))
+            << w << ", token " << token;
+      }
+      EXPECT_TRUE(same_bytes(routed(x, frame, experts, 3), y));
+    }
+  }
+}
+
+TEST_P(Experts, MoreTokensThanAGridHasLayersEachGetTheirOwn) {
+  compressed_array const w = frame_of(make_weights("trained", {2, 1, 8}, codec::matrix));
+  field const x = activations({65'540, 8});
+  std::vector<std::int64_t> experts(65'540);
+  experts.back() = 1;
+  bytes const y = routed(x, w, experts);
+  field const last{{dtype::bfloat16, {2, 8}}, {x.values.end() - 32, x.values.end()}, "tokens"};
+  EXPECT_TRUE(same_bytes(routed(last, w, {0, 1}), {y.end() - 4, y.end()}));
+}
+
+TEST_P(Experts, AnIndexOutOfRangeOrAWrongShapeIsAnError) {
+  field const x = activations({2, 100});
+  for (codec const method : {codec::matrix, codec::lossless}) {
+    compressed_array const w = frame_of(make_weights("trained", {4, 40, 100}, method));
+    for (std::int64_t const index : {-1L, 4L, 1L << 32})
+      EXPECT_THAT([&] { std::ignore = routed(x, w, {1, index}); },
+                  Fails(errc::invalid_argument, "index"));
+    EXPECT_THAT([&] { std::ignore = routed(x, w, {1}); },
+                Fails(errc::invalid_argument, "one index for each row"));
+  }
+  compressed_array const single = frame_of(make_weights("trained", {40, 100}, codec::matrix));
+  EXPECT_THAT([&] { std::ignore = routed(x, single, {0, 0}); },
+              Fails(errc::invalid_argument, "a stack of matrices"));
+}
+
 // A rule that asked for more than a GPU has would fail only on that GPU, and only for some shapes.
 TEST(ProductShape, FitsEveryGpuAndLeavesNoBlockWithoutAPanel) {
   using namespace detail::matrix;
@@ -267,7 +345,8 @@ TEST(ProductShape, FitsEveryGpuAndLeavesNoBlockWithoutAPanel) {
     auto const tokens = static_cast<unsigned>(1 + random() % most_launch_tokens);
     gpu_limits const limits{static_cast<unsigned>(1 + random() % 200), (round % 2 == 0 ? 91U : 219U)
                                                                            << 10};
-    product_shape const chosen = choose_shape(layout, tokens, limits);
+    auto const matrices = static_cast<unsigned>(tokens == 1 ? up_to_bits(16) : 1);
+    product_shape const chosen = choose_shape(layout, tokens, matrices, limits);
     ASSERT_LE(shared_layout(chosen, tokens).bytes, limits.shared_bytes) << round;
     ASSERT_GE(chosen.token_groups * group_tokens, tokens) << round;
     ASSERT_TRUE(chosen.warps() != 0 && chosen.warps() <= most_warps(chosen.token_groups)) << round;
@@ -357,6 +436,21 @@ TEST_P(Gather, AndLinearWorkFromC) {
       << gapless_last_error();
   field const fifth{{dtype::bfloat16, {64}}, {&w.values[5 * 128], &w.values[6 * 128]}, "row"};
   EXPECT_TRUE(is_the_product({{dtype::bfloat16, {32}}, y.read(), "product"}, fifth, w, nullptr));
+
+  // As two experts of 16 rows, the second gives the second half of that product.
+  field const halves{{dtype::bfloat16, {2, 16, 64}, w.desc.options}, w.values, "halves"};
+  fenced const stacked = put(reference_frame(halves));
+  fenced const half = garbage(32);
+  index.write(bytes{std::byte{1}, {}, {}, {}});
+  uint64_t const stack_extents[] = {2, 16, 64};
+  gapless_array const stack{nullptr, GAPLESS_BFLOAT16, 3, stack_extents, nullptr};
+  gapless_array const half_out{half.span().data(), GAPLESS_BFLOAT16, 1, &stack_extents[1], nullptr};
+  ASSERT_EQ(gapless_linear_experts(&call, &x, stacked.span().data(), stacked.span().size(), &opts,
+                                   &stack, &indices, &half_out),
+            0)
+      << gapless_last_error();
+  bytes const whole = y.read();
+  EXPECT_TRUE(same_bytes(half.read(), {whole.begin() + 32, whole.end()}));
 }
 
 #if GAPLESS_WITH_CUDA

@@ -81,7 +81,7 @@ class accumulator {
       for (u32 warp = 0; warp < job.shape.column_warps; ++warp)
         sum += first[warp * min(tokens, group_tokens) * job.shared.sums_pitch];
       if (job.partial_sums == nullptr) {
-        store_result(product, token, row, sum);
+        store_result(product, blockIdx.z + token, row, sum);
       } else {
         job.partial_sums[(blockIdx.y * product.tokens + token) * product.rows + row] = sum;
       }

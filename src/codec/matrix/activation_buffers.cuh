@@ -42,8 +42,8 @@ class activation_buffers {
     u32 const stride = 2 * job_.shape.row_warps;
     u32 token = 2 * share_.row_warp + threadIdx.x % warp_lanes / token_vecs;
     u8* to = buffers_ + (buffer_bytes() - reading_at_) + offset_of(token, vec);
-    u16 const* from = static_cast<u16 const*>(job_.product.x) + token * job_.product.x_pitch +
-                      (values != 0 ? column : 0);
+    u16 const* from = static_cast<u16 const*>(job_.product.x) +
+                      (blockIdx.z + token) * job_.product.x_pitch + (values != 0 ? column : 0);
     GAPLESS_NO_UNROLL
     for (; token < tokens; token += stride) {
       cp_async_zero_fill(to, from, values * sizeof(u16));

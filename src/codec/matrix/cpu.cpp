@@ -117,12 +117,19 @@ void gather_on_cpu(gather_request const& request, codec_call const& call) {
 void multiply_on_cpu(product_request const& request, codec_call const& call) {
   frame_layout const layout = layout_of(request.desc);
   u64 const frame_bytes = checked_frame_bytes(request.frame);
-  parallel_for(layout.strips(), call.threads, [&](u64 strip) {
-    u64 const rows = min<u64>(strip_rows, layout.rows - strip * strip_rows);
+  gather_indices const& experts = request.experts;
+  parallel_for(max<u64>(experts.count, 1) * layout.strips(), call.threads, [&](u64 item) {
+    u64 const token = item / layout.strips();
+    u64 const first_row = item % layout.strips() * strip_rows;
+    u64 const matrix = experts.count == 0 ? 0 : experts.at(token);
+    if (matrix >= layout.matrices) raise_frame_fault(errc::invalid_argument);
+    u64 const rows = min<u64>(strip_rows, layout.rows - first_row);
     auto const weights = std::make_unique_for_overwrite<u16[]>(rows * layout.columns);
-    decode_job const job{layout, request.frame, weights.get(), 1, rows, 1, strip * strip_rows, {}};
+    decode_job const job{
+        layout, request.frame, weights.get(), 1, rows, 1, matrix * layout.rows + first_row, {}};
     decode_items(job, frame_bytes, 0, job.work_items());
-    multiply_rows(request.product, weights.get(), job.first_row, rows);
+    multiply_rows(experts.count == 0 ? request.product : request.product.part(token, 1),
+                  weights.get(), first_row, rows);
   });
 }
 

@@ -28,7 +28,7 @@ class gpu_multiplier {
  public:
   explicit gpu_multiplier(int ordinal);
 
-  [[nodiscard]] char const* why_not(product_operands const& product) const;
+  [[nodiscard]] char const* why_not(product_operands const& product, bool has_experts) const;
   void enqueue(product_request const& request, codec_call const& call) const;
 
  private:

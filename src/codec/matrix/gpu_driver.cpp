@@ -33,8 +33,9 @@ void multiply_on_gpu(product_request const& request, codec_call const& call) {
   per_gpu<gpu_multiplier>::of(call.ordinal).enqueue(request, call);
 }
 
-char const* why_not_multiply_on_gpu(product_operands const& product, int ordinal) {
-  return per_gpu<gpu_multiplier>::of(ordinal).why_not(product);
+char const* why_not_multiply_on_gpu(product_operands const& product, bool has_experts,
+                                    int ordinal) {
+  return per_gpu<gpu_multiplier>::of(ordinal).why_not(product, has_experts);
 }
 
 }  // namespace

@@ -25,6 +25,9 @@ constexpr u32 portable_shared_bytes = 99 << 10;
 /// to decode the weights once.
 constexpr u64 most_fused_tokens = 128;
 
+/// With experts, each token takes a layer of the grid, and CUDA allows this many.
+constexpr u64 most_layers = 65'535;
+
 constexpr u32 sum_threads = 256;
 
 __global__ void __launch_bounds__(sum_threads)
@@ -50,7 +53,8 @@ void launch_product(product_function kernel, product_job job, bool use_pdl,
     job.partial_sums = static_cast<float*>(
         call.memory.scratch(shape.splits * product.tokens * product.rows * sizeof(float)));
   launch(kernel,
-         {shape.blocks, shape.warps() * warp_lanes, job.shared.bytes, use_pdl, shape.splits},
+         {shape.blocks, shape.warps() * warp_lanes, job.shared.bytes, use_pdl, shape.splits,
+          shape.matrices},
          call.stream, job);
   if (shape.splits == 1) return;
   launch(add_partial_sums,
@@ -78,10 +82,10 @@ gpu_multiplier::gpu_multiplier(int ordinal)
   }
 }
 
-char const* gpu_multiplier::why_not(product_operands const& product) const {
+char const* gpu_multiplier::why_not(product_operands const& product, bool has_experts) const {
   if (!has_tensor_cores_)
     return "the fused product needs sm_80 or later, so the matrix is decoded first";
-  if (product.tokens > most_fused_tokens)
+  if (!has_experts && product.tokens > most_fused_tokens)
     return "above 128 tokens it is quicker to decode the matrix first";
   if (max(product.rows, product.columns) >= u64{1} << 31)
     return "the fused product takes under 2^31 rows and columns, so the matrix is decoded first";
@@ -90,17 +94,21 @@ char const* gpu_multiplier::why_not(product_operands const& product) const {
 
 void gpu_multiplier::enqueue(product_request const& request, codec_call const& call) const {
   frame_layout const layout = layout_of(request.desc);
-  product_operands product = request.product;
-  for (u64 left = request.product.tokens; left != 0; left -= product.tokens) {
-    auto const tokens = static_cast<u32>(min<u64>(left, most_launch_tokens));
-    product.tokens = tokens;
-    product_shape const shape = choose_shape(layout, tokens, limits_);
+  bool const has_experts = request.experts.count != 0;
+  u64 const most = has_experts ? most_layers : most_launch_tokens;
+  for (u64 first = 0; first < request.product.tokens; first += most) {
+    auto const count = static_cast<u32>(min(request.product.tokens - first, most));
+    u32 const tokens = has_experts ? 1 : count;
+    product_shape const shape = choose_shape(layout, tokens, count / tokens, limits_);
+    gather_indices const experts =
+        has_experts ? request.experts.part(first, count) : gather_indices{};
     launch_product(
         (layout.has_huffman ? kernels<true> : kernels<false>)[std::countr_zero(shape.token_groups)],
-        { layout, request.frame, product, call.faults, shape, {shape, tokens}, allows_bulk_ },
+        {
+          layout, request.frame, request.product.part(first, tokens), experts, call.faults, shape,
+              {shape, tokens}, allows_bulk_
+        },
         use_pdl_, call);
-    product.x = static_cast<u16 const*>(product.x) + product.tokens * product.x_pitch;
-    product.y = static_cast<u16*>(product.y) + product.tokens * product.y_pitch;
   }
 }
 

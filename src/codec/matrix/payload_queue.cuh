@@ -22,8 +22,9 @@ class payload_queue {
                   job.shape.stages, job.allows_bulk} {}
 
   /// Brings the first payload to L2 while the previous kernel ends. The index may be stale, so an
-  /// entry that is not valid is no fault yet.
+  /// entry that is not valid is no fault yet. That kernel may still be choosing the experts.
   GAPLESS_INLINE void prefetch() {
+    if (job_.experts.count != 0) return;
     load_entries();
     is_damaged = false;
     auto const entry = index_entry::unpack(entry_word());
@@ -63,9 +64,12 @@ class payload_queue {
     u32 const panel = blockIdx.x + turn / share_.turns * gridDim.x;
     u32 const strip = share_.strip(job_, panel);
     u32 const across = share_.first_tile + turn % share_.turns * job_.shape.column_warps;
-    if (strip >= job_.layout.full_strips() || across == job_.strip_tiles) return;
+    u64 const matrix = job_.matrix_of(blockIdx.z);
+    u64 const strips = job_.layout.full_strips();
+    if (strip >= strips || across == job_.strip_tiles || matrix >= job_.layout.matrices) return;
     u64 const word = __ldcg(reinterpret_cast<u64 const*>(
-        job_.frame.bytes + job_.layout.entry_at(u64{strip} * job_.strip_tiles + across)));
+        job_.frame.bytes +
+        job_.layout.entry_at((matrix * strips + strip) * job_.strip_tiles + across)));
     u64 const frame_bytes = __ldcg(reinterpret_cast<u64 const*>(job_.frame.bytes) + length_word);
     if (is_valid(index_entry::unpack(word), job_.layout.steps_in(across), HasHuffman,
                  {job_.frame.least_bytes, min(frame_bytes, job_.frame.capacity)})) {

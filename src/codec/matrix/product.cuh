@@ -8,6 +8,9 @@
 // A matrix with too few panels to fill the GPU is also cut along its columns ("split-K"). Its
 // blocks then write float32 partial sums, which a second kernel adds.
 //
+// For a mixture of experts, each layer of the grid (blockIdx.z) takes one token, and the matrix
+// that this token picks.
+//
 // Invariants
 //   - Every sum is taken in an order that the shapes and the GPU fix. There are no atomics.
 //   - The previous kernel may be writing x or the frame until `pdl_wait`, so what is read before
@@ -24,16 +27,17 @@
 
 namespace gapless::detail::matrix {
 
-/// The values of a tile that is not coded. Below the last row, and in a damaged tile, there are
-/// none.
+/// The values of a tile that is not coded. Below the last row, in a damaged tile and in a matrix
+/// that does not exist, there are none.
 GAPLESS_INLINE plain_tile uncoded_tile(product_job const& job, index_entry const& entry, u32 strip,
                                        u32 across) {
   frame_layout const& layout = job.layout;
   if (entry.mode == tile_mode::raw)
     return raw_tile(job.frame.bytes, entry, layout.steps_in(across));
-  bool const is_margin =
-      strip < layout.strips() && (strip == layout.full_strips() || across == layout.strip_tiles());
-  return is_margin ? margin_tile(job.frame.bytes, layout, 0, strip, across) : plain_tile{};
+  u64 const matrix = job.matrix_of(blockIdx.z);
+  bool const is_margin = matrix < layout.matrices && strip < layout.strips() &&
+                         (strip == layout.full_strips() || across == layout.strip_tiles());
+  return is_margin ? margin_tile(job.frame.bytes, layout, matrix, strip, across) : plain_tile{};
 }
 
 /// Out of line, so that the rare tiles that need it cost the main loop no instruction cache.
@@ -93,8 +97,10 @@ __global__ void __launch_bounds__(most_warps(TokenGroups) * warp_lanes, 1)
   queue.start();
 
   errc fault = errc::ok;
-  if (blockIdx.x == 0 && blockIdx.y == 0 && warp == 0)
-    fault = check_header(gpu_warp{}, job.frame).fault;
+  if (blockIdx.x == 0 && blockIdx.y == 0 && warp == 0) {
+    if (blockIdx.z == 0) fault = check_header(gpu_warp{}, job.frame).fault;
+    if (job.matrix_of(blockIdx.z) >= job.layout.matrices) fault = errc::invalid_argument;
+  }
   for (u32 panel = blockIdx.x; panel < job.panels; panel += gridDim.x) {
     accumulator<TokenGroups> sums;
     u32 across = share.first_tile;

@@ -10,7 +10,8 @@ namespace gapless::detail::matrix {
 struct product_job {
   frame_layout layout;
   expected_frame frame;
-  product_operands product;
+  product_operands product;  ///< With experts, that of the grid's first layer.
+  gather_indices experts;
   fault_sink faults;
   product_shape shape;
   shared_layout shared;
@@ -23,6 +24,12 @@ struct product_job {
   u32 strip_turns = static_cast<u32>(layout.strip_items());
   u32 split_turns = ceil_div(strip_turns, shape.splits);
   u32 tiled_columns = static_cast<u32>(layout.tiled_columns());
+
+  /// The matrix of a layer of the grid, which may be out of range. It is read again at each use,
+  /// since those are rare and registers are scarce.
+  [[nodiscard]] GAPLESS_INLINE u64 matrix_of(u32 layer) const {
+    return experts.count == 0 ? 0 : experts.at(layer);
+  }
 };
 
 /// One warp's part of every panel that its block takes.

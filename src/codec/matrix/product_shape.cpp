@@ -25,15 +25,18 @@ u32 evened(u32 work, u32 most) { return ceil_div(work, ceil_div(work, most)); }
 
 }  // namespace
 
-product_shape choose_shape(frame_layout const& layout, u32 tokens, gpu_limits limits) {
+product_shape choose_shape(frame_layout const& layout, u32 tokens, u32 matrices,
+                           gpu_limits limits) {
   auto const strips = static_cast<u32>(layout.strips());
   auto const turns = static_cast<u32>(layout.strip_items());
-  product_shape shape{.token_groups = std::bit_ceil(ceil_div(tokens, group_tokens))};
+  product_shape shape{.token_groups = std::bit_ceil(ceil_div(tokens, group_tokens)),
+                      .matrices = matrices};
   bool const is_one_group = shape.token_groups == 1;
 
   // Two panels of one strip need no barriers, so they can have more warps than one panel of two.
   // Each warp then has its own activations, for which there is room if the tokens are very few.
-  u32 const strips_each = ceil_div(strips, limits.multiprocessors);
+  auto const strips_each =
+      static_cast<u32>(min<u64>(ceil_div(u64{strips} * matrices, limits.multiprocessors), strips));
   u32 const blocks_each = tokens <= 4 && strips_each == 2 ? 2 : 1;
   shape.row_warps = max(evened(strips_each / blocks_each, most_row_warps),
                         min(least_row_warps(shape.token_groups), strips));

@@ -26,9 +26,10 @@ struct product_shape {
   u32 token_groups = 1;  ///< A template argument of the kernel.
   u32 row_warps = 1;
   u32 column_warps = 1;
-  u32 stages = 1;  ///< How many turns of payloads a warp has in flight.
-  u32 blocks = 1;  ///< For each split.
-  u32 splits = 1;  ///< Of the columns, by blockIdx.y ("split-K").
+  u32 stages = 1;    ///< How many turns of payloads a warp has in flight.
+  u32 blocks = 1;    ///< For each split.
+  u32 splits = 1;    ///< Of the columns, by blockIdx.y ("split-K").
+  u32 matrices = 1;  ///< The experts that are picked, by blockIdx.z. Each has one token.
 
   [[nodiscard]] constexpr u32 warps() const { return row_warps * column_warps; }
   [[nodiscard]] constexpr u32 panel_rows() const { return row_warps * strip_rows; }
@@ -60,7 +61,8 @@ struct gpu_limits {
   u32 shared_bytes;  ///< The most dynamic shared memory that a block may have.
 };
 
-/// For 1 to `most_launch_tokens` tokens.
-[[nodiscard]] product_shape choose_shape(frame_layout const& layout, u32 tokens, gpu_limits limits);
+/// For 1 to `most_launch_tokens` tokens with one matrix, or for one token with each of several.
+[[nodiscard]] product_shape choose_shape(frame_layout const& layout, u32 tokens, u32 matrices,
+                                         gpu_limits limits);
 
 }  // namespace gapless::detail::matrix
