@@ -70,6 +70,6 @@ _suggest_libraries()
 
 def __getattr__(name: str) -> _ModuleType:
     """Each adapter imports its library, so it waits until it is wanted."""
-    if name not in ("dask", "numcodecs", "pyrevolve", "torch", "zarr"):
+    if name not in ("dask", "diffusers", "numcodecs", "pyrevolve", "torch", "transformers", "zarr"):
         raise AttributeError(f"module 'gapless' has no attribute {name!r}")
     return _import_module(f"gapless.{name}")

@@ -14,9 +14,10 @@ import safetensors
 from numpy.typing import NDArray
 
 from gapless import _core
-from gapless._codec import decompress
+from gapless._codec import compress, decompress
 from gapless._compressed import from_bytes
 from gapless._error import Error
+from gapless._registry import GATHER_CODECS
 
 PLAIN_SUFFIX = ".safetensors"
 COMPRESSED_SUFFIX = ".gpl.safetensors"
@@ -24,7 +25,7 @@ COMPRESSED_SUFFIX = ".gpl.safetensors"
 _METADATA = "__metadata__"
 _VERSION_KEY = "gapless"
 _VERSION = "1"
-_ORIGINAL_HEADER = "__gapless_header__"
+ORIGINAL_HEADER = "__gapless_header__"
 _COMPRESSED_START = b'{"__metadata__":'
 _LENGTH = struct.Struct("<Q")
 _LONGEST_HEADER = 100_000_000  # the format's limit, which does not count the length field
@@ -138,7 +139,7 @@ class Reader:
         self.entries = self._stored
         if self.plain_bytes != size:
             raise self._refusal(f"its header calls for {self.plain_bytes:,} bytes, not {size:,}")
-        self.is_compressed = _ORIGINAL_HEADER in self._stored
+        self.is_compressed = ORIGINAL_HEADER in self._stored
         if self.is_compressed:
             self._read_original_header()
         elif is_oversized:
@@ -151,7 +152,7 @@ class Reader:
                 "unsupported_format",
             )
         with self._blaming("its header"):
-            self.header = decompress(from_bytes(self.stored_bytes(_ORIGINAL_HEADER))).tobytes()
+            self.header = decompress(from_bytes(self.stored_bytes(ORIGINAL_HEADER))).tobytes()
             self.entries, self.metadata = _parse(self.header)
 
     @contextmanager
@@ -176,8 +177,10 @@ class Reader:
         with self._blaming(f"tensor {entry.name}"):
             data = self.stored_bytes(entry.name)
             frame = _core.checked_frame(data.ctypes.data, data.size, data)
-            if frame.descriptor != entry.descriptor:
-                raise Error(f"its frame is of {frame.descriptor}", "descriptor_mismatch")
+            found, wanted = frame.descriptor, entry.descriptor
+            is_same_array = (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
+            if not is_same_array or found.codec not in GATHER_CODECS:
+                raise Error(f"its frame is of {found}", "descriptor_mismatch")
             return data, frame
 
     def frame(self, entry: Entry) -> _core.Frame:
@@ -196,46 +199,78 @@ class Reader:
         self._file.close()
 
 
-def _header_of(sizes: dict[str, int], metadata: dict[str, str], room: int = 0) -> bytes:
-    """For frames of these sizes. Spaces pad it to `room`, and so that the frames start aligned."""
-    fields: dict[str, Any] = {_METADATA: {**metadata, _VERSION_KEY: _VERSION}}
+def plain_header(
+    tensors: dict[str, _core.Descriptor], metadata: dict[str, str], room: int = 0
+) -> bytes:
+    """For these tensors, one after another. Spaces pad it to `room`, and to a multiple of 16."""
+    codes = {dtype: code for code, dtype in _DTYPES.items()}
+    fields: dict[str, Any] = {_METADATA: metadata}
     start = 0
-    for name, size in sizes.items():
-        fields[name] = {"dtype": "U8", "shape": [size], "data_offsets": [start, start + size]}
-        start += size
+    for name, desc in tensors.items():
+        if desc.dtype not in codes:
+            raise Error(f"{name} has dtype {desc.dtype}, which safetensors cannot hold")
+        offsets = [start, start := start + desc.array_bytes]
+        fields[name] = {"dtype": codes[desc.dtype], "shape": desc.shape, "data_offsets": offsets}
     text = json.dumps(fields, separators=(",", ":"), ensure_ascii=False).encode()
     length = max(room, 16 * math.ceil((_LENGTH.size + len(text)) / 16)) - _LENGTH.size
     return _LENGTH.pack(length) + text.ljust(length)
 
 
-Encoder = Callable[[NDArray[np.uint8], _core.Descriptor], NDArray[np.uint8]]
+def _compressed_header(sizes: dict[str, int], metadata: dict[str, str], room: int = 0) -> bytes:
+    """For frames of these sizes."""
+    frames = {name: _core.Descriptor("uint8", (size,)) for name, size in sizes.items()}
+    return plain_header(frames, {**metadata, _VERSION_KEY: _VERSION}, room)
 
 
-def _parts(plain: Reader) -> dict[str, _core.Descriptor]:
-    header = {_ORIGINAL_HEADER: _core.Descriptor("uint8", (len(plain.header),))}
-    return header | {name: entry.descriptor for name, entry in plain.entries.items()}
-
-
-def header_room(plain: Reader) -> int:
-    """The most bytes that the compressed form's header takes. Raises if it has no such form."""
-    sizes = {name: desc.max_frame_bytes for name, desc in _parts(plain).items()}
-    room = len(_header_of(sizes, plain.metadata))
+def _room(path: Path, header: bytes, metadata: dict[str, str], most_bytes: dict[str, int]) -> int:
+    first = {ORIGINAL_HEADER: _core.Descriptor("uint8", (len(header),)).max_frame_bytes}
+    room = len(_compressed_header(first | most_bytes, metadata))
     if room - _LENGTH.size > _LONGEST_HEADER:
-        raise Error(f"'{plain.path}' would get a header of over {_LONGEST_HEADER:,} bytes")
+        raise Error(f"'{path}' would get a header of over {_LONGEST_HEADER:,} bytes")
     return room
 
 
-def write_compressed(path: Path, plain: Reader, encode: Encoder) -> None:
-    """The header comes first but needs the frames' lengths, so it gets room for the worst case."""
-    room, sizes = header_room(plain), {}
-    header = np.frombuffer(plain.header, np.uint8)
+def write_frames(
+    path: Path,
+    header: bytes,
+    metadata: dict[str, str],
+    most_bytes: dict[str, int],
+    frame_of: Callable[[str], NDArray[np.uint8]],
+) -> None:
+    """Writes the compressed form of a file with this plain header, from its tensors' frames.
+
+    The header comes first but needs the frames' lengths, so it gets room for the worst case.
+    """
+    room = _room(path, header, metadata, most_bytes)
+    first = np.frombuffer(compress(np.frombuffer(header, np.uint8)).to_bytes(), np.uint8)
+    sizes = {ORIGINAL_HEADER: first.size}
     with closing(_core.OutputFile(path)) as file:
         file.write(np.zeros(room, np.uint8))
-        for name, desc in _parts(plain).items():
-            frame = encode(header if name == _ORIGINAL_HEADER else plain.stored_bytes(name), desc)
+        file.write(first)
+        for name in most_bytes:
+            frame = frame_of(name)
             file.write(frame)
             sizes[name] = frame.size
             del frame  # before the next is made
         file.rewind()
-        file.write(np.frombuffer(_header_of(sizes, plain.metadata, room), np.uint8))
+        file.write(np.frombuffer(_compressed_header(sizes, metadata, room), np.uint8))
         file.commit()
+
+
+Encoder = Callable[[NDArray[np.uint8], _core.Descriptor], NDArray[np.uint8]]
+
+
+def _most_frame_bytes(plain: Reader) -> dict[str, int]:
+    return {name: entry.descriptor.max_frame_bytes for name, entry in plain.entries.items()}
+
+
+def header_room(plain: Reader) -> int:
+    """The most bytes that the compressed form's header takes. Raises if it has no such form."""
+    return _room(plain.path, plain.header, plain.metadata, _most_frame_bytes(plain))
+
+
+def write_compressed(path: Path, plain: Reader, encode: Encoder) -> None:
+    def frame_of(name: str) -> NDArray[np.uint8]:
+        return encode(plain.stored_bytes(name), plain.entries[name].descriptor)
+
+    write_frames(path, plain.header, plain.metadata, _most_frame_bytes(plain), frame_of)

@@ -5,7 +5,9 @@ Importing this also registers the operators `torch.ops.gapless.compress` and `de
 
 from gapless.torch._activations import Activation, ActivationReport, offload_activations
 from gapless.torch._loading import load_model
-from gapless.torch._model import Report, compress_model, decompress_model
+from gapless.torch._model import compress_model, decompress_model
+from gapless.torch._report import Report
+from gapless.torch._saving import save_model
 
 __all__ = [
     "Activation",
@@ -15,4 +17,5 @@ __all__ = [
     "decompress_model",
     "load_model",
     "offload_activations",
+    "save_model",
 ]

@@ -3,6 +3,7 @@
 Each handler takes the class of those tensors, the operator, and its arguments.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -11,9 +12,8 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from gapless._error import Error
-from gapless._registry import GATHER_CODECS
-from gapless.torch import _schemas
-from gapless.torch._layout import is_dense
+from gapless.torch import _experts, _schemas
+from gapless.torch._layout import elements_spanned, is_dense
 from gapless.torch._operators import fused_linear, gather_rows
 
 if TYPE_CHECKING:
@@ -25,6 +25,11 @@ Kind: TypeAlias = "type[CompressedTensor]"
 Args: TypeAlias = tuple[Any, ...]
 Named: TypeAlias = dict[str, Any]
 Change: TypeAlias = Callable[[Any], torch.Tensor]
+
+_INDEX_DTYPES = torch.int32, torch.int64
+
+# cuBLAS chooses its kernel, and so the order of its sums, by an operand's alignment up to this.
+_KERNEL_ALIGNMENT = 256
 
 # PyTorch turns these off on the way to a subclass, yet its kernels make such tensors and need them.
 _LAZY_VALUES = (
@@ -180,11 +185,26 @@ def _is_like(operand: torch.Tensor, weight: "CompressedTensor") -> bool:
     return is_plain and (operand.dtype, operand.device) == (weight.dtype, weight.device)
 
 
+def _decoded_part(tensor: "CompressedTensor") -> torch.Tensor:
+    """Decodes only as much of a frame's first axis as this view reaches, such as one expert."""
+    storage = tensor._storage
+    coding = None if storage.is_traced else storage.coding_in_use()
+    frame = None if coding is None else storage.frame_at_hand(coding)
+    if coding is None or frame is None or tensor.dtype != coding.dtype or not tensor.numel():
+        return _decoded(tensor)
+    each, offset = math.prod(coding.shape[1:]), tensor.storage_offset()
+    first, stop = offset // each, -(-(offset + elements_spanned(tensor)) // each)
+    is_aligned = first * each * tensor.itemsize % _KERNEL_ALIGNMENT == 0
+    if (stop - first) * each == math.prod(coding.shape) or not is_aligned:
+        return _decoded(tensor)
+    return tensor.laid_over(frame.decode_part(first, stop), first * each)
+
+
 def _multiply(kind: Kind, func: Any, args: Args, kwargs: Named) -> Any:
     """`mm`, `addmm` or `bmm`, into which PyTorch has turned a linear layer."""
     *biases, x, weight = args
     if not isinstance(weight, kind) or not weight._storage.method.is_fused:
-        return _read(kind, func, args, kwargs)
+        return _call(kind, func, args, kwargs, _decoded_part)
     is_repeated = func is aten.bmm.default and weight.stride()[:-2] == (0,) and len(weight)
     matrix = _view(kind, aten.select.int, (weight, 0, 0), {}) if is_repeated else weight
     coding = matrix.whole_matrix(transposed=True)
@@ -197,26 +217,54 @@ def _multiply(kind: Kind, func: Any, args: Args, kwargs: Named) -> Any:
         or not all(_is_like(operand, weight) for operand in (x, *biases))
         or any(bias.shape != coding.shape[:1] for bias in biases)
     ):
-        return _read(kind, func, args, kwargs)
+        return _call(kind, func, args, kwargs, _decoded_part)
     return fused_linear(x, weight.head, next(iter(biases), None), coding.shape, coding.method.codec)
 
 
 def _linear(kind: Kind, func: Any, args: Args, kwargs: Named) -> Any:
     """Only inference mode leaves this operator whole."""
     is_fused = any(isinstance(given, kind) and given._storage.method.is_fused for given in args)
-    return (_decompose if is_fused else _read)(kind, func, args, kwargs)
+    if is_fused:
+        return _decompose(kind, func, args, kwargs)
+    return _call(kind, func, args, kwargs, _decoded_part)
+
+
+def _grouped_mm(kind: Kind, func: Any, args: Args, kwargs: Named) -> Any:
+    x, stack, ends, *others = *args, None
+    result = None
+    if (
+        isinstance(stack, kind)
+        and _is_like(x, stack)
+        and ends is not None
+        and all(other is None for other in (*others, *kwargs.values()))
+        and (x.ndim, stack.ndim) == (2, 3)
+        and (x.shape[1], ends.shape, ends.dtype) == (stack.shape[1], stack.shape[:1], torch.int32)
+    ):
+        result = _experts.grouped_product(x, stack, ends)
+    return _read(kind, func, args, kwargs) if result is None else result
+
+
+def _picks_from(indices: Any, table: "CompressedTensor") -> bool:
+    is_plain = isinstance(indices, torch.Tensor) and not isinstance(indices, type(table))
+    return is_plain and indices.device == table.device and indices.dtype in _INDEX_DTYPES
+
+
+def _index(kind: Kind, func: Any, args: Args, kwargs: Named) -> Any:
+    """`table[indices]`. PyTorch's result takes its layout from the indices."""
+    table, (indices, *others) = args
+    fits = isinstance(table, kind) and not others and _picks_from(indices, table)
+    is_simple = fits and table.ndim in (2, 3) and indices.ndim <= 2 and indices.is_contiguous()
+    coding = table.whole_array() if is_simple and table.numel() else None
+    if coding is None or (indices.numel() > len(table) and not coding.method.is_fused):
+        return _read(kind, func, args, kwargs)
+    return _experts.picked(table, coding, indices)
 
 
 def _embed(kind: Kind, func: Any, args: Args, kwargs: Named) -> Any:
     """The other arguments concern only the gradient."""
     table, indices, *_ = args
-    coding = table.whole_matrix() if not isinstance(indices, kind) else None
-    if (
-        coding is None
-        or coding.method.codec not in GATHER_CODECS
-        or indices.device != table.device
-        or indices.dtype not in (torch.int32, torch.int64)
-    ):
+    coding = table.whole_matrix() if isinstance(table, kind) else None
+    if coding is None or not _picks_from(indices, table):
         return _read(kind, func, args, kwargs)
     return gather_rows(table.head, indices, coding.shape, coding.dtype, coding.method.codec)
 
@@ -246,10 +294,12 @@ def _record_stream(_kind: Kind, func: Any, args: Args, _kwargs: Named) -> None:
 
 
 _SPECIAL = {
+    aten._grouped_mm.default: _grouped_mm,
     aten._to_copy.default: _convert,
     aten.addmm.default: _multiply,
     aten.bmm.default: _multiply,
     aten.embedding.default: _embed,
+    aten.index.Tensor: _index,
     aten.linear.default: _linear,
     aten.mm.default: _multiply,
     aten.is_set_to.default: _is_set_to,

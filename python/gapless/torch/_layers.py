@@ -49,17 +49,22 @@ class Slot(NamedTuple):
 
     @property
     def is_weight(self) -> bool:
-        return self.key == "weight" and is_layer(self.module)
+        """Of a layer, or of a mixture's experts, whose module is known only by its name."""
+        if is_layer(self.module):
+            return self.key == "weight"
+        is_matrix = self.key in self.module._parameters and self.tensor.ndim >= 2
+        return is_matrix and "Expert" in type(self.module).__name__ and "bias" not in self.key
 
 
-def _slots(model: nn.Module) -> Iterator[Slot]:
+def all_slots(model: nn.Module) -> Iterator[Slot]:
     for path, module in model.named_modules(remove_duplicate=False):
         for key, tensor in (module._parameters | module._buffers).items():
             if tensor is not None:
                 yield Slot(f"{path}.{key}" if path else key, module, key)
 
 
-def _identity(tensor: torch.Tensor) -> object:
+def identity(tensor: torch.Tensor) -> object:
+    """Equal for tensors that are tied."""
     is_plain = type(tensor) in (torch.Tensor, nn.Parameter) and tensor.layout is torch.strided
     if is_plain and tensor.data_ptr():
         return tensor.data_ptr(), tensor.device, tensor.dtype, tensor.shape, tensor.stride()
@@ -69,8 +74,8 @@ def _identity(tensor: torch.Tensor) -> object:
 def ties(model: nn.Module) -> list[list[Slot]]:
     """For each distinct tensor, in the model's order, the slots that hold it."""
     found: dict[object, list[Slot]] = {}
-    for slot in _slots(model):
-        found.setdefault(_identity(slot.tensor), []).append(slot)
+    for slot in all_slots(model):
+        found.setdefault(identity(slot.tensor), []).append(slot)
     return list(found.values())
 
 
@@ -90,11 +95,11 @@ def install(slots: list[Slot], values: torch.Tensor, *, requires_grad: bool = Fa
     for slot in slots:
         slot.table[slot.key] = new
         update_forward(slot.module)
-        for name in _OVERRIDES:
+        for method in _OVERRIDES:
             if _compressed_slots(slot.module):
-                vars(slot.module)[name] = _Override(slot.module, name)
+                vars(slot.module)[method.__name__] = Override(slot.module, method)
             else:
-                vars(slot.module).pop(name, None)
+                vars(slot.module).pop(method.__name__, None)
 
 
 def _compressed_slots(module: nn.Module) -> list[Slot]:
@@ -149,24 +154,24 @@ def _replicate_for_data_parallel(module: nn.Module) -> Any:
     return replica
 
 
-_OVERRIDES: dict[str, Callable[..., Any]] = {
-    "_apply": _apply,
-    "_replicate_for_data_parallel": _replicate_for_data_parallel,
-    "_save_to_state_dict": _save_to_state_dict,
-}
+_OVERRIDES: tuple[Callable[..., Any], ...] = (
+    _apply,
+    _replicate_for_data_parallel,
+    _save_to_state_dict,
+)
 
 
-class _Override:
+class Override:
     """A method of one module. It makes no cycle, so a dropped model's memory is free at once."""
 
-    def __init__(self, module: nn.Module, name: str) -> None:
-        self._module, self._name = weakref.ref(module), name
+    def __init__(self, module: nn.Module, method: Callable[..., Any]) -> None:
+        self._module, self._method = weakref.ref(module), method
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return _OVERRIDES[self._name](self._module(), *args, **kwargs)
+        return self._method(self._module(), *args, **kwargs)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "_Override":
-        return _Override(memo[id(self._module())], self._name)
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Override":
+        return Override(memo[id(self._module())], self._method)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return getattr, (self._module(), self._name)  # a pickled model is plain
+        return getattr, (self._module(), self._method.__name__)  # a pickled model is plain

@@ -14,12 +14,11 @@ from gapless.torch._checkpoint import Checkpoint, Source, opened
 from gapless.torch._layers import Slot, install, ties
 from gapless.torch._model import (
     Packer,
-    Report,
-    layer_obstacle,
     ready_device,
     release_cache,
     require_module,
 )
+from gapless.torch._report import Report
 from gapless.torch._storage import Method, Storage
 from gapless.torch._tensor import CompressedTensor
 
@@ -119,9 +118,7 @@ def _read(reader: Reader, entry: Entry, device: torch.device) -> torch.Tensor:
 
 def _load(packer: Packer, slots: list[Slot], values: torch.Tensor) -> None:
     is_compressed = isinstance(values, CompressedTensor)
-    if reason := layer_obstacle(slots):
-        packer.skip(slots, reason)
-    elif any(slot.is_weight for slot in slots):
+    if packer.takes(slots):
         weight = values if is_compressed else CompressedTensor.of(values, values.device, Method())
         if packer.add(slots, weight):
             return
@@ -169,4 +166,4 @@ def load_model(
             for slots, source in groups:
                 _load(packer, slots, _read(*source, target))
                 release_cache(target)
-    return packer.report
+    return packer.finish(model)

@@ -1,7 +1,7 @@
 """Compressing a model's frozen weights in place, and undoing that."""
 
 import warnings
-from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import nn
@@ -10,43 +10,31 @@ from gapless import _core
 from gapless._error import Error
 from gapless._places import device_number
 from gapless._registry import DEFAULT_CODEC, FUSED_CODECS, GATHER_CODECS
+from gapless.torch._filter import Patterns, WeightFilter
 from gapless.torch._layers import Slot, install, is_layer, ties
 from gapless.torch._layout import is_dense
 from gapless.torch._offload import Offloader
 from gapless.torch._operators import is_supported
+from gapless.torch._report import Report, tensors_left_plain
 from gapless.torch._storage import Method
 from gapless.torch._tensor import CompressedTensor
 
+DOES_NOT_SHRINK = "it does not shrink"
 _TRAINABLE = "it is trainable"
-
-
-@dataclass
-class Report:
-    """What became of each layer's weight, by its name in `state_dict`."""
-
-    __module__ = "gapless.torch"
-
-    compressed: list[str] = field(default_factory=list)
-    skipped: dict[str, str] = field(default_factory=dict)  # with the reason
-    plain_bytes: int = 0  # of the compressed weights, with tied ones counted once
-    compressed_bytes: int = 0
-
-    @property
-    def ratio(self) -> float:
-        return self.plain_bytes / self.compressed_bytes if self.compressed_bytes else 1.0
-
-    def __str__(self) -> str:
-        summary = (
-            f"{len(self.compressed)} weights compressed, from {self.plain_bytes:,} to "
-            f"{self.compressed_bytes:,} bytes (ratio {self.ratio:.3f})"
-        )
-        reasons = (f"skipped {name}: {reason}" for name, reason in self.skipped.items())
-        return "\n".join((summary, *reasons))
 
 
 def require_module(model: object) -> None:
     if not isinstance(model, nn.Module):
         raise Error(f"expected a torch.nn.Module, not a {type(model).__name__}")
+
+
+def _as_module(model: object) -> nn.Module:
+    """A pipeline of Diffusers is no module, but lists its own as `components`."""
+    parts = None if isinstance(model, nn.Module) else getattr(model, "components", None)
+    if isinstance(parts, dict):
+        return nn.ModuleDict({n: part for n, part in parts.items() if isinstance(part, nn.Module)})
+    require_module(model)
+    return model
 
 
 def ready_device(device: object) -> torch.device:
@@ -55,7 +43,7 @@ def ready_device(device: object) -> torch.device:
     return torch.empty(0, device=str(device)).device
 
 
-def layer_obstacle(slots: list[Slot]) -> str | None:
+def _layer_obstacle(slots: list[Slot]) -> str | None:
     """Why the layers that hold a weight cannot have it compressed, whatever its values."""
     if any(getattr(slot.module, "max_norm", None) is not None for slot in slots):
         return "max_norm rewrites it in each pass"
@@ -66,8 +54,6 @@ def layer_obstacle(slots: list[Slot]) -> str | None:
 
 def _obstacle(slots: list[Slot]) -> str | None:
     weight = slots[0].tensor
-    if reason := layer_obstacle(slots):
-        return reason
     if any(slot.tensor.requires_grad for slot in slots):
         return _TRAINABLE
     if weight.device.type not in ("cpu", "cuda"):
@@ -82,8 +68,12 @@ def _obstacle(slots: list[Slot]) -> str | None:
 class Packer:
     """Puts compressed weights into a model in its order, and keeps the report."""
 
-    def __init__(self, model: nn.Module, offload: bool) -> None:
+    def __init__(
+        self, model: nn.Module, offload: bool = False, wanted: WeightFilter | None = None
+    ) -> None:
         self.report = Report()
+        self._wanted = wanted or WeightFilter()
+        self._wanted.check(model)
         self._offloader = Offloader() if offload else None
         self._layer = 0
         for path, module in model.named_modules():
@@ -92,7 +82,16 @@ class Packer:
                 self.report.skipped[name] = "it is computed, not a parameter or a buffer"
 
     def skip(self, slots: list[Slot], reason: str) -> None:
-        self.report.skipped |= {slot.name: reason for slot in slots if slot.is_weight}
+        self.report.skipped |= dict.fromkeys(self._wanted.candidates(slots), reason)
+
+    def takes(self, slots: list[Slot]) -> bool:
+        """Whether this is a tensor to compress, whatever its values. Notes a skipped weight."""
+        if not self._wanted.candidates(slots):
+            return False
+        reason = "it is excluded" if self._wanted.excludes(slots) else _layer_obstacle(slots)
+        if reason:
+            self.skip(slots, reason)
+        return not reason
 
     def add(self, slots: list[Slot], weight: CompressedTensor) -> bool:
         """False if the frame is of no use."""
@@ -103,13 +102,17 @@ class Packer:
         elif frame_bytes < weight.nbytes:
             storage.make_resident()
         else:
-            self.skip(slots, "it does not shrink")
+            self.skip(slots, DOES_NOT_SHRINK)
             return False
-        self.report.compressed += [slot.name for slot in slots if slot.is_weight]
+        self.report.compressed += self._wanted.candidates(slots)
         self.report.plain_bytes += weight.nbytes
         self.report.compressed_bytes += frame_bytes
         install(slots, weight)
         return True
+
+    def finish(self, model: nn.Module) -> Report:
+        self.report.left_plain = tensors_left_plain(model)
+        return self.report
 
 
 def release_cache(device: torch.device) -> None:
@@ -118,7 +121,7 @@ def release_cache(device: torch.device) -> None:
         torch.cuda.empty_cache()
 
 
-def _chosen_method(fused: bool, codec: str | None) -> Method:
+def chosen_method(fused: bool, codec: str | None) -> Method:
     chosen = codec or (FUSED_CODECS[0] if fused else DEFAULT_CODEC)
     allowed = FUSED_CODECS if fused else GATHER_CODECS
     if chosen not in allowed:
@@ -143,31 +146,39 @@ def _compress_again(
 
 
 def compress_model(
-    model: nn.Module,
+    model: Any,
     *,
     offload: bool = False,
     device: object = None,
     fused: bool = False,
     codec: str | None = None,
+    include: Patterns = None,
+    exclude: Patterns = None,
 ) -> Report:
-    """Hold the frozen weights of linear, convolution and embedding layers compressed, in place.
+    """Hold the frozen weights of linear, convolution, embedding and expert layers compressed.
 
     Each is decoded when it is used, in the backward pass too, and results do not change by a bit.
     With `offload` the frames live in pinned host memory. With `device` the model moves there a
-    layer at a time, so it need only fit compressed. This call waits for the GPU.
+    layer at a time, so it need only fit compressed. This call waits for the GPU. `model` may also
+    be a pipeline of Diffusers, whose weights are then frozen.
 
     With `fused`, a bfloat16 linear layer multiplies straight from its frame, which for few tokens
     is quicker than a plain layer. Its weights are exact, but its sums run in another order than
     PyTorch's. `codec` is then "matrix", the default, or the smaller "matrix_small".
+
+    `include` adds other frozen tensors, and `exclude` leaves some plain. Each is a pattern or a
+    list of them, such as "lm_head" or "layers.*.mlp", which may match anywhere in a tensor's name.
     """
-    require_module(model)
-    method = _chosen_method(fused, codec)
+    is_pipeline, model = not isinstance(model, nn.Module), _as_module(model)
+    method = chosen_method(fused, codec)
     target = None if device is None else ready_device(device)
-    packer = Packer(model, offload)
+    packer = Packer(model, offload, WeightFilter(include, exclude))
     with torch.inference_mode(False), torch.no_grad():
         for slots in ties(model):
-            if not any(slot.is_weight for slot in slots):
+            if not packer.takes(slots):
                 continue
+            if is_pipeline:
+                slots[0].tensor.requires_grad_(False)
             if reason := _obstacle(slots):
                 packer.skip(slots, reason)
                 continue
@@ -180,7 +191,7 @@ def compress_model(
     if target is not None:
         model.to(target)
 
-    report = packer.report
+    report = packer.finish(model)
     if not report.compressed and _TRAINABLE in report.skipped.values():
         warnings.warn(
             "compress_model found no frozen weight; call model.requires_grad_(False) first",
@@ -189,9 +200,9 @@ def compress_model(
     return report
 
 
-def decompress_model(model: nn.Module) -> None:
+def decompress_model(model: Any) -> None:
     """Make every compressed weight plain again, in place."""
-    require_module(model)
+    model = _as_module(model)
     with torch.inference_mode(False), torch.no_grad():
         for slots in ties(model):
             if isinstance(weight := slots[0].tensor, CompressedTensor):

@@ -32,6 +32,9 @@ _library.define(
 )
 _library.define("_linear(Tensor x, Tensor head, Tensor? bias, int[] shape, str codec) -> Tensor")
 _library.define(
+    "_linear_experts(Tensor x, Tensor head, Tensor experts, int[] shape, str codec) -> Tensor"
+)
+_library.define(
     "_embedding(Tensor head, Tensor indices, int[] shape, ScalarType dtype, str codec) -> Tensor"
 )
 
@@ -136,7 +139,13 @@ def _linear_shape(
     shape: Sequence[int],
     _codec: str,
 ) -> torch.Tensor:
-    return x.new_empty((*x.shape[:-1], shape[0]))
+    return x.new_empty((*x.shape[:-1], shape[-2]))
+
+
+def _linear_experts(
+    x: torch.Tensor, head: torch.Tensor, experts: torch.Tensor, shape: Sequence[int], codec: str
+) -> torch.Tensor:
+    return open_weight(head, shape, x.dtype, x.device, codec).linear_experts(x, experts)
 
 
 def _embedding(
@@ -160,6 +169,7 @@ for _name, _real, _fake in (
     ("decompress", _decompress, _decompress_shape),
     ("_weight", _weight, _weight_shape),
     ("_linear", _linear, _linear_shape),
+    ("_linear_experts", _linear_experts, _linear_shape),
     ("_embedding", _embedding, _embedding_shape),
 ):
     _library.impl(_name, _real, "CompositeExplicitAutograd")
@@ -167,4 +177,5 @@ for _name, _real, _fake in (
 
 decode_weight = torch.ops.gapless._weight.default
 fused_linear = torch.ops.gapless._linear.default
+routed_linear = torch.ops.gapless._linear_experts.default
 gather_rows = torch.ops.gapless._embedding.default

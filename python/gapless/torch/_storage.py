@@ -40,8 +40,10 @@ class Method(NamedTuple):
     is_fused: bool = False
 
     def suited_to(self, values: torch.Tensor) -> "Method":
-        """The codecs that can multiply are for bfloat16 matrices. Other weights get the default."""
-        is_matrix = values.dtype == torch.bfloat16 and values.dim() == 2
+        """The codecs that can multiply are for bfloat16 matrices and stacks of them, which must be
+        large enough to have a tile. Other weights get the default."""
+        has_tile = values.dim() in (2, 3) and values.size(-2) >= 16 and values.size(-1) >= 64
+        is_matrix = has_tile and values.dtype == torch.bfloat16
         return self if is_matrix or self.codec not in FUSED_CODECS else Method()
 
 

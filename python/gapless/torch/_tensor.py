@@ -5,8 +5,10 @@ what autograd saves, and no decoded weight lasts from the forward pass to the ba
 """
 
 import copy
+import math
 import warnings
 from contextlib import nullcontext
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -30,6 +32,15 @@ def _with_signs(view: Any, is_conj: bool, is_neg: bool) -> Any:
     if is_neg:
         torch._C._set_neg(view, True)
     return view
+
+
+@lru_cache(maxsize=4096)
+def _layout_of(shape: tuple[int, ...], transposed: bool) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The shape and the strides of a contiguous array."""
+    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    if not transposed:
+        return shape, strides
+    return (*shape[:-2], *shape[:-3:-1]), (*strides[:-2], *strides[:-3:-1])
 
 
 def _stand_in_address(storage: Storage) -> int:
@@ -106,11 +117,11 @@ class CompressedTensor(torch.Tensor):
     def head(self) -> torch.Tensor:
         return self._storage.data
 
-    def laid_over(self, values: torch.Tensor) -> torch.Tensor:
-        """This view of the storage's values."""
+    def laid_over(self, values: torch.Tensor, skipped: int = 0) -> torch.Tensor:
+        """This view of the storage's values, of which the first `skipped` are not given."""
         if values.dtype != self.dtype:
             values = values.view(-1).view(self.dtype)
-        offset = values.storage_offset() + self.storage_offset()
+        offset = values.storage_offset() + self.storage_offset() - skipped
         view = values.as_strided(self.shape, self.stride(), offset)
         return _with_signs(view, self.is_conj(), self.is_neg())
 
@@ -123,15 +134,16 @@ class CompressedTensor(torch.Tensor):
             view.lease = self.lease
         return view
 
-    def whole_matrix(self, *, transposed: bool = False) -> Coding | None:
-        """The coding, if this view is a frame's whole matrix, or its transpose if asked."""
+    def whole_array(self, *, transposed: bool = False) -> Coding | None:
+        """The coding, if this view is a frame's whole array, or if asked, that array's `mT`."""
         coding = self._storage.coding_in_use()
-        if coding is None or len(coding.shape) != 2 or self.is_neg() or self.is_conj():
+        if coding is None or self.is_neg() or self.is_conj() or self.dtype is not coding.dtype:
             return None
-        rows, columns = coding.shape
-        matrix = ((columns, rows), (1, columns)) if transposed else (coding.shape, (columns, 1))
-        is_whole = (self.shape, self.stride()) == matrix and self.storage_offset() == 0
-        return coding if is_whole and self.dtype is coding.dtype else None
+        is_whole = (self.shape, self.stride()) == _layout_of(coding.shape, transposed)
+        return coding if is_whole and self.storage_offset() == 0 else None
+
+    def whole_matrix(self, *, transposed: bool = False) -> Coding | None:
+        return self.whole_array(transposed=transposed) if self.ndim == 2 else None
 
     def decoded(self) -> torch.Tensor:
         return self.laid_over(self._storage.read())

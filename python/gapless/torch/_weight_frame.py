@@ -35,6 +35,14 @@ class WeightFrame:
         _core.decompress(self._bare, view, (), ordinal, LIBRARY.current_stream(ordinal), None)
         return values
 
+    def decode_part(self, first: int, stop: int) -> torch.Tensor:
+        """Along the first axis."""
+        values, view = self._new((stop - first, *self._shape[1:]))
+        region = (first, stop, 1), *((0, extent, 1) for extent in self._shape[1:])
+        ordinal = self._ordinal
+        _core.decompress(self._bare, view, region, ordinal, LIBRARY.current_stream(ordinal), None)
+        return values
+
     def fits(self, x: torch.Tensor, bias: torch.Tensor | None) -> bool:
         """Whether `linear` takes these. If not, PyTorch has its own result or error for them."""
         rows, columns = self._shape
@@ -70,6 +78,15 @@ class WeightFrame:
             None,
             allocator,
         )
+        return y
+
+    def linear_experts(self, x: torch.Tensor, experts: torch.Tensor) -> torch.Tensor:
+        ordinal = self._ordinal
+        stream = LIBRARY.current_stream(ordinal)
+        y, view = self._new((*experts.shape, self._shape[1]))
+        rows, picked = (LIBRARY.read(given, ordinal, stream) for given in (x, experts))
+        allocator = LIBRARY.allocator_on(ordinal, stream, stream)
+        _core.linear_experts(rows, self._bare, picked, view, ordinal, stream, None, allocator)
         return y
 
     def gather(self, indices: torch.Tensor) -> torch.Tensor:
