@@ -50,7 +50,7 @@ test-fresh:
 test-sanitizer: cpp
 	compute-sanitizer --error-exitcode 1 $(BUILD)/tests/cpp/gapless_tests \
 	  --gtest_filter='*/gpu:EveryCodec*_gpu:Copy.Random*:Copy.TheKernel*-OutOfMemory.*:Soak.*:Store.SpillFiles*:Store.TheHeap*'
-	compute-sanitizer --error-exitcode 1 --tool racecheck $(BUILD)/tests/cpp/gapless_tests \
+	compute-sanitizer --error-exitcode 1 --tool racecheck --kernel-name kns=gapless $(BUILD)/tests/cpp/gapless_tests \
 	  --gtest_filter='Damage.Mutated*/gpu:Linear.Matches*/gpu:Experts.Each*/gpu:Gather.Gives*/gpu:Matrix.EveryKind*/gpu'
 
 test-threads: $(VENV)/.tools
@@ -89,6 +89,9 @@ bench: cpp $(VENV)/.gapless
 	PYTHONPATH=examples python bench/zstd_loop.py
 	python bench/torch_model.py
 	python bench/generation.py
+	python bench/experts.py
+	python bench/loading.py
+	python bench/diffusion.py
 	python bench/dask_paths.py
 	python examples/dask_merge.py
 

@@ -28,7 +28,8 @@ class activation_buffers {
         buffers_{shared + job.shared.activations_at + share.column_warp * 2 * buffer_bytes()},
         barrier_{mbarrier{
             shared_address(shared + job.shared.activation_barriers_at)}[share.column_warp]} {
-    if (share.row_warp == 0 && gpu_warp::lane() == 0) barrier_.init(job.shape.row_warps);
+    if (share.row_warp == 0 && gpu_warp::lane() == 0)
+      barrier_.init(job.shape.row_warps * warp_lanes);
     __syncthreads();
   }
 
@@ -56,9 +57,10 @@ class activation_buffers {
   /// Makes the requested buffer the one to read. By then no warp reads the other.
   GAPLESS_INLINE void wait() {
     __pipeline_wait_prior(1);
-    __syncwarp();
-    if (job_.shape.row_warps != 1) {
-      if (gpu_warp::lane() == 0) barrier_.arrive();
+    if (job_.shape.row_warps == 1) {
+      __syncwarp();
+    } else {
+      barrier_.arrive();
       barrier_.wait(reading_at_ == 0 ? 0 : 1);
     }
     reading_at_ = buffer_bytes() - reading_at_;
