@@ -2,10 +2,12 @@
 
 import json
 import math
+import mmap
 import os
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,6 +31,7 @@ ORIGINAL_HEADER = "__gapless_header__"
 _COMPRESSED_START = b'{"__metadata__":'
 _LENGTH = struct.Struct("<Q")
 _LONGEST_HEADER = 100_000_000  # the format's limit, which does not count the length field
+_FRAME_HEAD_BYTES = 256  # they hold the header of any frame
 
 _DTYPES = {
     "BOOL": "bool",
@@ -104,6 +107,10 @@ def compressed_name(path: Path) -> Path:
     return path.with_name(path.name.removesuffix(PLAIN_SUFFIX) + COMPRESSED_SUFFIX)
 
 
+def plain_name(path: Path) -> Path:
+    return path.with_name(path.name.removesuffix(COMPRESSED_SUFFIX) + PLAIN_SUFFIX)
+
+
 class Reader:
     """Either kind of file. `header` and `entries` are always those of the plain one."""
 
@@ -162,40 +169,60 @@ class Reader:
         except Error as problem:
             raise Error(f"'{self.path}', {part}: {problem}", problem.code) from None
 
-    def stored_bytes(self, name: str) -> NDArray[np.uint8]:
-        """A tensor's values in a plain file, and its frame in a compressed one."""
+    def _extent(self, name: str) -> slice:
         if name not in self._stored:
             raise Error("it is missing", "corrupt")
         entry = self._stored[name]
-        data = np.empty(entry.stop - entry.start, np.uint8)
-        self._file.seek(self._data_start + entry.start)
+        return slice(self._data_start + entry.start, self._data_start + entry.stop)
+
+    def _shrunk(self) -> Error:
+        return Error(f"'{self.path}' has shrunk since it was opened", "truncated")
+
+    def stored_bytes(self, name: str) -> NDArray[np.uint8]:
+        """A tensor's values in a plain file, and its frame in a compressed one."""
+        extent = self._extent(name)
+        data = np.empty(extent.stop - extent.start, np.uint8)
+        self._file.seek(extent.start)
         if self._file.readinto(data.data) != data.size:
-            raise Error(f"'{self.path}' has shrunk since it was opened", "truncated")
+            raise self._shrunk()
         return data
 
-    def _checked(self, entry: Entry) -> tuple[NDArray[np.uint8], _core.Frame]:
+    @cached_property
+    def _mapping(self) -> NDArray[np.uint8]:
+        return np.frombuffer(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+
+    def mapped_bytes(self, name: str) -> NDArray[np.uint8]:
+        """`stored_bytes` where they lie in the page cache, for a caller that copies them."""
+        extent = self._extent(name)
+        if os.fstat(self._file.fileno()).st_size < extent.stop:
+            raise self._shrunk()  # reading there would raise SIGBUS
+        return self._mapping[extent]
+
+    def frame_descriptor(self, entry: Entry) -> _core.Descriptor:
+        """Of a compressed file's tensor, from the header of its frame."""
         with self._blaming(f"tensor {entry.name}"):
-            data = self.stored_bytes(entry.name)
-            frame = _core.checked_frame(data.ctypes.data, data.size, data)
-            found, wanted = frame.descriptor, entry.descriptor
+            extent = self._extent(entry.name)
+            size = min(extent.stop - extent.start, _FRAME_HEAD_BYTES)
+            found = _core.read_header(os.pread(self._file.fileno(), size, extent.start))
+            wanted = entry.descriptor
             is_same_array = (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
             if not is_same_array or found.codec not in GATHER_CODECS:
                 raise Error(f"its frame is of {found}", "descriptor_mismatch")
-            return data, frame
+            return found
 
     def frame(self, entry: Entry) -> _core.Frame:
         """A compressed file's tensor, with its checksum checked."""
-        return self._checked(entry)[1]
-
-    def checked_bytes(self, entry: Entry) -> NDArray[np.uint8]:
-        """`stored_bytes`, checked if the file has checksums."""
-        return self._checked(entry)[0] if self.is_compressed else self.stored_bytes(entry.name)
+        self.frame_descriptor(entry)
+        with self._blaming(f"tensor {entry.name}"):
+            data = self.stored_bytes(entry.name)
+            return _core.checked_frame(data.ctypes.data, data.size, data)
 
     @property
     def plain_bytes(self) -> int:
         return len(self.header) + sum(entry.stop - entry.start for entry in self.entries.values())
 
     def close(self) -> None:
+        vars(self).pop("_mapping", None)  # it is unmapped once the last view of it has gone
         self._file.close()
 
 

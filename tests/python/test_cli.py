@@ -83,7 +83,7 @@ def test_a_saved_array_decompresses_in_slabs_to_npy_or_raw(run, tmp_path, shape,
     [
         ("compress missing", "'missing': No such file"),
         ("decompress missing", "'missing': No such file"),
-        ("compress . -o x", "Is a directory"),
+        ("compress . -o x", "no .safetensors file"),
         ("compress raw -o nowhere/x", "cannot write 'nowhere/x'"),
         ("compress raw -o good.gpl", "pass --force"),
         ("compress raw -o raw --force", "the input itself"),

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gapless import Error, _core
-from gapless._cli import outputs, pipes, tensors
+from gapless._cli import folders, outputs, pipes, tensors
 from gapless._cli.decompress import original
-from gapless._cli.display import progress, size_text
+from gapless._cli.display import progress, ratio_text
 from gapless._cli.files import SUFFIX, ready_device
 from gapless._cli.inputs import choose_array, open_source
 from gapless._cli.raw import RawFlags
@@ -70,6 +70,11 @@ def _compressed_name(source: Path, member: str | None, has_tensors: bool) -> Pat
     return compressed_name(source) if has_tensors else Path(f"{source}{SUFFIX}")
 
 
+def _require_lossless(options: Options) -> None:
+    if options.codec not in (None, DEFAULT_CODEC) or not options.replace(codec=None).is_empty:
+        raise Error("a safetensors file is compressed losslessly; leave out the bound and codec")
+
+
 def compress_file(
     *,
     source: Path,
@@ -81,6 +86,12 @@ def compress_file(
     **given: Any,
 ) -> None:
     options = Options(**given)
+    if folders.is_folder(source):
+        _require_lossless(options)
+        if array is not None or raw.are_given():
+            raise Error(f"'{source}' is a folder, so it takes no flags that describe an array")
+        folders.compress(source, output, force, ready_device(device))
+        return
     member = choose_array(source, array, options.has_bound)
     has_tensors = (
         not raw.are_given() and not pipes.is_stream(source) and tensors.can_compress(source)
@@ -92,14 +103,12 @@ def compress_file(
             if not has_tensors:
                 with open_source(source, member, raw) as opened:
                     before, bound = _compress_array(opened, draft, ordinal, options)
-            elif options.codec in (None, DEFAULT_CODEC) and options.replace(codec=None).is_empty:
-                before, bound = tensors.compress(source, draft, ordinal), None
             else:
-                raise Error(
-                    "a safetensors file is compressed losslessly; leave out the bound and codec"
-                )
+                _require_lossless(options)
+                before, bound = source.stat().st_size, None
+                with progress("compressing", before) as advance:
+                    tensors.compress(source, draft, device=ordinal, advance=advance)
             after = draft.stat().st_size
 
         within = "" if bound is None else f", within {bound:.6g}"
-        sizes = f"{size_text(before)} -> {size_text(after)}"
-        destination.report(f"{sizes}, ratio {before / after:.3f}{within}")
+        destination.report(ratio_text(before, after) + within)

@@ -9,7 +9,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from gapless import Error, _core
-from gapless._cli import outputs, pipes, tensors
+from gapless._cli import folders, outputs, pipes, tensors
 from gapless._cli.display import progress, say, size_text
 from gapless._cli.files import SUFFIX, ready_device
 from gapless._cli.layout import swap_bytes
@@ -88,10 +88,17 @@ def _previewed(source: Path, limit: int | None, wants_npy: bool, level: int, dev
     return _preview(reader, wants_npy, level, device)
 
 
+def _original_tensors(source: Path, size: int, device: int, verb: str) -> Slabs:
+    with progress(verb, size) as advance:
+        for slab in tensors.original(source, device):
+            yield slab
+            advance(slab.size)
+
+
 def _decoded(source: Path, limit: int | None, wants_npy: bool, device: int, verb: str) -> Slabs:
     """The bytes of the file that `source` stands for. Opens it before it returns."""
     if looks_like_one(source):
-        return tensors.original(tensors.open_compressed(source), device, verb)
+        return _original_tensors(source, tensors.original_bytes(source), device, verb)
     reader = _core.FileReader(source, limit)
     was_raw = not reader.preamble and reader.descriptor.dtype != "uint8"
     takes_header = not reader.holds_a_file or (was_raw and not source.stem.endswith(".npy"))
@@ -107,10 +114,15 @@ def decompress_file(
     level: int,
     max_array_bytes: str | None,
 ) -> None:
+    limit = array_limit(max_array_bytes)
+    if folders.is_folder(source):
+        if level:
+            raise Error(f"'{source}' is a folder, so it has no preview for --level")
+        folders.decompress(source, output, force, ready_device(device))
+        return
     # What had no header of its own gets one if the output's name asks for it.
     wants_npy = (output or Path(source.stem)).suffix == ".npy"
     output = output or _original_name(source, level)
-    limit = array_limit(max_array_bytes)
     with outputs.opened(output, source, force=force) as destination:
         ordinal = ready_device(device)
         with pipes.spooled(source) as regular:
@@ -123,6 +135,9 @@ def decompress_file(
 
 def verify_file(*, source: Path, max_array_bytes: str | None) -> None:
     limit = array_limit(max_array_bytes)
-    with pipes.spooled(source) as regular:
-        total = sum(slab.size for slab in _decoded(regular, limit, False, CPU, "verifying"))
+    if folders.is_folder(source):
+        total = folders.verify(source)
+    else:
+        with pipes.spooled(source) as regular:
+            total = sum(slab.size for slab in _decoded(regular, limit, False, CPU, "verifying"))
     say(f"{source}: sound; it decodes to {size_text(total)}")

@@ -23,9 +23,15 @@ _UNPRINTABLE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
 
+Advance = Callable[[int], None]  # takes the bytes done since the last call
+
 
 def size_text(count: int) -> str:
     return decimal(count)
+
+
+def ratio_text(before: int, after: int) -> str:
+    return f"{size_text(before)} -> {size_text(after)}, ratio {before / after:.3f}"
 
 
 def printable(text: str) -> str:
@@ -68,8 +74,8 @@ def print_table(heads: list[str], rows: list[list[str]]) -> None:
 
 
 @contextmanager
-def progress(verb: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """A bar on a terminal's standard error, gone when the work ends. Yields advance(bytes)."""
+def progress(verb: str, total: int | None) -> Iterator[Advance]:
+    """A bar on a terminal's standard error, gone when the work ends."""
     console = Console(stderr=True)
     columns = (verb, BarColumn(), DownloadColumn(), TransferSpeedColumn(), TimeRemainingColumn())
     with Progress(

@@ -1,17 +1,19 @@
-"""gapless info: what a compressed file says of itself."""
+"""gapless info: what a compressed file or folder says of itself."""
 
 import json
 import math
 from pathlib import Path
 
 from gapless import _core
-from gapless._cli import pipes, tensors
+from gapless._cli import folders, pipes, tensors
 from gapless._cli.display import print_facts
 from gapless._safetensors import looks_like_one
 
 
 def _facts(source: Path) -> tuple[dict[str, object], int]:
     """What a container holds, and the size of that."""
+    if looks_like_one(source):
+        return {"kind": "safetensors", **tensors.facts([source])}, tensors.original_bytes(source)
     reader = _core.FileReader(source)
     desc = reader.descriptor
     options = _core.Options.of(desc).as_dict()
@@ -27,9 +29,12 @@ def _facts(source: Path) -> tuple[dict[str, object], int]:
 
 
 def describe_file(*, source: Path, as_json: bool) -> None:
-    with pipes.spooled(source) as regular:
-        facts, original = tensors.facts(regular) if looks_like_one(regular) else _facts(regular)
-        stored = regular.stat().st_size
+    if folders.is_folder(source):
+        facts, original, stored = folders.facts(source)
+    else:
+        with pipes.spooled(source) as regular:
+            facts, original = _facts(regular)
+            stored = regular.stat().st_size
     facts |= {
         "original_bytes": original,
         "compressed_bytes": stored,

@@ -55,11 +55,15 @@ def _parser() -> argparse.ArgumentParser:
         added.set_defaults(run=run)
         return added
 
-    compress = command("compress", compress_file, "compress a .npy, safetensors or any other file")
-    decompress = command(
-        "decompress", decompress_file, "give back the file, within its bound if any"
+    compress = command(
+        "compress",
+        compress_file,
+        "compress a .npy, safetensors or any other file, or a model's folder",
     )
-    info = command("info", describe_file, "describe a compressed file")
+    decompress = command(
+        "decompress", decompress_file, "give back the file or folder, within its bound if any"
+    )
+    info = command("info", describe_file, "describe a compressed file or folder")
     verify = command("verify", verify_file, "check every checksum and decode every frame")
     contrast = command("compare", compare.run, "try each codec and bound on an array of floats")
     command("doctor", doctor.run, "show what gapless finds here, and test each device and route")
@@ -70,14 +74,15 @@ def _parser() -> argparse.ArgumentParser:
         "config", config.run, "print how to build a C, C++ or Fortran program on gapless"
     )
 
-    for reads in (compress, decompress, info, verify, contrast):
-        reads.add_argument("source", metavar="IN", type=Path, help="the file to read, or -")
+    for reads in (compress, decompress, info, verify):
+        reads.add_argument("source", metavar="IN", type=Path, help="a file or folder to read, or -")
+    contrast.add_argument("source", metavar="IN", type=Path, help="the file to read, or -")
     for writes, default in (
         (compress, "IN.gpl, or NAME.gpl.safetensors"),
         (decompress, "IN without .gpl"),
     ):
         writes.add_argument(
-            "-o", "--output", metavar="OUT", type=Path, help=f"the file to write, or - ({default})"
+            "-o", "--output", metavar="OUT", type=Path, help=f"what to write, or - ({default})"
         )
         writes.add_argument("-f", "--force", action="store_true", help="replace OUT if it exists")
         writes.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")

@@ -29,19 +29,32 @@ _DESCRIPTOR_LINK = re.compile(r"/proc/([0-9]+)(?:/task/[0-9]+)?/fd/([0-9]+)")
 
 
 @contextmanager
-def _blaming(output: Path) -> Iterator[None]:
+def blaming(output: Path) -> Iterator[None]:
     try:
         yield
     except OSError as problem:
         raise Error(f"cannot write '{output}': {problem.strerror}", "io") from None
 
 
+def hidden_name(folder: Path) -> Path:
+    return folder / f".gapless-{secrets.token_hex(8)}.part"
+
+
+def flush_folder(folder: Path) -> None:
+    with suppress(OSError):  # some file systems cannot
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
+
+
 @contextmanager
 def _draft_in(folder: Path, output: Path) -> Iterator[Path]:
     """An empty file that only this user can read. The core's writers keep that mode."""
-    draft = folder / f".gapless-{secrets.token_hex(8)}.part"
+    draft = hidden_name(folder)
     try:
-        with _blaming(output):
+        with blaming(output):
             draft.touch(0o600, exist_ok=False)
         yield draft
     finally:
@@ -62,16 +75,11 @@ class File:
         with _draft_in(self.target.parent, self.name) as draft:
             with pipes.standing_for(draft, self.name):
                 yield draft
-            _check_replacement(self.name, self.may_replace)  # it may have appeared since
+            check_replacement(self.name, self.may_replace)  # it may have appeared since
             permissions.apply(draft, self.original, self.target)
-            with _blaming(self.name):
+            with blaming(self.name):
                 draft.replace(self.target)
-        with suppress(OSError):  # some file systems cannot flush a folder
-            folder = os.open(self.target.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+        flush_folder(self.target.parent)
 
     def write(self, parts: Iterable[NDArray[np.uint8]]) -> int:
         """Writes the whole output, and returns its size."""
@@ -79,10 +87,10 @@ class File:
         with self.draft() as draft, draft.open("r+b", buffering=0) as file:
             for part in parts:
                 rest = part.data
-                with _blaming(self.name):
+                with blaming(self.name):
                     while rest:
                         rest = rest[file.write(rest) :]
-            with _blaming(self.name):
+            with blaming(self.name):
                 os.fsync(file.fileno())
             return file.tell()
 
@@ -101,7 +109,7 @@ class Stream:
         folder = Path(tempfile.gettempdir())
         with _draft_in(folder, folder) as draft:
             yield draft
-            with _blaming(self.name), draft.open("rb") as whole:
+            with blaming(self.name), draft.open("rb") as whole:
                 shutil.copyfileobj(whole, self.file)
                 self.file.flush()
 
@@ -109,7 +117,7 @@ class Stream:
         """Writes the whole output, and returns its size."""
         size = 0
         for part in parts:
-            with _blaming(self.name):
+            with blaming(self.name):
                 size += self.file.write(part.data)
                 self.file.flush()
         return size
@@ -133,7 +141,7 @@ def _follow_links(path: Path) -> Path:
     raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
 
 
-def _check_replacement(output: Path, may_replace: bool) -> None:
+def check_replacement(output: Path, may_replace: bool) -> None:
     if not may_replace and output.exists():
         raise Error(f"'{output}' exists; pass --force to replace it")
 
@@ -163,7 +171,7 @@ def opened(output: Path, source: Path, *, force: bool, is_copy: bool = True) -> 
     An output that `is_copy` of a regular file takes that file's permissions and times.
     """
     input_facts = os.fstat(0) if source == pipes.STANDARD else source.stat()
-    with _blaming(output):
+    with blaming(output):
         if output == pipes.STANDARD or output.exists():
             facts = os.fstat(1) if output == pipes.STANDARD else output.stat()
             _check_is_not_input(output, facts, input_facts)
@@ -171,7 +179,7 @@ def opened(output: Path, source: Path, *, force: bool, is_copy: bool = True) -> 
     if handle is None:
         if output.exists() and not output.is_file():
             raise Error(f"cannot write '{output}': it exists and is not a regular file", "io")
-        _check_replacement(output, force)
+        check_replacement(output, force)
         original = input_facts if is_copy and stat.S_ISREG(input_facts.st_mode) else None
         yield File(output, _follow_links(output), original, force)
         return

@@ -1,5 +1,6 @@
 """The file commands' work on safetensors files. Each holds one tensor at a time."""
 
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gapless import Descriptor, Error
-from gapless._cli.display import progress
+from gapless._cli.display import Advance
 from gapless._cli.slabs import Slabs, decode_slabs, encode_slab
 from gapless._places import CPU
 from gapless._registry import DEFAULT_CODEC
@@ -26,9 +27,9 @@ def can_compress(source: Path) -> bool:
         return False
 
 
-def compress(source: Path, output: Path, device: int) -> int:
-    """Returns the input's size."""
-    with closing(Reader(source)) as plain, progress("compressing", plain.plain_bytes) as advance:
+def compress(source: Path, output: Path, *, device: int, advance: Advance) -> None:
+    with closing(Reader(source)) as plain:
+        advance(len(plain.header))
 
         def encode(values: NDArray[np.uint8], desc: Descriptor) -> NDArray[np.uint8]:
             encoded = encode_slab(values, desc, device)
@@ -36,7 +37,6 @@ def compress(source: Path, output: Path, device: int) -> int:
             return (encoded if device == CPU else encoded.to("cpu")).frame[: encoded.nbytes]
 
         write_compressed(output, plain, encode)
-        return plain.plain_bytes
 
 
 def open_compressed(source: Path) -> Reader:
@@ -47,21 +47,27 @@ def open_compressed(source: Path) -> Reader:
     return reader
 
 
-def original(reader: Reader, device: int, verb: str) -> Slabs:
-    with closing(reader), progress(verb, reader.plain_bytes) as advance:
+def original_bytes(source: Path) -> int:
+    with closing(open_compressed(source)) as reader:
+        return reader.plain_bytes
+
+
+def original(source: Path, device: int) -> Slabs:
+    with closing(open_compressed(source)) as reader:
         yield np.frombuffer(reader.header, np.uint8)
         for entry in reader.entries.values():
-            for slab in decode_slabs(reader.frame(entry), device):
-                yield slab
-                advance(slab.size)
+            yield from decode_slabs(reader.frame(entry), device)
 
 
-def facts(source: Path) -> tuple[dict[str, object], int]:
-    """What a compressed file holds, and the size of that."""
-    with closing(open_compressed(source)) as reader:
-        return {
-            "kind": "safetensors",
-            "codec": DEFAULT_CODEC,
-            "tensors": len(reader.entries),
-            "dtypes": ", ".join(sorted({entry.dtype for entry in reader.entries.values()})),
-        }, reader.plain_bytes
+def facts(sources: Iterable[Path]) -> dict[str, object]:
+    """What compressed files hold between them."""
+    dtypes, codecs = [], set()
+    for source in sources:
+        with closing(open_compressed(source)) as reader:
+            dtypes += [entry.dtype for entry in reader.entries.values()]
+            codecs |= {reader.frame_descriptor(entry).codec for entry in reader.entries.values()}
+    return {
+        "codec": ", ".join(sorted(codecs)) or DEFAULT_CODEC,
+        "tensors": len(dtypes),
+        "dtypes": ", ".join(sorted(set(dtypes))),
+    }

@@ -1,14 +1,12 @@
 """Finding the tensors of a safetensors checkpoint: one file or shards, plain or compressed."""
 
-import json
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from gapless._error import Error
+from gapless._model_folder import INDEX_SUFFIX, PLAIN_INDEX_SUFFIX, read_index
 from gapless._safetensors import PLAIN_SUFFIX, Entry, Reader, compressed_name
-
-_INDEX = "*.safetensors.index.json"
 
 Source = tuple[Reader, Entry]
 Checkpoint = dict[str, Source]
@@ -19,18 +17,26 @@ def _best_form(path: Path) -> Path:
     return path if path.exists() or not compressed_name(path).exists() else compressed_name(path)
 
 
-def _shards(index: Path) -> list[Path]:
-    try:
-        names = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-        return [_best_form(index.with_name(name)) for name in names]
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise Error(f"'{index}' has no weight_map from tensors to the files beside it") from None
+def _shards(path: Path) -> list[Path]:
+    """The files that an index names, or the one file that this is."""
+    if path.suffix != ".json":
+        return [path]
+    return [_best_form(shard) for shard in sorted(set(read_index(path).values()))]
+
+
+def _best_index(index: Path) -> Path:
+    """The index of compressed files gives way to plain weights too, and to their index."""
+    if not index.name.endswith(INDEX_SUFFIX):
+        return index
+    stem = index.name.removesuffix(INDEX_SUFFIX)
+    plain = (index.with_name(stem + ending) for ending in (PLAIN_INDEX_SUFFIX, PLAIN_SUFFIX))
+    return next(filter(Path.exists, plain), index)
 
 
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
-        return _shards(path) if path.suffix == ".json" else [path]
-    indexes = sorted(path.glob(_INDEX))
+        return _shards(path)
+    indexes = sorted({_best_index(index) for index in path.glob(f"*{PLAIN_INDEX_SUFFIX}")})
     if len(indexes) > 1:
         raise Error(f"'{path}' has several indexes; name one, such as '{indexes[0].name}'")
     if indexes:

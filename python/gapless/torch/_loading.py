@@ -1,6 +1,7 @@
 """Filling a model from a checkpoint, with its layers' frames kept as they are."""
 
 import copy
+from itertools import groupby
 from os import PathLike
 from pathlib import Path
 
@@ -9,27 +10,17 @@ import torch
 from torch import nn
 
 from gapless._error import Error
-from gapless._safetensors import Entry, Reader
+from gapless._registry import FUSED_CODECS
 from gapless.torch._checkpoint import Checkpoint, Source, opened
+from gapless.torch._filter import Patterns, WeightFilter
 from gapless.torch._layers import Slot, install, ties
-from gapless.torch._model import (
-    Packer,
-    ready_device,
-    release_cache,
-    require_module,
-)
+from gapless.torch._model import Packer, chosen_method, ready_device, release_cache, require_module
+from gapless.torch._reading import TensorReader, dtype_of
 from gapless.torch._report import Report
 from gapless.torch._storage import Method, Storage
 from gapless.torch._tensor import CompressedTensor
 
 _OLD_NAMES = {"LayerNorm.weight": "LayerNorm.gamma", "LayerNorm.bias": "LayerNorm.beta"}
-
-
-def _dtype(entry: Entry) -> torch.dtype:
-    dtype = getattr(torch, entry.descriptor.dtype, None) if entry.is_typed else None
-    if dtype is None:
-        raise Error(f"{entry.name} has dtype {entry.dtype}, which cannot be loaded")
-    return dtype
 
 
 def _find(checkpoint: Checkpoint, slot: Slot, prefix: str) -> Source | None:
@@ -42,7 +33,7 @@ def _find(checkpoint: Checkpoint, slot: Slot, prefix: str) -> Source | None:
         entry, shape = found[1], tuple(slot.tensor.shape)
         if entry.shape != shape:
             raise Error(f"{entry.name} is {entry.shape} in the file but {shape} in the model")
-        _dtype(entry)
+        dtype_of(entry)
     return found
 
 
@@ -105,37 +96,57 @@ def _not_loaded(model: nn.Module, slot: Slot) -> torch.Tensor:
     return values
 
 
-def _read(reader: Reader, entry: Entry, device: torch.device) -> torch.Tensor:
-    """A compressed file's tensor stays compressed, with its frame still on the host."""
-    like = torch.empty(entry.shape, dtype=_dtype(entry), device="meta")
-    if like.numel() == 0:
-        return torch.empty_like(like, device=device)
-    stored = torch.from_numpy(reader.checked_bytes(entry))
-    if reader.is_compressed:
-        return CompressedTensor.over(Storage.of_frame(stored, like, device, Method()), like)
-    return stored.view(like.dtype).view(entry.shape).to(device)
-
-
-def _load(packer: Packer, slots: list[Slot], values: torch.Tensor) -> None:
-    is_compressed = isinstance(values, CompressedTensor)
-    if packer.takes(slots):
-        weight = values if is_compressed else CompressedTensor.of(values, values.device, Method())
-        if packer.add(slots, weight):
-            return
+def _load(
+    packer: Packer, slots: list[Slot], values: torch.Tensor, method: Method, is_codec_named: bool
+) -> None:
+    """`values` are plain or in the file's frame, which is freed as soon as it has been decoded."""
+    is_taken, weight = packer.takes(slots), None
+    if isinstance(values, CompressedTensor):
+        codec = values._storage.method.codec
+        if not is_codec_named and (codec in FUSED_CODECS or not method.is_fused):
+            method = method._replace(codec=codec)
+        if is_taken and (suited := method.suited_to(values)).codec == codec:
+            storage = Storage.of_frame(values.frame, values, values.device, suited)
+            storage.method = method
+            weight = CompressedTensor.over(storage, values)
+        else:
+            values = values.decoded()
+    if is_taken and weight is None:
+        weight = CompressedTensor.of(values, values.device, method)
+    if weight is not None and packer.add(slots, weight):
+        return
     trains = slots[0].tensor.requires_grad and (values.is_floating_point() or values.is_complex())
-    install(slots, values.clone() if is_compressed else values, requires_grad=trains)
+    plain = values.decoded() if isinstance(values, CompressedTensor) else values
+    install(slots, plain.detach(), requires_grad=trains)
+
+
+def _plain_bytes(job: tuple[list[Slot], Source]) -> int:
+    _, (_, entry) = job
+    return entry.stop - entry.start
 
 
 def load_model(
-    model: nn.Module, path: str | PathLike[str], *, device: object = "cpu", offload: bool = False
+    model: nn.Module,
+    path: str | PathLike[str],
+    *,
+    device: object = "cpu",
+    offload: bool = False,
+    fused: bool = False,
+    codec: str | None = None,
+    include: Patterns = None,
+    exclude: Patterns = None,
 ) -> Report:
     """Fill `model`, which may be on the meta device, from safetensors files.
 
     `path` is a file, an index of shards, or a folder with either. Tensors take the file's dtypes.
-    The weights that `compress_model` would compress are frozen and held so: a compressed file's are
-    never decoded, and a plain file's are read one at a time. Names and shapes are checked first.
+    Names and shapes are checked first, and each frame's checksum before it enters the model.
+
+    The weights that `compress_model` would compress, given the same options, are frozen and held
+    so. A plain file's are read one at a time. A compressed file's keep their frames and are never
+    decoded, unless `codec` names another codec, or `fused` needs one that can multiply.
     """
     require_module(model)
+    method = chosen_method(fused, codec)
     target = ready_device(device)
     prefix = f"{getattr(model, 'base_model_prefix', '')}.".removeprefix(".")
     with opened(Path(path)) as checkpoint, torch.inference_mode(False), torch.no_grad():
@@ -156,14 +167,28 @@ def load_model(
             raise Error(f"'{path}' lacks {_some(missing)}{others}")
         unsaved = [(slots, _not_loaded(model, slots[0])) for slots in absent]
 
-        packer = Packer(model, offload)
+        packer = Packer(model, offload, WeightFilter(include, exclude))
         packer.report.skipped |= dict.fromkeys(unused, "the model has no such tensor")
         for slots, values in unsaved:
             install(slots, values.to(target))
+        jobs = []
         for groups in (_by_source(slots, found) for slots in tied):
             for slots, _ in groups[1:]:
                 _untie(slots)
-            for slots, source in groups:
-                _load(packer, slots, _read(*source, target))
+            jobs += groups
+        places = {slot.name: place for place, (slots, _) in enumerate(jobs) for slot in slots}
+
+        # The largest go first, so that their temporaries come while most of the room is still
+        # free. Offloaded frames take none of it, and are prefetched in the order of their loading.
+        if not offload:
+            jobs.sort(key=_plain_bytes, reverse=True)
+        reader = TensorReader([source for _, source in jobs], target, frames_on_host=offload)
+        for _, same_size in groupby(jobs, _plain_bytes):  # which reuse one another's temporaries
+            for slots, _ in same_size:
+                _load(packer, slots, reader.take(), method, codec is not None)
+            if not offload:
                 release_cache(target)
+        reader.wait()
+        release_cache(target)
+    packer.report.compressed.sort(key=places.__getitem__)
     return packer.finish(model)

@@ -27,6 +27,10 @@ def _require_savable(tensors: Tensors) -> None:
             raise Error(f"{name} is a {type(tensor).__name__}, which safetensors cannot hold")
         if tensor.is_meta or tensor.layout is not torch.strided:
             raise Error(f"{name} is sparse or on the meta device, so it has no values to save")
+        try:
+            describe(tensor.dtype, tuple(tensor.shape))
+        except Error as problem:
+            raise Error(f"{name} cannot be saved: {problem}") from None
 
 
 def _held_frame(tensor: torch.Tensor) -> torch.Tensor | None:
@@ -73,6 +77,17 @@ def save_shards(folder: Path, tensors: Tensors, stem: str, shard_bytes: int) -> 
             _save_file(path, shard)
 
 
+def _file_in(folder: Path) -> Path:
+    plain = folder / f"model{PLAIN_SUFFIX}"
+    for other in (plain, *folder.glob(f"*{_model_folder.PLAIN_INDEX_SUFFIX}")):
+        if other.exists():
+            raise Error(
+                f"'{folder}' has {other.name}, which load_model would read in place of the new "
+                "file; name another folder, or a file"
+            )
+    return compressed_name(plain)
+
+
 def save_model(model: nn.Module, path: str | PathLike[str]) -> None:
     """Write the model's `state_dict` to one compressed safetensors file, whole or not at all.
 
@@ -80,9 +95,7 @@ def save_model(model: nn.Module, path: str | PathLike[str]) -> None:
     the file, such as "model.gpl.safetensors", or an existing folder to put a file of that name in.
     """
     require_module(model)
-    file = Path(path)
-    if file.is_dir():
-        file = compressed_name(file / f"model{PLAIN_SUFFIX}")
+    file = _file_in(Path(path)) if Path(path).is_dir() else Path(path)
     first_names: dict[object, str] = {}
     tensors = model.state_dict(keep_vars=True)
     _require_savable(tensors)
