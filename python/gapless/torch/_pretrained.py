@@ -1,8 +1,12 @@
 """What the quantizers for Transformers and Diffusers share: a configuration, and the state of one
 `from_pretrained`, whose own loader reads the files and hands over one tensor at a time."""
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import safetensors
 import torch
 from torch import nn
 
@@ -10,8 +14,9 @@ from gapless import _codec, _core
 from gapless._error import Error
 from gapless._model_folder import QUANT_METHOD
 from gapless._registry import GATHER_CODECS
-from gapless.torch._filter import Patterns, WeightFilter
-from gapless.torch._layers import ties
+from gapless.torch._checkpoint import opened
+from gapless.torch._filter import Patterns, WeightFilter, _matches
+from gapless.torch._layers import Slot, all_slots, identity, install, ties
 from gapless.torch._model import DOES_NOT_SHRINK, Packer, chosen_method
 from gapless.torch._operators import is_supported
 from gapless.torch._report import Report
@@ -28,6 +33,8 @@ _MATRIX_SHARE = {"matrix": 0.755, "matrix_small": 0.695}
 class Config:
     """The arguments are those of `gapless.torch.compress_model`."""
 
+    __slots__ = "__dict__", "is_saved"  # the libraries save what is in `__dict__`
+
     def __init__(
         self,
         *,
@@ -37,6 +44,7 @@ class Config:
         exclude: Patterns = None,
         **saved: Any,
     ) -> None:
+        self.is_saved = "quant_method" in saved
         self.quant_method = saved.pop("quant_method", QUANT_METHOD)
         self.is_converted = bool(saved.pop("is_converted", False))  # see docs/format.md
         if saved:
@@ -47,14 +55,53 @@ class Config:
 
     def get_loading_attributes(self) -> dict[str, Any]:
         """What a caller's configuration overrides in that of a compressed folder."""
-        return {name: getattr(self, name) for name in ("fused", "codec", "include", "exclude")}
+        names = "fused", "codec", "include", "exclude", "is_saved"
+        return {name: getattr(self, name) for name in names}
+
+    def filter_for(self, model: nn.Module) -> WeightFilter:
+        """A folder's patterns may be for parts that this model lacks, such as another head."""
+        names = [slot.name for slot in all_slots(model)]
+
+        def applies(pattern: str) -> bool:
+            return not self.is_saved or any(_matches(name, [pattern]) for name in names)
+
+        return WeightFilter(filter(applies, self.include), filter(applies, self.exclude))
+
+
+class Stored(NamedTuple):
+    """A frame in a file."""
+
+    path: Path
+    descriptor: _core.Descriptor
+
+
+def _descriptor(frame: torch.Tensor) -> _core.Descriptor:
+    if frame.dtype != torch.uint8 or frame.ndim != 1:
+        raise Error("a compressed model's file holds a tensor that is not a frame", "corrupt")
+    return _core.read_header(frame[:_HEADER_BYTES].cpu().numpy().tobytes())
+
+
+def stored_frames(files: list[str]) -> dict[str, Stored]:
+    """Reads only headers, and raises if a file is missing or not whole."""
+    frames = {}
+    for path in map(Path, files):
+        with (
+            torch.device("cpu"),  # the loader may have made "meta" the default
+            opened(path) as checkpoint,
+            safetensors.safe_open(path, "pt") as file,
+        ):
+            for name in (name for name, (reader, _) in checkpoint.items() if reader.is_compressed):
+                try:
+                    frames[name] = Stored(path, _descriptor(file.get_slice(name)[...]))
+                except (Error, safetensors.SafetensorError) as problem:
+                    code = getattr(problem, "code", "corrupt")
+                    raise Error(f"'{path}', tensor {name}: {problem}", code) from None
+    return frames
 
 
 def open_frame(frame: torch.Tensor) -> torch.Tensor:
     """A tensor of a compressed file, from its bytes on any device. Checks them, and waits."""
-    if frame.dtype != torch.uint8 or frame.ndim != 1:
-        raise Error("a compressed model's file holds a tensor that is not a frame", "corrupt")
-    desc = _core.read_header(frame[:_HEADER_BYTES].cpu().numpy().tobytes())
+    desc = _descriptor(frame)
     if desc.codec not in GATHER_CODECS or not hasattr(torch, desc.dtype):
         raise Error(f"a weight cannot be loaded from a frame of {desc}", "descriptor_mismatch")
     if frame.untyped_storage().nbytes() != frame.nbytes or frame.is_cpu:
@@ -73,12 +120,39 @@ def plain(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.decoded() if isinstance(tensor, CompressedTensor) else tensor
 
 
+def _offloaded(model: nn.Module) -> Iterator[tuple[Slot, torch.Tensor]]:
+    """Accelerate keeps these in a hook of their module or of one above it."""
+    for module in model.modules():
+        hook = getattr(module, "_hf_hook", None)
+        for one in getattr(hook, "hooks", [hook]):
+            if getattr(one, "offload", False):
+                for slot in all_slots(module):
+                    if slot.tensor.is_meta and (one.place_submodules or slot.module is module):
+                        yield slot, one.weights_map[slot.name]
+
+
+@contextmanager
+def offloaded_in_place(model: nn.Module) -> Iterator[None]:
+    """Shows the tensors that a `device_map` has left on the CPU, and not their stand-ins."""
+    stand_ins: list[tuple[Slot, torch.Tensor]] = []
+    shown: dict[object, torch.Tensor] = {}
+    try:
+        for slot, values in _offloaded(model):
+            stand_ins.append((slot, slot.tensor))
+            tie = values._storage if isinstance(values, CompressedTensor) else identity(values)
+            slot.table[slot.key] = shown.setdefault(tie, values)
+        yield
+    finally:
+        for slot, stand_in in stand_ins:
+            slot.table[slot.key] = stand_in
+
+
 class Loading:
     """`model` is the empty one that is about to be filled."""
 
     def __init__(self, model: nn.Module, config: Config) -> None:
         self._method = Method(config.codec, config.fused)
-        self._packer = Packer(model, wanted=WeightFilter(config.include, config.exclude))
+        self._packer = Packer(model, wanted=config.filter_for(model))
         self._shapes: dict[str, torch.Size] = {}
         self._reasons: dict[str, str] = {}
         self.wanted: set[str] = set()
@@ -93,23 +167,36 @@ class Loading:
         codec = self._method.suited_to(like).codec
         return like.itemsize * _MATRIX_SHARE.get(codec, _USUAL_SHARE.get(like.dtype, 1))
 
+    def _method_for(self, shape: tuple[int, ...], dtype: torch.dtype) -> Method:
+        return self._method.suited_to(torch.empty(shape, dtype=dtype, device="meta"))
+
+    def keeps(self, name: str, desc: _core.Descriptor, dtype: torch.dtype) -> bool:
+        """Whether the model would hold this frame as it is."""
+        is_same = name in self.wanted and getattr(torch, desc.dtype, None) is dtype
+        return is_same and desc.codec == self._method_for(desc.shape, dtype).codec
+
     def hold(self, name: str, values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         """What the model is to hold. `values` are plain, or from `open_frame`."""
         if name not in self.wanted or not is_supported(dtype) or values.numel() == 0:
             return plain(values).to(dtype)
-        method = self._method.suited_to(torch.empty(values.shape, dtype=dtype, device="meta"))
+        like = torch.empty(values.shape, dtype=dtype, device="meta")
+        method, device = self._method.suited_to(like), values.device
         coding = values._storage.coding if isinstance(values, CompressedTensor) else None
         if coding is not None and (coding.dtype, coding.method.codec) == (dtype, method.codec):
-            storage = Storage.of_frame(values.frame, values, values.device, method)
-            storage.method = self._method
-            weight = CompressedTensor.over(storage, values)
+            frame = values.frame
         else:
             values = plain(values).to(dtype).contiguous()
-            weight = CompressedTensor.of(values, values.device, self._method)
-        if weight.frame.nbytes < weight.nbytes:
+            roomy = _codec.compress(values, codec=method.codec)
+            length = roomy.nbytes
+            del values  # before the frame is copied, so that it can take their place
+            frame = roomy.frame[:length].clone()
+        storage = Storage.of_frame(frame, like, device, method)
+        storage.method = self._method
+        weight = CompressedTensor.over(storage, like)
+        if frame.nbytes < like.nbytes:
             return weight
         self._reasons[name] = DOES_NOT_SHRINK
-        return plain(values)
+        return weight.decoded()
 
     def finish(self, model: nn.Module) -> Report:
         for slots in ties(model):
@@ -123,7 +210,10 @@ class Loading:
                         "without GaplessConfig and then call compress_model"
                     )
             if isinstance(tensor, CompressedTensor):
-                self._packer.add(slots, tensor.detach())
+                if self._packer.takes(slots):
+                    self._packer.add(slots, tensor.detach())
+                else:  # it has since been tied to one that is excluded
+                    install(slots, tensor.decoded(), requires_grad=tensor.is_floating_point())
             elif not self.wanted.isdisjoint(names):
                 reasons = (self._reasons[name] for name in names if name in self._reasons)
                 usual = "it is offloaded" if tensor.is_meta else "it was not loaded as a weight"

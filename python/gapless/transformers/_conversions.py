@@ -1,67 +1,28 @@
-"""The steps that gapless adds to those by which Transformers turns a file's tensors into a model's.
+"""The steps by which Transformers' loader turns a file's tensors into a model's, with ours added.
 
-They run one parameter at a time, on the device that the parameter is for.
+The loader takes a list of conversions, which rename tensors and do such things as stack experts.
+It is given ours, which run the model's own and then compress the result, a parameter at a time.
 """
 
 import copy
-from typing import Any
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, TypeAlias
 
 import torch
 from torch import nn
-from transformers.core_model_loading import ConversionOps, WeightConverter, build_glob_alternation
+from transformers import core_model_loading as core
+from transformers.integrations.accelerate import get_device
 
-from gapless.torch._pretrained import Loading, open_frame, plain
+from gapless._error import Error
+from gapless.torch._pretrained import Loading, Stored, open_frame, plain
 from gapless.torch._tensor import CompressedTensor
 
+Job: TypeAlias = Future[torch.Tensor] | Callable[[], torch.Tensor]
 
-class Hold(ConversionOps):
-    """The last step. With a `dtype` it also casts, which the loader cannot do to a frame."""
-
-    def __init__(self, loading: Loading, dtype: torch.dtype | None = None) -> None:
-        self._loading, self._dtype = loading, dtype
-
-    def __deepcopy__(self, _memo: object) -> "Hold":
-        return self
-
-    def _dtype_of(self, model: Any, name: str, values: torch.Tensor) -> torch.dtype:
-        if self._dtype is None:
-            return values.dtype
-        if plan := model._get_dtype_plan(self._dtype):
-            patterns, pattern_of, _ = build_glob_alternation(list(plan))
-            if match := patterns.search(name):
-                return plan[pattern_of[match.lastgroup]]
-        return model.get_parameter_or_buffer(name).dtype
-
-    def convert(self, input_dict: dict[str, Any], *, model: Any, **_: Any) -> dict[str, Any]:
-        held = {}
-        for name in list(input_dict):
-            values = input_dict.pop(name)
-            values = values[0] if isinstance(values, list) else values
-            tensor = self._loading.hold(name, values, self._dtype_of(model, name, values))
-            is_parameter = isinstance(model.get_parameter_or_buffer(name), nn.Parameter)
-            is_frozen = is_parameter and isinstance(tensor, CompressedTensor)
-            held[name] = nn.Parameter(tensor, requires_grad=False) if is_frozen else tensor
-        return held
-
-
-class _Decode(ConversionOps):
-    """Goes before a model's own steps, such as the stacking of experts."""
-
-    def convert(self, input_dict: dict[str, Any], **_: Any) -> dict[str, Any]:
-        return {
-            pattern: [plain(open_frame(frame)) for frame in input_dict.pop(pattern)]
-            for pattern in list(input_dict)
-        }
-
-
-class _Open(ConversionOps):
-    """For a tensor that has no steps of the model's, and so can stay in its frame."""
-
-    def convert(
-        self, input_dict: dict[str, Any], *, full_layer_name: str, **_: Any
-    ) -> dict[str, Any]:
-        (frames,) = input_dict.values()
-        return {full_layer_name: open_frame(frames[-1])}
+# What stands for a conversion's pattern, for a tensor that is at most renamed.
+_KEPT_FRAME, _ANY_OTHER = "gapless_kept_frame", "gapless_any_other"
 
 
 def not_yet_applied(conversions: list[Any], names: list[str]) -> list[Any]:
@@ -71,18 +32,126 @@ def not_yet_applied(conversions: list[Any], names: list[str]) -> list[Any]:
         trial = copy.deepcopy(renaming)
         return any(trial.rename_source_key(name)[0] != name for name in names)
 
-    return [
-        one for one in conversions if not (isinstance(one, WeightConverter) or changes_a_name(one))
-    ]
+    renamings = (one for one in conversions if isinstance(one, core.WeightRenaming))
+    return [renaming for renaming in renamings if not changes_a_name(renaming)]
 
 
-def from_frames(conversions: list[Any], hold: Hold) -> list[Any]:
-    """The model's conversions, for a file in which every tensor is a frame."""
-    conversions = copy.deepcopy(conversions)
-    converters = [one for one in conversions if isinstance(one, WeightConverter)]
-    for converter in converters:
-        converter.operations = [_Decode(), *converter.operations]
-    any_other = WeightConverter("$", "", [_Open()])
-    for converter in (*converters, any_other):
-        converter.quantization_operation = hold
-    return [*conversions, any_other]
+class Plan:
+    """Where each tensor of the files goes. `frames` has those that are compressed."""
+
+    def __init__(
+        self, model: Any, loading: Loading, frames: dict[str, Stored], device_map: dict[str, Any]
+    ) -> None:
+        self._loading, self._frames, self.device_map = loading, frames, device_map
+        self._prefix = model.base_model_prefix
+        self.empty = model.state_dict(keep_vars=True)
+        self._dtypes = model._get_dtype_plan(model.config.dtype)
+        self._renamings: list[Any] = []
+        self._converters: list[Any] = []
+
+    def __deepcopy__(self, _memo: object) -> "Plan":
+        """The loader copies a conversion for each tensor."""
+        return self
+
+    def steps(self, conversions: list[Any]) -> list[Any]:
+        """What the loader is to have in place of the model's `conversions`."""
+        self._renamings = [one for one in conversions if isinstance(one, core.WeightRenaming)]
+        self._converters = [one for one in conversions if isinstance(one, core.WeightConverter)]
+        bare = (
+            core.WeightConverter(p, "", [core._IdentityOp()]) for p in (_KEPT_FRAME, _ANY_OTHER)
+        )
+        return [_Step(self, converter) for converter in (*bare, *self._converters)]
+
+    def _in_model(self, name: str) -> str:
+        return core.rename_source_key(name, [], [], self._prefix, self.empty)[0]
+
+    def route(self, key: str) -> tuple[str, str]:
+        """A tensor's new name, and the pattern of the step that takes it."""
+        name, pattern = core.rename_source_key(key, self._renamings, self._converters)
+        if self._in_model(name) not in self.empty and key in self.empty:
+            name, pattern = key, None  # the loader would do this too, but bypass our steps
+        if pattern is not None:
+            return name, pattern
+        stored, target = self._frames.get(key), self._in_model(name)
+        is_kept = (
+            stored is not None
+            and target in self.empty
+            and self._loading.keeps(target, stored.descriptor, self.dtype(target))
+        )
+        return name, _KEPT_FRAME if is_kept else _ANY_OTHER
+
+    def dtype(self, name: str) -> torch.dtype:
+        """What the loader would cast to, which it cannot do to a frame."""
+        if self._dtypes:
+            patterns, pattern_of, _ = core.build_glob_alternation(list(self._dtypes))
+            if match := patterns.search(name):
+                return self._dtypes[pattern_of[match.lastgroup]]
+        return self.empty[name].dtype
+
+    def device(self, name: str) -> Any:
+        return get_device(self.device_map, name, valid_torch_device=True)
+
+    def read(self, key: str, job: Job, device: Any, dtype: torch.dtype | None) -> torch.Tensor:
+        """Without a `dtype`, a frame is not decoded."""
+        values = (job.result() if isinstance(job, Future) else job()).to(device)
+        if key in self._frames:
+            try:
+                values = open_frame(values)
+            except Error as problem:
+                where = f"'{self._frames[key].path}', tensor {key}"
+                raise Error(f"{where}: {problem}", problem.code) from None
+        return values if dtype is None else plain(values).to(dtype)
+
+    def hold(self, tensors: dict[str, Any], loading_info: Any) -> dict[str, torch.Tensor]:
+        """Empties `tensors`, so that each is freed as soon as it has been compressed."""
+        held = {}
+        for name in list(tensors):
+            if isinstance(tensors[name], list):
+                tensors[name] = tensors[name][0]
+            empty, shape = self.empty.get(name), tensors[name].shape
+            if not isinstance(empty, torch.Tensor):
+                held[name] = plain(tensors.pop(name))
+            elif shape != empty.shape:  # which the loader does not always check for a quantizer
+                loading_info.missing_keys.discard(name)
+                loading_info.mismatched_keys.add((name, shape, empty.shape))
+            else:
+                dtype = tensors[name].dtype
+                tensor = self._loading.hold(name, tensors.pop(name).to(self.device(name)), dtype)
+                is_frozen = isinstance(empty, nn.Parameter) and isinstance(tensor, CompressedTensor)
+                held[name] = nn.Parameter(tensor, requires_grad=False) if is_frozen else tensor
+        return held
+
+
+class _Step(core.WeightConverter):
+    """One of the model's converters, with frames opened before it and weights compressed after.
+
+    Ours are not among its operations, whose errors the loader would only log.
+    """
+
+    def __init__(self, plan: Plan, converter: Any) -> None:
+        patterns = [*converter._original_source_patterns], [*converter._original_target_patterns]
+        super().__init__(*patterns, converter.operations)
+        self._plan, self._runs_on_cpu = plan, converter.force_cpu
+        self._is_kept = self.source_patterns == [_KEPT_FRAME]
+
+        # The loader's threads read ahead without limit. Only a frame that the model will hold may
+        # reach the device that way. Any other tensor waits in the file's mapping.
+        self.force_cpu = not self._is_kept
+
+    def rename_source_key(self, source_key: str) -> tuple[str, str]:
+        """The first step answers for all, so it sees each key as the file has it."""
+        return self._plan.route(source_key)
+
+    def add_tensor(self, target_key: str, source_key: str, source_pattern: str, job: Job) -> None:
+        device = "cpu" if self._runs_on_cpu else self._plan.device(target_key)
+        dtype = None if self._is_kept else self._plan.dtype(target_key)
+        read = partial(self._plan.read, source_key, job, device, dtype)
+        super().add_tensor(target_key, source_key, source_pattern, read)
+
+    def convert(self, layer_name: str, *, loading_info: Any, **context: Any) -> dict[str, Any]:
+        if self.source_patterns[0] in (_KEPT_FRAME, _ANY_OTHER):
+            tensors = {layer_name: next(iter(self.materialize_tensors().values()))}
+        else:
+            tensors = super().convert(layer_name, loading_info=loading_info, **context)
+        self.force_cpu = False  # or the loader would move the results, which are in their places
+        return self._plan.hold(tensors, loading_info)

@@ -1,5 +1,6 @@
 """gapless as one of Transformers' quantizers, which is the hook that its loader offers."""
 
+import copy
 import re
 from collections.abc import Callable
 from typing import Any
@@ -11,13 +12,11 @@ from transformers.utils.quantization_config import QuantizationConfigMixin
 from gapless._error import Error
 from gapless._model_folder import INDEX_SUFFIX, QUANT_METHOD
 from gapless._safetensors import ORIGINAL_HEADER
-from gapless.torch._layers import Override
 from gapless.torch._model import decompress_model
-from gapless.torch._pretrained import Config, Loading
+from gapless.torch._pretrained import Config, Loading, offloaded_in_place, stored_frames
 from gapless.torch._report import Report
+from gapless.torch._tensor import CompressedTensor
 from gapless.transformers import _conversions, _methods
-
-_METHODS = _methods.get_memory_footprint, _methods.save_pretrained
 
 
 class GaplessConfig(Config, QuantizationConfigMixin):
@@ -37,15 +36,29 @@ class GaplessQuantizer(HfQuantizer):
     report: Report | None = None
     write_weights: Callable[[], None] | None = None  # while `save_pretrained` runs
 
+    # While `from_pretrained` runs.
+    _device_map: Any
     _loading: Loading
-    _dtype: torch.dtype
+    _plan: _conversions.Plan | None = None
+    _conversions: list[Any]  # the model's own
+    _steps: list[Any]  # what the loader has in their place
 
     def is_serializable(self) -> bool:
         return True
 
     def validate_environment(self, *_: Any, device_map: Any = None, **__: Any) -> None:
-        if isinstance(device_map, dict) and "disk" in device_map.values():
-            raise Error("compressed weights cannot be offloaded to disk; give max_memory more room")
+        """The loader calls this again once it has worked out a map such as "auto"."""
+        for place in device_map.values() if isinstance(device_map, dict) else ():
+            if place == "disk":
+                raise Error(
+                    "compressed weights cannot be offloaded to disk; give max_memory more room, "
+                    'or have device_map put them on "cpu"'
+                )
+            if not isinstance(place, int) and torch.device(place).type not in ("cpu", "cuda"):
+                raise Error(f"compressed weights live on the CPU or on CUDA, not on {place}")
+        self._device_map = device_map or {"": "cpu"}
+        if self._plan is not None:
+            self._plan.device_map = self._device_map
 
     def update_attn_implementation(self, config: Any) -> Any:
         """This hook comes before the loader looks for the weights' files."""
@@ -56,46 +69,60 @@ class GaplessQuantizer(HfQuantizer):
             )
         if self.pre_quantized:
             config.transformers_weights = _methods.WEIGHTS_STEM + INDEX_SUFFIX
+            for part in _methods.sub_configs(config):
+                vars(part).pop("quantization_config", None)
         return config
 
     update_tp_plan = update_attn_implementation  # the same hook before Transformers 5.18
 
-    def _process_model_before_weight_loading(self, model: Any, **_: Any) -> None:
-        self._loading, self._dtype = Loading(model, self.quantization_config), model.config.dtype
-        self._names = list(model.state_dict())
+    def _process_model_before_weight_loading(
+        self, model: Any, checkpoint_files: list[str] | None = None, **_: Any
+    ) -> None:
+        frames = stored_frames(checkpoint_files or []) if self.pre_quantized else {}
+        self._loading = Loading(model, self.quantization_config)
+        self._plan = _conversions.Plan(model, self._loading, frames, self._device_map)
         ignored = model._keys_to_ignore_on_load_unexpected or ()
         model._keys_to_ignore_on_load_unexpected = {*ignored, re.escape(ORIGINAL_HEADER)}
 
     def param_element_size(self, _model: Any, param_name: str, param: torch.Tensor) -> float:
+        if self._plan is None:
+            return param.itemsize
         return self._loading.bytes_per_value(param_name, param)
 
-    def param_needs_quantization(self, model: Any, param_name: str, **_: Any) -> bool:
-        """The loader would cast a weight that the model keeps in another dtype, and lose bits."""
-        return (
-            not self.pre_quantized
-            and param_name in self._loading.wanted
-            and model.get_parameter_or_buffer(param_name).dtype == self._dtype
-        )
-
-    def get_quantize_ops(self) -> Any:
-        return _conversions.Hold(self._loading)
+    @property
+    def _reads_own_tensors(self) -> bool:
+        return self.pre_quantized and self.quantization_config.is_converted
 
     def update_weight_conversions(self, weight_conversions: list[Any], *_: Any) -> list[Any]:
-        if not self.pre_quantized:
+        if self._plan is None:
             return weight_conversions
-        if self.quantization_config.is_converted:
-            weight_conversions = _conversions.not_yet_applied(weight_conversions, self._names)
-        hold = _conversions.Hold(self._loading, self._dtype)
-        return _conversions.from_frames(weight_conversions, hold)
+        self._conversions = weight_conversions
+        if self._reads_own_tensors:
+            weight_conversions = _conversions.not_yet_applied(
+                weight_conversions, list(self._plan.empty)
+            )
+        self._steps = self._plan.steps(weight_conversions)
+        return self._steps
 
-    def _process_model_after_weight_loading(self, model: Any, **_: Any) -> Any:
-        self.report = self._loading.finish(model)
-        del self._loading, self._names
-        self.quantization_config.is_converted = True
+    def postprocess_model(self, model: Any, **_: Any) -> Any:
+        """The base class would mark the configuration, and some models then compute another way."""
+        with offloaded_in_place(model):
+            self.report = self._loading.finish(model)
+
+        # A plain save undoes these, or with None, the model's usual ones.
+        used = [conversion for conversion in self._conversions if conversion.was_used()]
+        model._weight_conversions = None if self._reads_own_tensors else used
         if self.pre_quantized:
-            model._weight_conversions = None  # so that a plain save undoes the model's usual ones
             del model.config.transformers_weights
-        vars(model).update({method.__name__: Override(model, method) for method in _METHODS})
+
+        # The loader may go on to an adapter's files, with this quantizer and the same list.
+        self._steps[:], self.pre_quantized = self._conversions, False
+        del self._device_map, self._loading, self._plan, self._conversions, self._steps
+
+        self.quantization_config = copy.copy(self.quantization_config)
+        self.quantization_config.is_converted = True
+        model.config.quantization_config = self.quantization_config
+        _methods.override(model)
         return model
 
     def get_state_dict_and_metadata(self, model: Any) -> tuple[Any, dict[str, str]]:
@@ -107,13 +134,19 @@ class GaplessQuantizer(HfQuantizer):
         return {}, {}
 
     def remove_quantization_config(self, model: Any) -> None:
+        conversions = getattr(model, "_weight_conversions", None)
         super().remove_quantization_config(model)
-        for method in _METHODS:
-            vars(model).pop(method.__name__, None)
+        model._weight_conversions = conversions
+        _methods.restore(model)
 
     def _dequantize(self, model: Any, dtype: torch.dtype | None = None) -> Any:
-        decompress_model(model)
-        return model
+        """Gives what a plain `from_pretrained` would have, which is trainable."""
+        with offloaded_in_place(model):
+            frozen = [one for one in model.parameters() if isinstance(one, CompressedTensor)]
+            for weight in frozen:
+                weight.requires_grad_(weight.is_floating_point())
+            decompress_model(model)
+        return model if dtype in (None, model.config.dtype) else model.to(dtype)
 
 
 auto.register_quantization_config(QUANT_METHOD)(GaplessConfig)
