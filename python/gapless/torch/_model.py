@@ -11,11 +11,19 @@ from gapless._error import Error
 from gapless._places import device_number
 from gapless._registry import DEFAULT_CODEC, FUSED_CODECS, GATHER_CODECS
 from gapless.torch._filter import Patterns, WeightFilter
-from gapless.torch._layers import Slot, install, is_layer, ties
+from gapless.torch._layers import Slot, install, is_layer
 from gapless.torch._layout import is_dense
 from gapless.torch._offload import Offloader
 from gapless.torch._operators import is_supported
-from gapless.torch._report import Report, tensors_left_plain
+from gapless.torch._quantized import (
+    is_quantized,
+    move,
+    payload,
+    set_payload,
+    shared_weights,
+    update_state_dicts,
+)
+from gapless.torch._report import Report, held_bytes, plain_bytes, tensors_left_plain
 from gapless.torch._storage import Method
 from gapless.torch._tensor import CompressedTensor
 
@@ -43,18 +51,19 @@ def ready_device(device: object) -> torch.device:
     return torch.empty(0, device=str(device)).device
 
 
-def _layer_obstacle(slots: list[Slot]) -> str | None:
+def _layer_obstacle(slots: list[Slot], weights: list[torch.Tensor]) -> str | None:
     """Why the layers that hold a weight cannot have it compressed, whatever its values."""
     if any(getattr(slot.module, "max_norm", None) is not None for slot in slots):
         return "max_norm rewrites it in each pass"
-    if type(weight := slots[0].tensor) not in (torch.Tensor, nn.Parameter, CompressedTensor):
-        return f"it is a {type(weight).__name__}"
+    for kind in map(type, weights):
+        if kind not in (torch.Tensor, nn.Parameter, CompressedTensor):
+            return f"it is a {kind.__name__}"
     return None
 
 
 def _obstacle(slots: list[Slot]) -> str | None:
-    weight = slots[0].tensor
-    if any(slot.tensor.requires_grad for slot in slots):
+    weight = payload(slots[0].tensor)
+    if any(payload(slot.tensor).requires_grad for slot in slots):
         return _TRAINABLE
     if weight.device.type not in ("cpu", "cuda"):
         return f"it is on the {weight.device.type} device"
@@ -86,28 +95,37 @@ class Packer:
 
     def takes(self, slots: list[Slot]) -> bool:
         """Whether this is a tensor to compress, whatever its values. Notes a skipped weight."""
+        return self._takes(slots, [slot.tensor for slot in slots])
+
+    def takes_payload(self, slots: list[Slot]) -> bool:
+        """Also takes a quantised weight, which a loader must not: a file has no payload for it."""
+        return self._takes(slots, [payload(slot.tensor) for slot in slots])
+
+    def _takes(self, slots: list[Slot], weights: list[torch.Tensor]) -> bool:
         if not self._wanted.candidates(slots):
             return False
-        reason = "it is excluded" if self._wanted.excludes(slots) else _layer_obstacle(slots)
+        is_excluded = self._wanted.excludes(slots)
+        reason = "it is excluded" if is_excluded else _layer_obstacle(slots, weights)
         if reason:
             self.skip(slots, reason)
         return not reason
 
     def add(self, slots: list[Slot], weight: CompressedTensor) -> bool:
         """False if the frame is of no use."""
-        storage, frame_bytes = weight._storage, weight.frame.nbytes
+        storage = weight._storage
         if self._offloader is not None:
             storage.offload(self._offloader, self._layer)
             self._layer += 1
-        elif frame_bytes < weight.nbytes:
+        elif weight.frame.nbytes < weight.nbytes:
             storage.make_resident()
         else:
             self.skip(slots, DOES_NOT_SHRINK)
             return False
         self.report.compressed += self._wanted.candidates(slots)
-        self.report.plain_bytes += weight.nbytes
-        self.report.compressed_bytes += frame_bytes
-        install(slots, weight)
+        replace = set_payload if is_quantized(slots[0].tensor) else install
+        replace(slots, weight)
+        self.report.plain_bytes += plain_bytes(slots[0].tensor)
+        self.report.compressed_bytes += held_bytes(slots[0].tensor)
         return True
 
     def finish(self, model: nn.Module) -> Report:
@@ -129,10 +147,18 @@ def chosen_method(fused: bool, codec: str | None) -> Method:
     return Method(chosen, bool(fused))
 
 
+def _make_plain(slots: list[Slot]) -> None:
+    weight = payload(slots[0].tensor)
+    if is_quantized(slots[0].tensor):
+        set_payload(slots, weight.decoded().detach())
+    else:
+        install(slots, weight.decoded().detach(), requires_grad=weight.requires_grad)
+
+
 def _compress_again(
     packer: Packer, slots: list[Slot], device: torch.device, method: Method
 ) -> None:
-    weight = slots[0].tensor
+    weight = payload(slots[0].tensor)
     weight.lease = None
     weight._storage.settle()
     if weight._storage.coding is None:
@@ -142,7 +168,7 @@ def _compress_again(
     moved._storage.settle()
     moved._storage.recode(method)
     if not packer.add(slots, moved):
-        install(slots, weight.clone())
+        _make_plain(slots)
 
 
 def compress_model(
@@ -166,6 +192,9 @@ def compress_model(
     is quicker than a plain layer. Its weights are exact, but its sums run in another order than
     PyTorch's. `codec` is then "matrix", the default, or the smaller "matrix_small".
 
+    A weight that torchao or Quanto has quantised to 8 bits keeps its type and its scales, and the
+    bytes inside it are compressed, always with the default codec.
+
     `include` adds other frozen tensors, and `exclude` leaves some plain. Each is a pattern or a
     list of them, such as "lm_head" or "layers.*.mlp", which may match anywhere in a tensor's name.
     """
@@ -174,8 +203,10 @@ def compress_model(
     target = None if device is None else ready_device(device)
     packer = Packer(model, offload, WeightFilter(include, exclude))
     with torch.inference_mode(False), torch.no_grad():
-        for slots in ties(model):
-            if not packer.takes(slots):
+        for slots in shared_weights(model):
+            if target is not None and is_quantized(slots[0].tensor):
+                move(slots, target)
+            if not packer.takes_payload(slots):
                 continue
             if is_pipeline:
                 slots[0].tensor.requires_grad_(False)
@@ -183,13 +214,16 @@ def compress_model(
                 packer.skip(slots, reason)
                 continue
             destination = target or slots[0].tensor.device
-            if not isinstance(slots[0].tensor, CompressedTensor):
-                packer.add(slots, CompressedTensor.of(slots[0].tensor, destination, method))
-            else:
+            if isinstance(payload(slots[0].tensor), CompressedTensor):
                 _compress_again(packer, slots, destination, method)
+            else:
+                packer.add(
+                    slots, CompressedTensor.of(payload(slots[0].tensor), destination, method)
+                )
             release_cache(destination)
     if target is not None:
         model.to(target)
+    update_state_dicts(model)
 
     report = packer.finish(model)
     if not report.compressed and _TRAINABLE in report.skipped.values():
@@ -204,6 +238,7 @@ def decompress_model(model: Any) -> None:
     """Make every compressed weight plain again, in place."""
     model = _as_module(model)
     with torch.inference_mode(False), torch.no_grad():
-        for slots in ties(model):
-            if isinstance(weight := slots[0].tensor, CompressedTensor):
-                install(slots, weight.decoded().detach(), requires_grad=weight.requires_grad)
+        for slots in shared_weights(model):
+            if isinstance(payload(slots[0].tensor), CompressedTensor):
+                _make_plain(slots)
+    update_state_dicts(model)

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from gapless.torch._layers import ties
+from gapless.torch._quantized import shared_weights
 from gapless.torch._tensor import CompressedTensor
 
 _MOST_NAMED = 5
@@ -85,6 +85,6 @@ class Report:
 def tensors_left_plain(model: nn.Module) -> dict[str, int]:
     return {
         slots[0].name: plain_bytes(slots[0].tensor)
-        for slots in ties(model)
+        for slots in shared_weights(model)
         if not any(_has_frame(leaf) for leaf in _leaves(slots[0].tensor))
     }
