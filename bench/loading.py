@@ -70,7 +70,7 @@ def measure(load: Call, wanted: dict[str, torch.Tensor], device: str) -> dict[st
     for _ in range(TURNS):
         loaded = None  # freed before the next is made
         loaded, seconds, peaks = timed(load, device)
-        times.append(round(seconds, 3))
+        times.append(round(seconds, 5))
     found = loaded if isinstance(loaded, dict) else loaded.state_dict()
     identical = all(torch.equal(found[name], values) for name, values in wanted.items())
     return {"seconds": statistics.median(times), "turns": times, **peaks, "identical": identical}

@@ -58,6 +58,10 @@ class Entry(NamedTuple):
     stop: int
 
     @property
+    def plain_bytes(self) -> int:
+        return self.stop - self.start
+
+    @property
     def is_typed(self) -> bool:
         return self.dtype in _DTYPES
 
@@ -66,7 +70,7 @@ class Entry(NamedTuple):
         """A dtype that gapless lacks, such as one of 4 bits, is coded as plain bytes."""
         if self.is_typed:
             return _core.Descriptor(_DTYPES[self.dtype], self.shape)
-        return _core.Descriptor("uint8", (self.stop - self.start,))
+        return _core.Descriptor("uint8", (self.plain_bytes,))
 
 
 def _entry(name: str, field: dict[str, Any]) -> Entry:
@@ -219,7 +223,7 @@ class Reader:
 
     @property
     def plain_bytes(self) -> int:
-        return len(self.header) + sum(entry.stop - entry.start for entry in self.entries.values())
+        return len(self.header) + sum(entry.plain_bytes for entry in self.entries.values())
 
     def close(self) -> None:
         vars(self).pop("_mapping", None)  # it is unmapped once the last view of it has gone

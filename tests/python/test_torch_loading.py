@@ -110,7 +110,7 @@ def test_plain_weights_win_over_a_stale_index_of_compressed_ones(run):
 
 
 @pytest.mark.parametrize("offload", [False, True])
-@pytest.mark.parametrize("batch_bytes", [1, 100_000, 1 << 30])
+@pytest.mark.parametrize("batch_bytes", [1, 1 << 30])
 @pytest.mark.parametrize("place", [0, 40, -100])
 def test_a_damaged_frame_is_named_and_never_loaded(
     place, batch_bytes, offload, device, run, monkeypatch
@@ -118,12 +118,12 @@ def test_a_damaged_frame_is_named_and_never_loaded(
     monkeypatch.setattr(_reading, "BATCH_BYTES", batch_bytes)
     save_model(plain := Net(), "sound")
     damaged = bytearray(Path("sound").read_bytes())
-    frame = load_file("sound")["blocks.2.up.weight"].numpy().tobytes()
+    frame = load_file("sound")["blocks.2.down.weight"].numpy().tobytes()
     damaged[damaged.index(frame) + place % len(frame)] ^= 1
     Path("packed").write_bytes(damaged)
-    with pytest.raises(gapless.Error, match=r"'packed', tensor blocks\.2\.up\.weight: "):
+    with pytest.raises(gapless.Error, match=r"'packed', tensor blocks\.2\.down\.weight: "):
         load_model(model := empty(), "packed", device=device, offload=offload)
-    assert model.blocks[2].up.weight.is_meta
+    assert model.blocks[2].down.weight.is_meta
 
     load_model(model, "sound", device=device, offload=offload)
     assert_same_step(plain.to(device), model, tokens(device))

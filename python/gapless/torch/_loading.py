@@ -122,7 +122,7 @@ def _load(
 
 def _plain_bytes(job: tuple[list[Slot], Source]) -> int:
     _, (_, entry) = job
-    return entry.stop - entry.start
+    return entry.plain_bytes
 
 
 def load_model(

@@ -38,6 +38,9 @@ class TensorReader:
     ) -> None:
         self._unread = deque(sources)
         self._checked: deque[torch.Tensor] = deque()
+        # Frames that await another codec take room, so a batch is about one large tensor at most.
+        largest = max((entry.plain_bytes for _, entry in self._unread), default=0)
+        self._batch_bytes = min(BATCH_BYTES, max(largest, 1))
         self._device = device
         self._frame_device = torch.device("cpu") if frames_on_host else device
 
@@ -55,12 +58,14 @@ class TensorReader:
 
     def _read_batch(self) -> None:
         batch, size = [], 0
-        while self._unread and self._unread[0][0].is_compressed and size < BATCH_BYTES:
+        while self._unread and self._unread[0][0].is_compressed and size < self._batch_bytes:
             batch.append(source := self._unread.popleft())
-            size += source[1].stop - source[1].start
+            size += source[1].plain_bytes
         try:
-            tensors = [self._enqueue(*source) for source in batch]
-            self.wait()
+            try:
+                tensors = [self._enqueue(*source) for source in batch]
+            finally:
+                self.wait()  # or a later, unrelated call would get this batch's verdicts
         except Error:
             for reader, entry in batch:
                 reader.frame(entry)  # the CPU's check names the file and the tensor
