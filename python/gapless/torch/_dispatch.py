@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from gapless._error import Error
 from gapless.torch import _experts, _schemas
+from gapless.torch._callers import called_from
 from gapless.torch._layout import elements_spanned, is_dense
 from gapless.torch._operators import fused_linear, gather_rows
 
@@ -30,6 +31,9 @@ _INDEX_DTYPES = torch.int32, torch.int64
 
 # cuBLAS chooses its kernel, and so the order of its sums, by an operand's alignment up to this.
 _KERNEL_ALIGNMENT = 256
+
+# It makes a parameter of a moved one, and then asks for that one's address to find ties.
+_MOVES_PARAMETERS = "accelerate.utils.modeling.set_module_tensor_to_device"
 
 # PyTorch turns these off on the way to a subclass, yet its kernels make such tensors and need them.
 _LAZY_VALUES = (
@@ -145,39 +149,72 @@ def _refuse(_kind: Kind, func: Any, _args: Args, _kwargs: Named) -> Any:
     raise Error(f"{func} would lay a compressed weight out anew; call decompress_model first")
 
 
+def _outline(tensor: "CompressedTensor") -> torch.Tensor:
+    """The same view, of a storage on the meta device."""
+    count = tensor._storage.value_bytes // tensor.itemsize
+    return tensor.laid_over(torch.empty(count, dtype=tensor.dtype, device="meta"))
+
+
 def _view(kind: Kind, func: Any, args: Args, kwargs: Named) -> Any:
     source, *rest = args
     if not isinstance(source, kind):
         return _read(kind, func, args, kwargs)
-    outline = torch.empty(
-        source._storage.value_bytes // source.itemsize, dtype=source.dtype, device="meta"
+    return _replaced(func(_outline(source), *rest, **kwargs), torch.Tensor, source.view_like)
+
+
+def _detach(_kind: Kind, _func: Any, args: Args, _kwargs: Named) -> Any:
+    """Every `.data` is one, so it does without the outline that other views need."""
+    (source,) = args
+    return source.view_like(source)
+
+
+def _fills_frame(tensor: "CompressedTensor") -> bool:
+    """Whether a copy of its frame can stand for a copy of it."""
+    storage = tensor._storage
+    return (
+        storage.coding is not None
+        and tensor.lease is None
+        and tensor.dtype == storage.dtype
+        and tensor.nbytes == storage.value_bytes
+        and not (tensor.is_conj() or tensor.is_neg())
+        and (tensor.is_contiguous() or is_dense(tensor))
     )
-    result = func(source.laid_over(outline), *rest, **kwargs)
-    return _replaced(result, torch.Tensor, source.view_like)
 
 
 def _convert(kind: Kind, func: Any, args: Args, kwargs: Named) -> Any:
-    """A cast or a move of the whole of a storage is put off until each decode."""
+    """A move of the whole of a storage moves its frame, and a cast is put off until each decode."""
     (source,) = args
-    storage = source._storage
-    dtype = kwargs.get("dtype") or source.dtype
-    device = torch.empty(0, device=kwargs.get("device") or source.device).device
+    dtype, device = kwargs.get("dtype") or source.dtype, kwargs.get("device") or source.device
+    if device.type == "meta":
+        return _call(kind, func, args, kwargs, _outline)
     can_wait = (
-        storage.coding is not None
-        and source.lease is None
-        and source.dtype == storage.dtype
-        and source.nbytes == storage.value_bytes
-        and device.type in ("cpu", "cuda")
+        device.type in ("cpu", "cuda")
+        and (dtype, device) != (source.dtype, source.device)
         and kwargs.get("memory_format") in (None, torch.preserve_format)
         and kwargs.get("layout") in (None, torch.strided)
         and not kwargs.get("pin_memory")
-        and (dtype, device) != (source.dtype, source.device)
-        and not (source.is_conj() or source.is_neg())
-        and is_dense(source)
+        and _fills_frame(source)
     )
     if not can_wait:
         return _read(kind, func, args, kwargs)
-    return kind.laid_out(storage.converted(device, dtype), dtype, source.shape, source.stride(), 0)
+    if device.type == "cpu" or device.index is None:
+        device = torch.empty(0, device=device).device  # as a tensor there would give it
+    storage = source._storage.converted(device, dtype, kwargs.get("non_blocking", False))
+    if dtype == source.dtype and isinstance(source, torch.nn.Parameter):
+        storage.is_weight = called_from(_MOVES_PARAMETERS)
+    return kind.laid_out(storage, dtype, source.shape, source.stride(), 0)
+
+
+def _pin(kind: Kind, func: Any, args: Args, kwargs: Named) -> Any:
+    source = args[0]
+    if source._storage.is_traced or not (source.is_cpu and _fills_frame(source)):
+        return _read(kind, func, args, kwargs)
+    return kind.over(source._storage.pinned(), source)
+
+
+def _is_pinned(kind: Kind, func: Any, args: Args, kwargs: Named) -> Any:
+    storage = args[0]._storage
+    return _read(kind, func, args, kwargs) if storage.coding is None else storage.is_pinned
 
 
 def _is_like(operand: torch.Tensor, weight: "CompressedTensor") -> bool:
@@ -286,6 +323,11 @@ def _is_set_to(kind: Kind, _func: Any, args: Args, _kwargs: Named) -> bool:
     return a == b
 
 
+def _takes_data(kind: Kind, func: Any, args: Args, kwargs: Named) -> Any:
+    """The check before `a.data = b`, which inference mode leaves whole. It reads no values."""
+    return _call(kind, func, args, kwargs, lambda tensor: torch.empty(0, device=tensor.device))
+
+
 def _record_stream(_kind: Kind, func: Any, args: Args, _kwargs: Named) -> None:
     """Its schema says that it writes, but it concerns only the memory that the stream will read."""
     tensor, stream = args
@@ -295,13 +337,17 @@ def _record_stream(_kind: Kind, func: Any, args: Args, _kwargs: Named) -> None:
 
 _SPECIAL = {
     aten._grouped_mm.default: _grouped_mm,
+    aten._has_compatible_shallow_copy_type.default: _takes_data,
+    aten._pin_memory.default: _pin,
     aten._to_copy.default: _convert,
     aten.addmm.default: _multiply,
     aten.bmm.default: _multiply,
+    aten.detach.default: _detach,
     aten.embedding.default: _embed,
     aten.index.Tensor: _index,
     aten.linear.default: _linear,
     aten.mm.default: _multiply,
+    aten.is_pinned.default: _is_pinned,
     aten.is_set_to.default: _is_set_to,
     aten.record_stream.default: _record_stream,
 }

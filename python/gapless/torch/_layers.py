@@ -8,10 +8,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from gapless.torch._callers import called_from
 from gapless.torch._fast_path import has_fast_path, update_forward
 from gapless.torch._tensor import CompressedTensor
 
 _KINDS = nn.Linear, nn.Embedding, nn.EmbeddingBag, nn.modules.conv._ConvNd
+
+# These offload a model by keeping its `state_dict`, and ask for addresses only to find ties.
+_OFFLOADERS = (
+    "accelerate.big_modeling.cpu_offload",
+    "accelerate.big_modeling.dispatch_model",
+    "diffusers.pipelines.pipeline_loading_utils.load_sub_model",
+)
 
 _STILL_IN_USE = (
     "a view, a graph or the compiler still refers to a weight, so the model has a new parameter in "
@@ -110,6 +118,11 @@ def _compressed_slots(module: nn.Module) -> list[Slot]:
     ]
 
 
+def _casts_in_each_pass(module: nn.Module) -> bool:
+    hooks = vars(module).get("_diffusers_hook")
+    return hooks is not None and hooks.get_hook("layerwise_casting") is not None
+
+
 def _apply(
     module: nn.Module, change: Callable[[torch.Tensor], torch.Tensor], *args: Any, **kwargs: Any
 ) -> Any:
@@ -132,7 +145,10 @@ def _apply(
         elif changed is not weight:
             weight.data = changed
             del changed  # or it would count as a borrower of the plain values
-            weight._storage.settle()
+            if _casts_in_each_pass(module):
+                weight._storage.defer_casts()
+            else:
+                weight._storage.settle()
             weight.grad = gradient
     return result
 
@@ -140,6 +156,8 @@ def _apply(
 def _save_to_state_dict(module: nn.Module, into: dict[str, Any], prefix: str, *args: Any) -> None:
     """Entries stay compressed until a writer of files asks for their address."""
     type(module)._save_to_state_dict(module, into, prefix, *args)
+    if called_from(*_OFFLOADERS):
+        return
     for slot in _compressed_slots(module):
         entry = into.get(prefix + slot.key)
         if isinstance(entry, CompressedTensor) and entry is not slot.tensor:

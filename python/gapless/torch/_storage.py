@@ -6,7 +6,6 @@ plain memory is the only truth, so a write from either side is seen by the other
 borrower lets go, the values go back into a frame.
 """
 
-import copy
 import itertools
 import math
 import threading
@@ -14,8 +13,8 @@ import warnings
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import torch
@@ -23,6 +22,7 @@ import torch
 from gapless._codec import compress
 from gapless._error import Error
 from gapless._registry import DEFAULT_CODEC, FUSED_CODECS
+from gapless.torch._callers import called_from
 from gapless.torch._offload import HostFrame, Offloader
 from gapless.torch._operators import decode_weight, head_of, is_supported, open_weight, whole_frame
 from gapless.torch._weight_frame import WeightFrame
@@ -31,6 +31,12 @@ from gapless.torch._weight_frame import WeightFrame
 _OWN_REFERENCES = 2
 
 _changing_form = threading.RLock()
+
+# These assign plain values to each weight in every pass, which are not worth compressing.
+_DISK_OFFLOADERS = (
+    "diffusers.hooks.group_offloading._offload_to_disk",
+    "diffusers.hooks.group_offloading._onload_from_disk",
+)
 
 
 class Method(NamedTuple):
@@ -62,6 +68,7 @@ class _Form:
 
     data: torch.Tensor  # the frame's head, or with no coding, the values themselves
     coding: Coding | None
+    is_pinned: bool = False  # by `pin_memory`
 
     @cached_property
     def opened(self) -> WeightFrame:
@@ -89,6 +96,15 @@ def _changing() -> Iterator[None]:
 
 def _bytes(values: torch.Tensor) -> torch.Tensor:
     return values.view(-1).view(torch.uint8)
+
+
+@cache
+def _is_exact_cast(source: torch.dtype, target: torch.dtype) -> bool:
+    if not (source.is_floating_point and target.is_floating_point):
+        return False
+    narrow, wide = torch.finfo(source), torch.finfo(target)
+    has_range = wide.max >= narrow.max and wide.tiny * wide.eps <= narrow.tiny * narrow.eps
+    return has_range and wide.eps <= narrow.eps and wide.bits > narrow.bits
 
 
 def _refuse_to_share(*_: object) -> None:
@@ -153,6 +169,10 @@ class Storage:
         made = Storage(data, None, values.device)
         made.is_weight, made._host = is_supported(values.dtype), self._host
         made.method = self.method
+        if called_from(*_DISK_OFFLOADERS):
+            made.is_weight = False
+            if self.is_weight:
+                warnings.warn("weights that are offloaded to disk become plain", stacklevel=1)
         made._note_borrower(None if isinstance(values, torch.nn.Parameter) else values)
         self._outdate_graphs()
         return made
@@ -168,6 +188,10 @@ class Storage:
     @property
     def frame(self) -> torch.Tensor:
         return whole_frame(self.data)
+
+    @property
+    def is_pinned(self) -> bool:
+        return self._form.is_pinned
 
     @property
     def is_traced(self) -> bool:
@@ -247,11 +271,23 @@ class Storage:
         elif self.coding.casts:
             self._encode(self.read())
 
+    def defer_casts(self) -> None:
+        """In place of `settle`, for a weight that is cast back and forth in every pass."""
+        form = self._form
+        if form.coding is None:
+            return
+        dtypes = form.coding.dtype, *form.coding.casts
+        if len(dtypes) >= 3 and dtypes[-3] == dtypes[-1] and _is_exact_cast(*dtypes[-3:-1]):
+            self._form = replace(form, coding=form.coding._replace(casts=dtypes[1:-2]))
+        elif len(dtypes) > 3:
+            self.settle()
+
     def _encode(self, values: torch.Tensor) -> None:
         if self.is_traced:
             raise Error("a compressed weight cannot be written to in a compiled function")
         with _changing():
-            self._form = Storage.of_values(values, self.device, self.method)._form
+            made = Storage.of_values(values, self.device, self.method)
+            self._form = (made.pinned() if self.is_pinned else made)._form
             self._forget_borrowers()
             if self._host is not None:
                 self.offload(self._host.offloader, self._host.layer)
@@ -343,27 +379,41 @@ class Storage:
         self._host = offloader.room(self.frame.numel(), layer)
         self._form = _Form(head_of(self._host.frame.copy_(self.frame)), self.coding)
 
-    def make_resident(self) -> None:
+    def make_resident(self, non_blocking: bool = False) -> None:
         """Puts the frame where its values are wanted."""
-        frame = self.frame.to(self.device, copy=self._host is not None)
+        frame = self.frame.to(self.device, non_blocking=non_blocking, copy=self._host is not None)
         self._form, self._host = _Form(head_of(frame), self.coding), None
 
-    def converted(self, device: torch.device, dtype: torch.dtype) -> "Storage":
-        """A passing copy of values that are in a frame. Decodes nothing."""
-        made = copy.copy(self)
-        made.device, made.is_weight = device, False
+    def _passing_copy(self) -> "Storage":
+        made = object.__new__(Storage)
+        vars(made).update(vars(self), is_weight=False)
         made._forget_borrowers()
-        if self.coding is not None and dtype != self.dtype:
-            made._form = _Form(self.data, self.coding._replace(casts=(*self.coding.casts, dtype)))
+        return made
+
+    def converted(self, device: torch.device, dtype: torch.dtype, non_blocking: bool) -> "Storage":
+        """A passing copy of values that are in a frame. Decodes nothing."""
+        made, form = self._passing_copy(), self._form
+        made.device = device
+        if form.coding is not None and dtype != self.dtype:
+            casts = (*form.coding.casts, dtype)
+            made._form = replace(form, coding=form.coding._replace(casts=casts))
         if device != self.device and not self.is_traced:
             if self._host is None:
-                made.make_resident()
+                # Nothing would hold back a decode on the CPU until the frame had arrived.
+                made.make_resident(non_blocking and device.type == "cuda")
             else:
                 self._host.offloader.forget_arrivals()
         return made
 
+    def pinned(self) -> "Storage":
+        """A passing copy, whose memory PyTorch keeps until the copies from it have ended."""
+        made = self._passing_copy()
+        made._form = _Form(head_of(self.frame.pin_memory()), self.coding, is_pinned=True)
+        made._host = None
+        return made
+
     def __deepcopy__(self, _memo: object) -> "Storage":
-        made = self.converted(self.device, self.dtype)
+        made = self._passing_copy()
         made.is_weight = self.is_weight
         if made.coding is None:
             with _changing():
