@@ -3,6 +3,7 @@
 Importing this also registers the operators `torch.ops.gapless.compress` and `decompress`.
 """
 
+from gapless.torch import _patches  # noqa: F401
 from gapless.torch._activations import Activation, ActivationReport, offload_activations
 from gapless.torch._loading import load_model
 from gapless.torch._model import compress_model, decompress_model

@@ -62,7 +62,9 @@ class _FastLinear:
     def __init__(self, module: nn.Module) -> None:
         self._module, self._parameters = weakref.ref(module), module._parameters
 
-    def forward(self, input: torch.Tensor) -> Any:
+    def forward(self: Any, input: torch.Tensor) -> torch.Tensor:
+        if torch.jit.is_scripting():  # it compiles only this branch, with the module as `self`
+            return nn.functional.linear(input, self.weight, self.bias)
         parameters = self._parameters
         if "weight" not in parameters or "bias" not in parameters:  # it is pruned or parametrized
             return nn.Linear.forward(self._module(), input)

@@ -11,6 +11,7 @@ from gapless import _codec, _core
 from gapless._arguments import anchors
 from gapless._error import Error
 from gapless._libraries.for_torch import LIBRARY
+from gapless.torch._gathered_frames import GatheredFrames
 from gapless.torch._offload import fetch
 from gapless.torch._weight_frame import WeightFrame
 
@@ -103,6 +104,15 @@ def open_weight(
     device: torch.device,
     codec: str | None,
 ) -> WeightFrame:
+    if codec is not None and "/" in codec:  # see `gathered_codec`
+        name, ranks = codec.split("/")
+        return GatheredFrames(
+            head,
+            int(ranks),
+            tuple(shape),
+            dtype,
+            lambda rows: describe(dtype, (rows, *shape[1:]), name),
+        )
     frame = whole_frame(head)
     if frame.device != device:
         frame = fetch(frame, device)

@@ -35,6 +35,14 @@ class WeightFrame:
         _core.decompress(self._bare, view, (), ordinal, LIBRARY.current_stream(ordinal), None)
         return values
 
+    @staticmethod
+    def decode_all(jobs: list[tuple["WeightFrame", torch.Tensor]]) -> None:
+        """Each frame into its contiguous tensor, in one call."""
+        views = [View(to.data_ptr(), one._dtype_name, one._shape, None, None) for one, to in jobs]
+        ordinal = jobs[0][0]._ordinal
+        stream = LIBRARY.current_stream(ordinal)
+        _core.decompress_many([one._bare for one, _ in jobs], views, ordinal, stream, None)
+
     def decode_part(self, first: int, stop: int) -> torch.Tensor:
         """Along the first axis."""
         values, view = self._new((stop - first, *self._shape[1:]))
@@ -59,13 +67,15 @@ class WeightFrame:
 
     def linear(self, x: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
         """The fused product."""
-        rows, columns = self._shape
-        if x.numel() > _MOST_FUSED_TOKENS * columns:
+        if x.numel() > _MOST_FUSED_TOKENS * self._shape[1]:
             return torch.nn.functional.linear(x, self.decode(), bias)
+        return self._fused_linear(x, bias)
+
+    def _fused_linear(self, x: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
         ordinal = self._ordinal
         stream = LIBRARY.current_stream(ordinal)
         *leading, _ = x.shape
-        y, view = self._new((*leading, rows))
+        y, view = self._new((*leading, self._shape[0]))
         added = None if bias is None else LIBRARY.read(bias, ordinal, stream)
         allocator = LIBRARY.allocator_on(ordinal, stream, stream)
         _core.linear(
@@ -89,10 +99,13 @@ class WeightFrame:
         _core.linear_experts(rows, self._bare, picked, view, ordinal, stream, None, allocator)
         return y
 
-    def gather(self, indices: torch.Tensor) -> torch.Tensor:
-        # With a table of one column, PyTorch checks the indices and fails as it usually would.
+    def _check_indices(self, indices: torch.Tensor) -> None:
+        """With a table of one column, PyTorch checks them and fails as it usually would."""
         one_value = torch.empty((1, 1), dtype=self._dtype, device=self._device)
         torch.embedding(one_value.expand(self._shape[0], 1), indices)
+
+    def gather(self, indices: torch.Tensor) -> torch.Tensor:
+        self._check_indices(indices)
         ordinal = self._ordinal
         stream = LIBRARY.current_stream(ordinal)
         rows, view = self._new((*indices.shape, *self._shape[1:]))
