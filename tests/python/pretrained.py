@@ -1,13 +1,11 @@
 """Tiny models in Transformers' own folders, for the tests of gapless.transformers."""
 
 import json
-import shutil
 
 import torch
 import transformers
 from torch.utils._pytree import tree_leaves
 
-from gapless import _model_folder
 from gapless._cli.main import main
 from models import same_bits
 
@@ -41,13 +39,7 @@ def edit_config(folder, **changes):
 
 def compress_files(plain, folder):
     """A folder whose frames have the checkpoint's keys, which still need converting."""
-    shutil.copytree(plain, folder, ignore=shutil.ignore_patterns("*.safetensors*"))
-    shards = []
-    for file in sorted(plain.glob("*.safetensors")):
-        shards.append(folder / f"{file.stem}.gpl.safetensors")
-        assert main(["compress", str(file), "-o", str(shards[-1])]) == 0
-    _model_folder.write_index(folder / "model.gpl.safetensors.index.json", shards)
-    edit_config(folder, quantization_config={"quant_method": "gapless"})
+    assert main(["compress", str(plain), "-o", str(folder)]) == 0
     return folder
 
 

@@ -1,5 +1,7 @@
 """Every kind of architecture, through `from_pretrained` and `save_pretrained`."""
 
+import copy
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -237,7 +239,8 @@ def test_experts_are_compressed_under_every_implementation(name, device, tmp_pat
 def test_a_model_from_the_hub_keeps_its_outputs(name, class_name, inputs, tmp_path):
     kind = getattr(transformers, class_name)
     try:
-        plain = kind.from_pretrained(name)
+        # A CPU's sums depend on alignment, and a weight in a file's mapping may have none.
+        plain = copy.deepcopy(kind.from_pretrained(name))
     except OSError as problem:
         pytest.skip(f"cannot download {name}: {problem}")
     packed = load(kind, name, quantization_config=GaplessConfig())

@@ -201,14 +201,14 @@ class Loading:
     def finish(self, model: nn.Module) -> Report:
         for slots in ties(model):
             tensor, names = slots[0].tensor, [slot.name for slot in slots]
-            # A loader leaves it to the quantizer to check shapes.
-            for name in names:
-                if self._shapes.get(name, tensor.shape) != tensor.shape:
-                    raise Error(
-                        f"{name} is {tuple(tensor.shape)} in the checkpoint but "
-                        f"{tuple(self._shapes[name])} in the model; to replace it, load the model "
-                        "without GaplessConfig and then call compress_model"
-                    )
+            # A loader may leave it to the quantizer to check shapes. A tie may change one.
+            shapes = [tuple(self._shapes[name]) for name in names if name in self._shapes]
+            if shapes and tuple(tensor.shape) not in shapes:
+                raise Error(
+                    f"{names[0]} is {tuple(tensor.shape)} in the checkpoint but {shapes[0]} in the "
+                    "model; to replace it, load the model without GaplessConfig and then call "
+                    "compress_model"
+                )
             if isinstance(tensor, CompressedTensor):
                 if self._packer.takes(slots):
                     self._packer.add(slots, tensor.detach())

@@ -100,7 +100,10 @@ class Plan:
             except Error as problem:
                 where = f"'{self._frames[key].path}', tensor {key}"
                 raise Error(f"{where}: {problem}", problem.code) from None
-        return values if dtype is None else plain(values).to(dtype)
+        if dtype is None:
+            return values
+        values = plain(values)  # which frees the frame before the cast
+        return values.to(dtype)
 
     def hold(self, tensors: dict[str, Any], loading_info: Any) -> dict[str, torch.Tensor]:
         """Empties `tensors`, so that each is freed as soon as it has been compressed."""

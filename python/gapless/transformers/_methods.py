@@ -1,5 +1,10 @@
-"""The methods that a model from `from_pretrained` has in place of its class's."""
+"""The methods of Transformers' models and configurations that need to know about frames.
 
+They are wrapped in the class. A method on the instance would either make a cycle, which keeps a
+dropped model's memory, or lose its model in `from_pretrained(...).save_pretrained(...)`.
+"""
+
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,26 +16,41 @@ from huggingface_hub.serialization._base import parse_size_to_int
 from transformers import PreTrainedConfig, PreTrainedModel, utils
 
 from gapless._error import Error
+from gapless._model_folder import QUANT_METHOD
 from gapless._safetensors import compressed_name
-from gapless.torch._layers import Override, identity
-from gapless.torch._pretrained import offloaded_in_place
+from gapless.torch._layers import identity
+from gapless.torch._patches import _around, _has_frames, _state_of
+from gapless.torch._pretrained import Config, offloaded_in_place
 from gapless.torch._report import held_bytes
 from gapless.torch._saving import save_shards
 
 WEIGHTS_STEM = "model"
 
 
-def sub_configs(config: Any) -> Iterator[Any]:
-    for key in config.sub_configs:
-        if isinstance(part := getattr(config, key, None), PreTrainedConfig):
-            yield part
-            yield from sub_configs(part)
+_read_config = PreTrainedConfig.get_config_dict.__func__
 
 
-def get_memory_footprint(model: Any, return_buffers: bool = True) -> int:
+def _get_config_dict(kind: Any, *args: Any, **options: Any) -> Any:
+    """A part, such as CLIP's text model, is loaded with only its own share of the configuration."""
+    fields, unused = _read_config(kind, *args, **options)
+    mark = fields.get("quantization_config")
+    is_ours = isinstance(mark, dict) and mark.get("quant_method") == QUANT_METHOD
+    if is_ours and kind.model_type not in ("", fields.get("model_type")):
+        parts = {key: part for key, part in fields.items() if isinstance(part, dict)}
+        for key, part in parts.items():
+            if key == kind.base_config_key or part.get("model_type") == kind.model_type:
+                part["quantization_config"] = mark
+    return fields, unused
+
+
+PreTrainedConfig.get_config_dict = classmethod(_get_config_dict)
+
+
+@_around(PreTrainedModel, "get_memory_footprint")
+def _(stock: Any, model: Any, return_buffers: bool = True) -> int:
     with offloaded_in_place(model):
-        tensors = (*model.parameters(), *(model.buffers() if return_buffers else ()))
-    return sum(held_bytes(tensor) for tensor in tensors)
+        tensors = _state_of(model) if return_buffers else list(model.parameters())
+    return sum(map(held_bytes, tensors)) if _has_frames(tensors) else stock(model, return_buffers)
 
 
 def _save_frames(model: Any, folder: Path, shard_size: int | str) -> None:
@@ -57,33 +77,20 @@ def _as_plain(model: Any) -> Iterator[None]:
             table[name] = value
 
 
-@contextmanager
-def _as_compressed(model: Any, write_weights: Any) -> Iterator[None]:
-    """A part, such as CLIP's text model, may be loaded alone, with only its own configuration."""
-    quantizer, parts = model.hf_quantizer, list(sub_configs(model.config))
-    quantizer.write_weights = write_weights
-    model.config.quantization_config = quantizer.quantization_config
-    for part in parts:
-        part.quantization_config = quantizer.quantization_config.to_dict()
-    try:
-        yield
-    finally:
-        quantizer.write_weights = None
-        for part in parts:
-            vars(part).pop("quantization_config", None)
-
-
-def save_pretrained(
-    model: Any, save_directory: str | PathLike[str], is_main_process: bool = True, **options: Any
-) -> None:
+@_around(PreTrainedModel, "save_pretrained")
+def _(
+    save: Any, model: Any, save_directory: str | PathLike[str], *given: Any, **options: Any
+) -> Any:
     """A caller that names a `state_dict`, as `Trainer` does, reads the files back without gapless.
-    So it gets ordinary ones, and so do a model's adapters and the models inside it."""
-    stock = partial(type(model).save_pretrained, model, save_directory, is_main_process, **options)
+    So it gets ordinary ones, and so do adapters, and a model that only shares our configuration."""
+    stock = partial(save, model, save_directory, *given, **options)
+    if not isinstance(getattr(model.config, "quantization_config", None), Config):
+        return stock()
+    options = inspect.signature(save).bind(model, save_directory, *given, **options).arguments
     has_adapters = getattr(model, "_hf_peft_config_loaded", False)
     if "state_dict" in options or has_adapters or not hasattr(model, "hf_quantizer"):
         with _as_plain(model):
-            stock()
-        return
+            return stock()
 
     folder = Path(save_directory)
     if options.get("variant") is not None:
@@ -96,28 +103,15 @@ def save_pretrained(
                 f"a program without gapless would load '{other}' in place of the compressed "
                 "weights; remove it, or save the model to another folder"
             )
+    is_main_process = model.should_save_on_this_rank(options.get("is_main_process", True))
     write = partial(_save_frames, model, folder, options.get("max_shard_size", "50GB"))
-    with _as_compressed(model, write if is_main_process else lambda: None):
-        stock()
+    model.hf_quantizer.write_weights = write if is_main_process else lambda: None
+    try:
+        result = stock()
+    finally:
+        model.hf_quantizer.write_weights = None
     if is_main_process:  # the new files replace these, as those of a plain save would
         single = folder / utils.SAFE_WEIGHTS_NAME
         for old in (single, compressed_name(single), folder / utils.SAFE_WEIGHTS_INDEX_NAME):
             old.unlink(missing_ok=True)
-
-
-_METHODS = get_memory_footprint, save_pretrained
-
-
-def _models_in(model: Any) -> list[Any]:
-    return [module for module in model.modules() if isinstance(module, PreTrainedModel)]
-
-
-def override(model: Any) -> None:
-    for one in _models_in(model):
-        vars(one).update({method.__name__: Override(one, method) for method in _METHODS})
-
-
-def restore(model: Any) -> None:
-    for one in _models_in(model):
-        for method in _METHODS:
-            vars(one).pop(method.__name__, None)
+    return result

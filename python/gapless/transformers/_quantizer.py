@@ -33,6 +33,8 @@ class GaplessQuantizer(HfQuantizer):
 
     is_trainable = is_qat_trainable = is_compileable = True
 
+    quantization_config: GaplessConfig
+    pre_quantized: bool
     report: Report | None = None
     write_weights: Callable[[], None] | None = None  # while `save_pretrained` runs
 
@@ -69,8 +71,6 @@ class GaplessQuantizer(HfQuantizer):
             )
         if self.pre_quantized:
             config.transformers_weights = _methods.WEIGHTS_STEM + INDEX_SUFFIX
-            for part in _methods.sub_configs(config):
-                vars(part).pop("quantization_config", None)
         return config
 
     update_tp_plan = update_attn_implementation  # the same hook before Transformers 5.18
@@ -122,14 +122,12 @@ class GaplessQuantizer(HfQuantizer):
         self.quantization_config = copy.copy(self.quantization_config)
         self.quantization_config.is_converted = True
         model.config.quantization_config = self.quantization_config
-        _methods.override(model)
         return model
 
     def get_state_dict_and_metadata(self, model: Any) -> tuple[Any, dict[str, str]]:
-        """Leaves Transformers no tensor to write, unless the model has lost our methods."""
+        """Leaves Transformers no tensor to write."""
         if self.write_weights is None:
-            self.remove_quantization_config(model)
-            return None, {}
+            raise Error("this model's configuration has lost its quantization_config")
         self.write_weights()
         return {}, {}
 
@@ -137,7 +135,6 @@ class GaplessQuantizer(HfQuantizer):
         conversions = getattr(model, "_weight_conversions", None)
         super().remove_quantization_config(model)
         model._weight_conversions = conversions
-        _methods.restore(model)
 
     def _dequantize(self, model: Any, dtype: torch.dtype | None = None) -> Any:
         """Gives what a plain `from_pretrained` would have, which is trainable."""
