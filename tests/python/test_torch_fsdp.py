@@ -463,6 +463,25 @@ def lora_on_a_pretrained_mixture_of_experts_trains_and_resumes(rank):
     assert all(map(same_bits, trained(plain), trained(resumed)))
 
 
+@check(ranks=(2, 3))
+def a_sharded_model_is_compressed_and_decompressed_between_steps(rank):
+    plain, packed = (shard(Wide(rank, rows=(4096, 2)), rank) for _ in range(2))
+    x = activations(rank)
+    for codec in "lossless", "matrix":
+        packed(x)  # which leaves the root unsharded
+        report = gapless.torch.compress_model(packed, codec=codec)
+        assert report.compressed == ["blocks.0.weight", "blocks.1.weight"]
+        assert report.ratio > 1.25
+        assert_same_steps(plain, packed, x)
+    with pytest.raises(gapless.Error, match="after fully_shard"):
+        gapless.torch.compress_model(packed, offload=True)
+    gapless.torch.decompress_model(packed)
+    assert not any(map(is_compressed, frozen_shards(packed)))
+    for model in plain, packed:
+        model.requires_grad_()
+    assert all(map(same_bits, step(plain, x), step(packed, x)))
+
+
 @check()
 def training_a_compressed_shard_raises_and_a_trainable_weight_warns(rank):
     _, packed = sharded_pair(rank, Wide(rank))

@@ -24,6 +24,7 @@ from gapless.torch._quantized import (
     update_state_dicts,
 )
 from gapless.torch._report import Report, held_bytes, plain_bytes, tensors_left_plain
+from gapless.torch._shards import Shards
 from gapless.torch._storage import Method
 from gapless.torch._tensor import CompressedTensor
 
@@ -128,6 +129,18 @@ class Packer:
         self.report.compressed_bytes += held_bytes(slots[0].tensor)
         return True
 
+    def add_shard(self, slots: list[Slot], shards: Shards, method: Method) -> None:
+        """Even one that does not shrink is compressed, since all ranks must do alike."""
+        if not self._takes(slots, []):
+            return
+        weight = slots[0].tensor
+        if reason := _obstacle(slots) or shards.compress(weight, method):
+            self.skip(slots, reason)
+            return
+        self.report.compressed += self._wanted.candidates(slots)
+        self.report.plain_bytes += plain_bytes(weight)
+        self.report.compressed_bytes += held_bytes(weight)
+
     def finish(self, model: nn.Module) -> Report:
         self.report.left_plain = tensors_left_plain(model)
         return self.report
@@ -201,9 +214,15 @@ def compress_model(
     is_pipeline, model = not isinstance(model, nn.Module), _as_module(model)
     method = chosen_method(fused, codec)
     target = None if device is None else ready_device(device)
+    shards = Shards(model)
+    if shards and (offload or target is not None):
+        raise Error("after fully_shard, FSDP places the weights; leave out offload and device")
     packer = Packer(model, offload, WeightFilter(include, exclude))
     with torch.inference_mode(False), torch.no_grad():
         for slots in shared_weights(model):
+            if slots[0].tensor in shards:
+                packer.add_shard(slots, shards, method)
+                continue
             if target is not None and is_quantized(slots[0].tensor):
                 move(slots, target)
             if not packer.takes_payload(slots):
@@ -221,6 +240,7 @@ def compress_model(
                     slots, CompressedTensor.of(payload(slots[0].tensor), destination, method)
                 )
             release_cache(destination)
+    shards.require_agreement()
     if target is not None:
         model.to(target)
     update_state_dicts(model)
@@ -238,6 +258,7 @@ def decompress_model(model: Any) -> None:
     """Make every compressed weight plain again, in place."""
     model = _as_module(model)
     with torch.inference_mode(False), torch.no_grad():
+        Shards(model).decompress()
         for slots in shared_weights(model):
             if isinstance(payload(slots[0].tensor), CompressedTensor):
                 _make_plain(slots)
