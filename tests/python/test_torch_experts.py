@@ -139,6 +139,16 @@ def test_include_and_exclude_match_whole_parts_of_a_name(device):
     assert_same_step(plain, packed, tokens(device))
 
 
+def test_a_second_call_keeps_what_was_included_and_undoes_what_it_excludes():
+    model = Net().bfloat16()
+    model.register_buffer("table", torch.ones(4096))
+    before = compress_model(model, include="table").model_bytes_before
+    report = compress_model(model, exclude="mix")
+    assert is_compressed(model.table)
+    assert not is_compressed(model.mix.weight)
+    assert report.model_bytes_before == before
+
+
 def test_a_pattern_that_matches_nothing_is_refused_before_any_change():
     with pytest.raises(gapless.Error, match="'hea' in its name"):
         compress_model(model := Net(), exclude="hea")

@@ -4,7 +4,6 @@ They are wrapped in the class, since one that an instance held could not keep it
 cycle, as `from_pretrained(...).save_pretrained(...)` needs.
 """
 
-import functools
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
@@ -18,6 +17,7 @@ from gapless._error import Error
 from gapless._model_folder import QUANT_METHOD
 from gapless._safetensors import PLAIN_SUFFIX
 from gapless.diffusers._index import WEIGHTS_STEM
+from gapless.torch._patches import around
 from gapless.torch._pretrained import offloaded_in_place
 from gapless.torch._report import held_bytes
 from gapless.torch._saving import save_shards
@@ -26,14 +26,10 @@ _save_the_rest = ModelMixin.save_pretrained
 
 
 def _for_our_models(ours: Callable[..., Any]) -> None:
-    stock = getattr(ModelMixin, ours.__name__)
-
-    @functools.wraps(stock)
-    def either(model: Any, *args: Any, **kwargs: Any) -> Any:
+    @around(ModelMixin, ours.__name__)
+    def _(stock: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         is_ours = getattr(model, "quantization_method", None) == QUANT_METHOD
         return (ours if is_ours else stock)(model, *args, **kwargs)
-
-    setattr(ModelMixin, ours.__name__, either)
 
 
 @_for_our_models

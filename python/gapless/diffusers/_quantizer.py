@@ -12,10 +12,12 @@ from gapless._model_folder import QUANT_METHOD
 from gapless._safetensors import ORIGINAL_HEADER
 from gapless.diffusers import _index, _methods
 from gapless.diffusers._load import Load, Tensors
-from gapless.torch._model import decompress_model
-from gapless.torch._pretrained import Config, offloaded_in_place
+from gapless.torch._pretrained import (
+    Config,
+    check_device_map,
+    make_plain_and_trainable,
+)
 from gapless.torch._report import Report
-from gapless.torch._tensor import CompressedTensor
 
 
 class _QuantMethod(str, Enum):
@@ -58,14 +60,7 @@ class GaplessQuantizer(DiffusersQuantizer):
     def validate_environment(self, *_: Any, device_map: Any = None, **__: Any) -> None:
         """The loader calls this before it looks for files, and again with a map worked out."""
         _index.is_compressed.set(self.pre_quantized)
-        for place in device_map.values() if isinstance(device_map, dict) else ():
-            if place == "disk":
-                raise Error(
-                    "compressed weights cannot be offloaded to disk; give max_memory more room, "
-                    'or have device_map put them on "cpu"'
-                )
-            if not isinstance(place, int) and torch.device(place).type not in ("cpu", "cuda"):
-                raise Error(f"compressed weights live on the CPU or on CUDA, not on {place}")
+        check_device_map(device_map)
 
     def maybe_update_loaded_keys(
         self, loaded_keys: list[str], checkpoint_files: list[str]
@@ -107,12 +102,7 @@ class GaplessQuantizer(DiffusersQuantizer):
         return {}, {}
 
     def _dequantize(self, model: Any) -> Any:
-        """Gives what a plain `from_pretrained` would have, which is trainable."""
-        with offloaded_in_place(model):
-            for weight in model.parameters():
-                if isinstance(weight, CompressedTensor):
-                    weight.requires_grad_(weight.is_floating_point())
-            decompress_model(model)
+        make_plain_and_trainable(model)
         _methods.unmark(model)
         return model
 

@@ -8,6 +8,7 @@ from torch import nn
 
 from gapless._error import Error
 from gapless.torch._layers import Slot, all_slots
+from gapless.torch._tensor import CompressedTensor
 
 Patterns: TypeAlias = str | Iterable[str] | None
 
@@ -38,7 +39,11 @@ class WeightFilter:
 
     def candidates(self, slots: list[Slot]) -> list[str]:
         """Those of a tensor's names that make it one to compress, unless it is excluded."""
-        return [slot.name for slot in slots if slot.is_weight or _matches(slot.name, self.include)]
+        is_held = isinstance(slots[0].tensor, CompressedTensor)  # by an earlier call's `include`
+        chosen = [
+            slot.name for slot in slots if slot.is_weight or _matches(slot.name, self.include)
+        ]
+        return chosen or [slot.name for slot in slots if is_held]
 
     def excludes(self, slots: list[Slot]) -> bool:
         return any(_matches(slot.name, self.exclude) for slot in slots)

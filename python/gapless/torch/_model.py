@@ -226,6 +226,8 @@ def compress_model(
             if target is not None and is_quantized(slots[0].tensor):
                 move(slots, target)
             if not packer.takes_payload(slots):
+                if isinstance(payload(slots[0].tensor), CompressedTensor):
+                    _make_plain(slots)
                 continue
             if is_pipeline:
                 slots[0].tensor.requires_grad_(False)

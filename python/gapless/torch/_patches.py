@@ -14,11 +14,11 @@ from torch import nn
 
 from gapless._error import Error
 from gapless.torch._import_hooks import when_imported
-from gapless.torch._report import _has_frame, _leaves
+from gapless.torch._report import has_frame, leaves
 from gapless.torch._tensor import CompressedTensor
 
 
-def _around(owner: object, name: str) -> Callable[[Callable[..., Any]], None]:
+def around(owner: object, name: str) -> Callable[[Callable[..., Any]], None]:
     """Decorates a function that replaces an attribute, and is given the original first."""
 
     def replace(wrapper: Callable[..., Any]) -> None:
@@ -33,25 +33,25 @@ def _around(owner: object, name: str) -> Callable[[Callable[..., Any]], None]:
     return replace
 
 
-def _has_frames(tensors: Iterable[object]) -> bool:
+def has_frames(tensors: Iterable[object]) -> bool:
     given = (tensor for tensor in tensors if isinstance(tensor, torch.Tensor))
-    return any(_has_frame(leaf) for tensor in given for leaf in _leaves(tensor))
+    return any(has_frame(leaf) for tensor in given for leaf in leaves(tensor))
 
 
-def _state_of(module: nn.Module) -> list[torch.Tensor]:
+def state_of(module: nn.Module) -> list[torch.Tensor]:
     return [*module.parameters(), *module.buffers()]
 
 
 @when_imported("torch.distributed.fsdp._fully_shard._fsdp_param_group")
 def _shard_frames(module: Any) -> None:
-    @_around(module.FSDPParamGroup, "__init__")
+    @around(module.FSDPParamGroup, "__init__")
     def _(init: Any, group: Any, params: list[nn.Parameter], *args: Any, **kwargs: Any) -> None:
-        if not any(isinstance(leaf, CompressedTensor) for p in params for leaf in _leaves(p)):
+        if not any(isinstance(leaf, CompressedTensor) for p in params for leaf in leaves(p)):
             init(group, params, *args, **kwargs)
             return
         from gapless.torch import _fsdp
 
-        if _has_frames(p for p in params if not isinstance(p, CompressedTensor)):
+        if has_frames(p for p in params if not isinstance(p, CompressedTensor)):
             raise Error(
                 "fully_shard cannot keep a weight compressed inside a quantised tensor or a "
                 "DTensor; call decompress_model first"
@@ -62,7 +62,7 @@ def _shard_frames(module: Any) -> None:
 
 @when_imported("torch.distributed.fsdp._fully_shard._fsdp_init")
 def _move_frames(module: Any) -> None:
-    @_around(module, "_move_states_to_device")
+    @around(module, "_move_states_to_device")
     def _(move: Any, params: Any, buffers: Any, device: torch.device) -> None:
         """FSDP's own move makes every tensor subclass trainable."""
         for tensor in (*params, *buffers):
@@ -74,9 +74,9 @@ def _move_frames(module: Any) -> None:
 
 @when_imported("torch.distributed.fsdp._flat_param")
 def _refuse_fsdp1(module: Any) -> None:
-    @_around(module.FlatParamHandle, "__init__")
+    @around(module.FlatParamHandle, "__init__")
     def _(init: Any, handle: Any, params: Any, *args: Any, **kwargs: Any) -> None:
-        if _has_frames(params):
+        if has_frames(params):
             raise Error(
                 "FullyShardedDataParallel would make compressed weights plain; "
                 "use fully_shard, or call decompress_model first"
@@ -88,7 +88,7 @@ def _refuse_fsdp1(module: Any) -> None:
 def _refuse_tensor_parallelism(module: Any) -> None:
     def shard(split: Any, placement: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         # An entry of a state dict has a lease. Scattering one is how a checkpoint is loaded.
-        if _has_frames(leaf for leaf in _leaves(tensor) if getattr(leaf, "lease", ()) is None):
+        if has_frames(leaf for leaf in leaves(tensor) if getattr(leaf, "lease", ()) is None):
             raise Error(
                 "tensor parallelism and distribute_tensor would make a compressed weight plain; "
                 "use fully_shard, or call decompress_model first"
@@ -98,14 +98,14 @@ def _refuse_tensor_parallelism(module: Any) -> None:
         return split(placement, tensor, *args, **kwargs)
 
     for placement in (module.Shard, module._StridedShard):
-        _around(placement, "_shard_tensor")(shard)
+        around(placement, "_shard_tensor")(shard)
 
 
 @when_imported("torch._inductor.compile_fx")
 def _refuse_aot_inductor(module: Any) -> None:
-    @_around(module, "compile_fx_aot")
+    @around(module, "compile_fx_aot")
     def _(compile: Any, model: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        if _has_frames(_state_of(model)):
+        if has_frames(state_of(model)):
             raise Error(
                 "AOTInductor's package would lack the frames of compressed weights; "
                 "use torch.compile, or call decompress_model before exporting"
@@ -116,10 +116,10 @@ def _refuse_aot_inductor(module: Any) -> None:
 @when_imported("torch.jit._script")
 def _refuse_saving_torchscript(module: Any) -> None:
     def save(write: Any, script: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        if _has_frames(_state_of(script)):
+        if has_frames(state_of(script)):
             raise Error("TorchScript cannot save compressed weights; call decompress_model first")
         return write(script, *args, **kwargs)
 
     for kind in (module.ScriptModule, module.RecursiveScriptModule):
         for name in ("save", "save_to_buffer"):
-            _around(kind, name)(save)
+            around(kind, name)(save)

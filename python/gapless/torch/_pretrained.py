@@ -17,7 +17,7 @@ from gapless._registry import GATHER_CODECS
 from gapless.torch._checkpoint import opened
 from gapless.torch._filter import Patterns, WeightFilter, _matches
 from gapless.torch._layers import Slot, all_slots, identity, install, ties
-from gapless.torch._model import DOES_NOT_SHRINK, Packer, chosen_method
+from gapless.torch._model import DOES_NOT_SHRINK, Packer, chosen_method, decompress_model
 from gapless.torch._operators import is_supported
 from gapless.torch._report import Report
 from gapless.torch._storage import Method, Storage
@@ -145,6 +145,26 @@ def offloaded_in_place(model: nn.Module) -> Iterator[None]:
     finally:
         for slot, stand_in in stand_ins:
             slot.table[slot.key] = stand_in
+
+
+def check_device_map(device_map: Any) -> None:
+    for place in device_map.values() if isinstance(device_map, dict) else ():
+        if place == "disk":
+            raise Error(
+                "compressed weights cannot be offloaded to disk; give max_memory more room, "
+                'or have device_map put them on "cpu"'
+            )
+        if not isinstance(place, int) and torch.device(place).type not in ("cpu", "cuda"):
+            raise Error(f"compressed weights live on the CPU or on CUDA, not on {place}")
+
+
+def make_plain_and_trainable(model: nn.Module) -> None:
+    """Gives what a plain `from_pretrained` would have."""
+    with offloaded_in_place(model):
+        for weight in model.parameters():
+            if isinstance(weight, CompressedTensor):
+                weight.requires_grad_(weight.is_floating_point())
+        decompress_model(model)
 
 
 class Loading:

@@ -13,27 +13,27 @@ from gapless.torch._tensor import CompressedTensor
 _MOST_NAMED = 5
 
 
-def _leaves(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
+def leaves(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
     """What holds a tensor's bytes, which for a quantised or a sharded one is tensors inside it."""
     if isinstance(tensor, CompressedTensor) or not is_traceable_wrapper_subclass(tensor):
         yield tensor
         return
     for name in tensor.__tensor_flatten__()[0]:
         if isinstance(inner := getattr(tensor, name), torch.Tensor):
-            yield from _leaves(inner)
+            yield from leaves(inner)
 
 
 def plain_bytes(tensor: torch.Tensor) -> int:
-    return sum(leaf.numel() * leaf.itemsize for leaf in _leaves(tensor))
+    return sum(leaf.numel() * leaf.itemsize for leaf in leaves(tensor))
 
 
-def _has_frame(leaf: torch.Tensor) -> bool:
+def has_frame(leaf: torch.Tensor) -> bool:
     return isinstance(leaf, CompressedTensor) and leaf._storage.coding is not None
 
 
 def held_bytes(tensor: torch.Tensor) -> int:
     return sum(
-        leaf.frame.nbytes if _has_frame(leaf) else plain_bytes(leaf) for leaf in _leaves(tensor)
+        leaf.frame.nbytes if has_frame(leaf) else plain_bytes(leaf) for leaf in leaves(tensor)
     )
 
 
@@ -86,5 +86,5 @@ def tensors_left_plain(model: nn.Module) -> dict[str, int]:
     return {
         slots[0].name: plain_bytes(slots[0].tensor)
         for slots in shared_weights(model)
-        if not any(_has_frame(leaf) for leaf in _leaves(slots[0].tensor))
+        if not any(has_frame(leaf) for leaf in leaves(slots[0].tensor))
     }

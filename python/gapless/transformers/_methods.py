@@ -19,7 +19,7 @@ from gapless._error import Error
 from gapless._model_folder import QUANT_METHOD
 from gapless._safetensors import compressed_name
 from gapless.torch._layers import identity
-from gapless.torch._patches import _around, _has_frames, _state_of
+from gapless.torch._patches import around, has_frames, state_of
 from gapless.torch._pretrained import Config, offloaded_in_place
 from gapless.torch._report import held_bytes
 from gapless.torch._saving import save_shards
@@ -46,11 +46,11 @@ def _get_config_dict(kind: Any, *args: Any, **options: Any) -> Any:
 PreTrainedConfig.get_config_dict = classmethod(_get_config_dict)
 
 
-@_around(PreTrainedModel, "get_memory_footprint")
+@around(PreTrainedModel, "get_memory_footprint")
 def _(stock: Any, model: Any, return_buffers: bool = True) -> int:
     with offloaded_in_place(model):
-        tensors = _state_of(model) if return_buffers else list(model.parameters())
-    return sum(map(held_bytes, tensors)) if _has_frames(tensors) else stock(model, return_buffers)
+        tensors = state_of(model) if return_buffers else list(model.parameters())
+    return sum(map(held_bytes, tensors)) if has_frames(tensors) else stock(model, return_buffers)
 
 
 def _save_frames(model: Any, folder: Path, shard_size: int | str) -> None:
@@ -77,7 +77,7 @@ def _as_plain(model: Any) -> Iterator[None]:
             table[name] = value
 
 
-@_around(PreTrainedModel, "save_pretrained")
+@around(PreTrainedModel, "save_pretrained")
 def _(
     save: Any, model: Any, save_directory: str | PathLike[str], *given: Any, **options: Any
 ) -> Any:

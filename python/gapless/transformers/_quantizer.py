@@ -12,10 +12,15 @@ from transformers.utils.quantization_config import QuantizationConfigMixin
 from gapless._error import Error
 from gapless._model_folder import INDEX_SUFFIX, QUANT_METHOD
 from gapless._safetensors import ORIGINAL_HEADER
-from gapless.torch._model import decompress_model
-from gapless.torch._pretrained import Config, Loading, offloaded_in_place, stored_frames
+from gapless.torch._pretrained import (
+    Config,
+    Loading,
+    check_device_map,
+    make_plain_and_trainable,
+    offloaded_in_place,
+    stored_frames,
+)
 from gapless.torch._report import Report
-from gapless.torch._tensor import CompressedTensor
 from gapless.transformers import _conversions, _methods
 
 
@@ -50,14 +55,7 @@ class GaplessQuantizer(HfQuantizer):
 
     def validate_environment(self, *_: Any, device_map: Any = None, **__: Any) -> None:
         """The loader calls this again once it has worked out a map such as "auto"."""
-        for place in device_map.values() if isinstance(device_map, dict) else ():
-            if place == "disk":
-                raise Error(
-                    "compressed weights cannot be offloaded to disk; give max_memory more room, "
-                    'or have device_map put them on "cpu"'
-                )
-            if not isinstance(place, int) and torch.device(place).type not in ("cpu", "cuda"):
-                raise Error(f"compressed weights live on the CPU or on CUDA, not on {place}")
+        check_device_map(device_map)
         self._device_map = device_map or {"": "cpu"}
         if self._plan is not None:
             self._plan.device_map = self._device_map
@@ -137,12 +135,7 @@ class GaplessQuantizer(HfQuantizer):
         model._weight_conversions = conversions
 
     def _dequantize(self, model: Any, dtype: torch.dtype | None = None) -> Any:
-        """Gives what a plain `from_pretrained` would have, which is trainable."""
-        with offloaded_in_place(model):
-            frozen = [one for one in model.parameters() if isinstance(one, CompressedTensor)]
-            for weight in frozen:
-                weight.requires_grad_(weight.is_floating_point())
-            decompress_model(model)
+        make_plain_and_trainable(model)
         return model if dtype in (None, model.config.dtype) else model.to(dtype)
 
 
