@@ -33,7 +33,7 @@ _MATRIX_SHARE = {"matrix": 0.755, "matrix_small": 0.695}
 class Config:
     """The arguments are those of `gapless.torch.compress_model`."""
 
-    __slots__ = "__dict__", "is_saved"  # the libraries save what is in `__dict__`
+    __slots__ = "__dict__", "_is_saved"  # the libraries save what is in `__dict__`
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Config:
         exclude: Patterns = None,
         **saved: Any,
     ) -> None:
-        self.is_saved = "quant_method" in saved
+        self._is_saved = "quant_method" in saved
         self.quant_method = saved.pop("quant_method", QUANT_METHOD)
         self.is_converted = bool(saved.pop("is_converted", False))  # see docs/format.md
         if saved:
@@ -55,15 +55,15 @@ class Config:
 
     def get_loading_attributes(self) -> dict[str, Any]:
         """What a caller's configuration overrides in that of a compressed folder."""
-        names = "fused", "codec", "include", "exclude", "is_saved"
+        names = "fused", "codec", "include", "exclude", "_is_saved"
         return {name: getattr(self, name) for name in names}
 
-    def filter_for(self, model: nn.Module) -> WeightFilter:
+    def _filter_for(self, model: nn.Module) -> WeightFilter:
         """A folder's patterns may be for parts that this model lacks, such as another head."""
         names = [slot.name for slot in all_slots(model)]
 
         def applies(pattern: str) -> bool:
-            return not self.is_saved or any(_matches(name, [pattern]) for name in names)
+            return not self._is_saved or any(_matches(name, [pattern]) for name in names)
 
         return WeightFilter(filter(applies, self.include), filter(applies, self.exclude))
 
@@ -172,7 +172,7 @@ class Loading:
 
     def __init__(self, model: nn.Module, config: Config) -> None:
         self._method = Method(config.codec, config.fused)
-        self._packer = Packer(model, wanted=config.filter_for(model))
+        self._packer = Packer(model, wanted=config._filter_for(model))
         self._shapes: dict[str, torch.Size] = {}
         self._reasons: dict[str, str] = {}
         self.wanted: set[str] = set()
