@@ -69,6 +69,10 @@ def move(slots: list[Slot], device: torch.device) -> None:
     for slot in slots:
         if (weight := slot.tensor).device != device:
             slot.module._apply(lambda t, w=weight: t.to(device) if t is w else t, recurse=False)
+    first = slots[0].tensor
+    for slot in slots[1:]:  # each wrapper has had its parts copied, which would untie them
+        for name in first.__tensor_flatten__()[0]:
+            setattr(slot.tensor, name, getattr(first, name))
 
 
 def set_payload(slots: list[Slot], values: torch.Tensor) -> None:
