@@ -50,6 +50,14 @@ struct frame_slot {
   std::uint64_t* length = nullptr;
 };
 
+/// The array that `codec::difference` stores the changes from. Every call on such a frame needs it,
+/// with the frame's dtype and shape, and no other codec takes one. The frame holds its checksum,
+/// and another array is the error `errc::reference_mismatch`.
+///
+/// The output of a decode may be the reference itself, which is then updated in place. A wrong
+/// reference is left as it was.
+using optional_reference = std::optional<array_view>;
+
 /// Does the work of gapless on one device, which need not be the current one. Any number of threads
 /// may share a context, and copies of it are cheap.
 ///
@@ -87,11 +95,12 @@ class context {
   /// Compresses into a new buffer of `max_frame_bytes`. No memory is saved until `compact` copies
   /// the frame into a buffer that fits it.
   [[nodiscard]] compressed_array compress(array_view const& input, options const& opts,
-                                          stream_ref stream) const;
+                                          stream_ref stream,
+                                          optional_reference const& reference = {}) const;
 
   /// Replaces the frame in `into`, whose descriptor must be that of `input`.
-  void compress_into(array_view const& input, compressed_array const& into,
-                     stream_ref stream) const;
+  void compress_into(array_view const& input, compressed_array const& into, stream_ref stream,
+                     optional_reference const& reference = {}) const;
 
   /// Decodes the whole array, or `part` of it, into `out`, which must have the matching dtype and
   /// shape. It does not check the checksum, so a damaged frame may decode to wrong values. But no
@@ -101,36 +110,43 @@ class context {
   /// smoothed preview whose shape is `shape_at_level`. The error bound does not hold for a preview,
   /// and `part` then selects a part of the preview.
   void decompress(compressed_array const& frame, mutable_array_view const& out, stream_ref stream,
-                  region part = {}, unsigned level = 0) const;
+                  region part = {}, unsigned level = 0,
+                  optional_reference const& reference = {}) const;
 
-  /// Checks the frame's header and checksum.
-  void verify(compressed_array const& frame, stream_ref stream) const;
+  /// Checks the frame's header and checksum, and the reference if one is given.
+  void verify(compressed_array const& frame, stream_ref stream,
+              optional_reference const& reference = {}) const;
 
-  /// The batch forms of the calls above. With `lossless`, `lorenzo` and `cosine`, the number of
-  /// kernel launches does not depend on the number of arrays. With the other codecs, each array
-  /// takes its own launches. The items run in any order, so it is an error for an output to overlap
-  /// another item's input or output.
-  [[nodiscard]] std::vector<compressed_array> compress_many(std::span<array_view const> inputs,
-                                                            options const& opts,
-                                                            stream_ref stream) const;
+  /// The batch forms of the calls above. With `lossless`, `lorenzo`, `cosine` and `difference`, the
+  /// number of kernel launches does not depend on the number of arrays. With the other codecs, each
+  /// array takes its own launches. The items run in any order, so it is an error for an output to
+  /// overlap another item's input or output. There is one reference for each item, or none at all.
+  [[nodiscard]] std::vector<compressed_array> compress_many(
+      std::span<array_view const> inputs, options const& opts, stream_ref stream,
+      std::span<array_view const> references = {}) const;
   void compress_many_into(std::span<array_view const> inputs,
-                          std::span<compressed_array const> into, stream_ref stream) const;
+                          std::span<compressed_array const> into, stream_ref stream,
+                          std::span<array_view const> references = {}) const;
   void decompress_many(std::span<compressed_array const> frames,
-                       std::span<mutable_array_view const> outs, stream_ref stream) const;
+                       std::span<mutable_array_view const> outs, stream_ref stream,
+                       std::span<array_view const> references = {}) const;
 
   // -- Frames that the caller owns -----------------------------------------------------------
 
   /// The same calls on frames in the caller's memory. gapless does not track work on such a frame,
   /// so the caller must order a decode after the call that wrote the frame.
   void compress(array_view const& input, options const& opts, frame_slot const& slot,
-                stream_ref stream) const;
+                stream_ref stream, optional_reference const& reference = {}) const;
   void decompress(frame_view const& frame, mutable_array_view const& out, stream_ref stream,
-                  region part = {}, unsigned level = 0) const;
-  void verify(frame_view const& frame, stream_ref stream) const;
+                  region part = {}, unsigned level = 0,
+                  optional_reference const& reference = {}) const;
+  void verify(frame_view const& frame, stream_ref stream,
+              optional_reference const& reference = {}) const;
   void compress_many(std::span<array_view const> inputs, options const& opts,
-                     std::span<frame_slot const> slots, stream_ref stream) const;
+                     std::span<frame_slot const> slots, stream_ref stream,
+                     std::span<array_view const> references = {}) const;
   void decompress_many(std::span<frame_view const> frames, std::span<mutable_array_view const> outs,
-                       stream_ref stream) const;
+                       stream_ref stream, std::span<array_view const> references = {}) const;
 
   // -- Other tools' chunks -------------------------------------------------------------------
 

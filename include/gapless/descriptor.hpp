@@ -14,13 +14,14 @@ namespace gapless {
 /// A compression method. The numbers are those stored in a frame.
 enum class codec : std::uint8_t {
   lossless = 1,  ///< Every bit comes back, for every dtype.
-  lorenzo = 2,   ///< Floats within a bound, at the highest speed.
+  lorenzo = 2,   ///< Floats within a bound, at the highest speed. With none, every bit of a field.
   cosine = 3,    ///< Floats within a bound, in far fewer bytes if the field is smooth.
   wavelet = 4,   ///< Floats within a bound: the smallest for large smooth fields, with previews.
   zstd = 5,      ///< Every bit comes back. Each chunk is a standard Zstd frame.
   lz4 = 6,       ///< Every bit comes back. Each chunk is a standard LZ4 block.
   matrix = 7,    ///< Every bit of a bfloat16 matrix, in a form that `linear` multiplies directly.
   matrix_small = 8,  ///< The same, smaller and a little slower.
+  difference = 9,    ///< Every bit, as the changes from a reference that each call is given.
 };
 
 [[nodiscard]] std::string_view name_of(codec method);
@@ -29,7 +30,8 @@ enum class codec : std::uint8_t {
 [[nodiscard]] std::optional<codec> codec_named(std::string_view name) noexcept;
 
 /// The choice of a codec and its settings. A bounded codec needs exactly one of `abs_error` and
-/// `rel_error`, and the other codecs accept neither.
+/// `rel_error`, except that `lorenzo` with neither keeps every bit. The other codecs accept
+/// neither.
 ///
 /// Under a bound, every finite value comes back within it, with the error taken in exact
 /// arithmetic. NaN, infinities and the fill value come back bit for bit, and no other value turns

@@ -27,6 +27,7 @@ enum class errc : std::uint8_t {
   fallback = 14,            ///< Under `strict`, a call would have taken a slower route.
   missing_key = 15,         ///< A store has no such key.
   missing_library = 16,     ///< An optional library that the call needs is not installed.
+  reference_mismatch = 17,  ///< The frame was compressed against another reference.
 };
 
 /// The enumerator's own spelling, such as "checksum_mismatch".

@@ -34,6 +34,7 @@ enum gapless_error {
   GAPLESS_FALLBACK = 14,
   GAPLESS_MISSING_KEY = 15,
   GAPLESS_MISSING_LIBRARY = 16,
+  GAPLESS_REFERENCE_MISMATCH = 17,
   GAPLESS_INTERNAL = 255 /* Any other failure. */
 };
 
@@ -65,7 +66,8 @@ enum gapless_codec {
   GAPLESS_ZSTD = 5,
   GAPLESS_LZ4 = 6,
   GAPLESS_MATRIX = 7,
-  GAPLESS_MATRIX_SMALL = 8
+  GAPLESS_MATRIX_SMALL = 8,
+  GAPLESS_DIFFERENCE = 9
 };
 
 enum gapless_option_flag { GAPLESS_ABS_ERROR = 1, GAPLESS_REL_ERROR = 2, GAPLESS_HAS_FILL = 4 };
@@ -181,6 +183,16 @@ int gapless_decompress(gapless_call const* call, void const* frame, uint64_t byt
 /* Checks the checksum, which gapless_decompress does not. The array's `data` is not read. */
 int gapless_verify(gapless_call const* call, void const* frame, uint64_t bytes,
                    gapless_options const* options, gapless_array const* array);
+
+/* The three calls above for GAPLESS_DIFFERENCE, which stores how an array differs from `reference`.
+   `out` may be the reference itself, which is left as it was if it is not the frame's. */
+int gapless_compress_against(gapless_call const* call, gapless_array const* array,
+                             gapless_array const* reference, void* frame, uint64_t capacity,
+                             uint64_t* length);
+int gapless_decompress_against(gapless_call const* call, void const* frame, uint64_t bytes,
+                               gapless_array const* reference, gapless_array const* out);
+int gapless_verify_against(gapless_call const* call, void const* frame, uint64_t bytes,
+                           gapless_array const* reference);
 
 /* out = x W^T + bias, where the frame holds W, and `bias` may be null. `weights` and `options`
    describe the frame as it was compressed, and the `data` of `weights` is not read. */

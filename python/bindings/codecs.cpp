@@ -48,6 +48,12 @@ void bind_codecs(nb::module_& module) {
       .def_ro("name", &codec_entry::name)
       .def_prop_ro("number", [](codec_entry const& self) { return static_cast<int>(self.id); })
       .def_prop_ro("takes_bound", [](codec_entry const& self) { return self.options.takes_bound; })
+      .def_prop_ro("needs_bound",
+                   [](codec_entry const& self) {
+                     return self.options.takes_bound && self.without_bound == nullptr;
+                   })
+      .def_prop_ro("takes_reference",
+                   [](codec_entry const& self) { return self.can.takes_reference; })
       .def_prop_ro("has_tiling", [](codec_entry const& self) { return self.tiling_of != nullptr; })
       .def_prop_ro("can_gather",
                    [](codec_entry const& self) { return self.cpu->gather != nullptr; })

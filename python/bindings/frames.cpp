@@ -64,18 +64,25 @@ void with_frame(nb::handle frame, Use const& use) {
   }
 }
 
+optional_reference reference_from(nb::handle view, view_reader& view_from) {
+  return view.is_none() ? std::nullopt : optional_reference{view_from(view)};
+}
+
 void compress(std::vector<compressed_array> const& into, nb::handle views, int ordinal,
-              address stream, nb::handle keep, nb::handle library) {
+              address stream, nb::handle keep, nb::handle library, nb::handle references) {
   view_reader view_from;
+  auto const against = each_from<array_view>(references, view_from);
   auto const inputs = each_from<array_view>(views, view_from);
   enqueue(ordinal, stream, keep, library, [&](context const& ctx, stream_ref cuda_stream) {
-    ctx.compress_many_into(inputs, into, cuda_stream);
+    ctx.compress_many_into(inputs, into, cuda_stream, against);
   });
 }
 
 void decompress(nb::handle frame, nb::handle view, nb::tuple const& slices, int ordinal,
-                address stream, nb::handle keep, unsigned level, nb::handle library) {
+                address stream, nb::handle keep, unsigned level, nb::handle library,
+                nb::handle reference) {
   view_reader view_from;
+  optional_reference const against = reference_from(reference, view_from);
   mutable_array_view const out = view_from(view);
   auto const part = each_from<slice>(slices, [](nb::handle axis) {
     using number = std::uint64_t;
@@ -84,18 +91,19 @@ void decompress(nb::handle frame, nb::handle view, nb::tuple const& slices, int 
   });
   with_frame(frame, [&](auto const& source) {
     enqueue(ordinal, stream, keep, library, [&](context const& ctx, stream_ref cuda_stream) {
-      ctx.decompress(source, out, cuda_stream, part, level);
+      ctx.decompress(source, out, cuda_stream, part, level, against);
     });
   });
 }
 
 void decompress_many(nb::list const& frames, nb::handle views, int ordinal, address stream,
-                     nb::handle keep, nb::handle library) {
+                     nb::handle keep, nb::handle library, nb::handle references) {
   view_reader view_from;
+  auto const against = each_from<array_view>(references, view_from);
   auto const outs = each_from<mutable_array_view>(views, view_from);
   auto const run = [&](auto const& sources) {
     enqueue(ordinal, stream, keep, library, [&](context const& ctx, stream_ref cuda_stream) {
-      ctx.decompress_many(sources, outs, cuda_stream);
+      ctx.decompress_many(sources, outs, cuda_stream, against);
     });
   };
   if (nb::isinstance<compressed_array>(frames[0])) {
@@ -161,10 +169,14 @@ void decompress_chunks(std::string_view name, std::vector<extent> const& chunks,
   });
 }
 
-void verify(nb::handle frame, int ordinal, address stream, nb::handle keep, nb::handle library) {
+void verify(nb::handle frame, int ordinal, address stream, nb::handle keep, nb::handle library,
+            nb::handle reference) {
+  view_reader view_from;
+  optional_reference const against = reference_from(reference, view_from);
   with_frame(frame, [&](auto const& source) {
-    enqueue(ordinal, stream, keep, library,
-            [&](context const& ctx, stream_ref cuda_stream) { ctx.verify(source, cuda_stream); });
+    enqueue(ordinal, stream, keep, library, [&](context const& ctx, stream_ref cuda_stream) {
+      ctx.verify(source, cuda_stream, against);
+    });
   });
 }
 
@@ -263,11 +275,11 @@ void bind_frames(nb::module_& module) {
   module.def("checked_frame", &checked_frame, "address"_a, "size"_a, "owner"_a,
              "max_array_bytes"_a = nb::none());
   module.def("compress", &compress, "into"_a, "views"_a, "device"_a, "stream"_a, "keep"_a.none(),
-             "library"_a = nb::none());
+             "library"_a = nb::none(), "references"_a = nb::tuple());
   module.def("decompress", &decompress, "frame"_a, "view"_a, "slices"_a, "device"_a, "stream"_a,
-             "keep"_a.none(), "level"_a = 0, "library"_a = nb::none());
+             "keep"_a.none(), "level"_a = 0, "library"_a = nb::none(), "reference"_a = nb::none());
   module.def("decompress_many", &decompress_many, "frames"_a, "views"_a, "device"_a, "stream"_a,
-             "keep"_a.none(), "library"_a = nb::none());
+             "keep"_a.none(), "library"_a = nb::none(), "references"_a = nb::tuple());
   module.def("linear", &linear, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
              nb::arg(), nb::arg().none(), nb::arg().none());
   module.def("linear_experts", &linear_experts, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
@@ -277,7 +289,7 @@ void bind_frames(nb::module_& module) {
   module.def("decompress_chunks", &decompress_chunks, "codec"_a, "chunks"_a, "outs"_a,
              "is_trusted"_a, "device"_a, "stream"_a, "keep"_a.none(), "library"_a = nb::none());
   module.def("verify", &verify, "frame"_a, "device"_a, "stream"_a, "keep"_a.none(),
-             "library"_a = nb::none());
+             "library"_a = nb::none(), "reference"_a = nb::none());
   module.def(
       "check", [](int ordinal, address stream) { context_on(ordinal).check(stream_at(stream)); },
       without_gil{});

@@ -11,6 +11,7 @@ from gapless._error import Error
 from gapless._libraries.base import Library
 from gapless._places import CPU, stream_handle
 from gapless._region import Region, select, shape_at_level
+from gapless._registry import REFERENCE_CODEC
 
 
 def _same_length(items: Sequence[Any], others: Iterable[Any], role: str) -> list[Any]:
@@ -18,6 +19,22 @@ def _same_length(items: Sequence[Any], others: Iterable[Any], role: str) -> list
     if len(listed) != len(items):
         raise Error(f"the batch has {len(items)} items but {role} has {len(listed)}")
     return listed
+
+
+def read_input(array: Any, call: Call, role: str) -> View:
+    library = _libraries.of(array)
+    require_device(library, array, call.device, role)
+    view = library.read(array, call.device, call.stream)
+    call.keep += anchors(library, view, call.device, call.stream)
+    return view
+
+
+def _read_references(references: list[Any], call: Call) -> list[View]:
+    return [read_input(reference, call, "the reference") for reference in references]
+
+
+def _codec_for(codec: str | None, reference: Any) -> str | None:
+    return REFERENCE_CODEC if codec is None and reference is not None else codec
 
 
 def compress(
@@ -28,6 +45,7 @@ def compress(
     rel_error: float | None = None,
     fill_value: float | None = None,
     chunk_bytes: int | None = None,
+    reference: Any = None,
     out: Compressed | None = None,
     stream: object = None,
 ) -> Compressed:
@@ -38,13 +56,18 @@ def compress(
     codec is then "cosine", unless you choose "lorenzo", for speed, or "wavelet", for the smallest
     frames of large smooth fields. "zstd" and "lz4" keep every bit, in chunks of `chunk_bytes`.
     "matrix" and "matrix_small" keep every bit of bfloat16 weights, in a form for `linear`.
+    "lorenzo" with no bound keeps every bit of a field or an image, in fewer bytes than the default.
+
+    With a `reference` of the same dtype and shape, the frame holds only the changes from it, and
+    `decompress` needs the same reference.
 
     The frame goes to a new worst-case buffer from the array's library, or replaces the one in
     `out` and keeps its options. Only `compact()` saves memory. `stream` defaults to the library's
     current one.
     """
-    options = Options(codec, abs_error, rel_error, fill_value, chunk_bytes)
-    return _compress_batch([array], options, None if out is None else [out], stream)[0]
+    options = Options(_codec_for(codec, reference), abs_error, rel_error, fill_value, chunk_bytes)
+    references = [] if reference is None else [reference]
+    return _compress_batch([array], options, None if out is None else [out], stream, references)[0]
 
 
 def compress_many(
@@ -55,27 +78,33 @@ def compress_many(
     rel_error: float | None = None,
     fill_value: float | None = None,
     chunk_bytes: int | None = None,
+    reference: Iterable[Any] | None = None,
     out: Iterable[Compressed] | None = None,
     stream: object = None,
 ) -> list[Compressed]:
-    """`compress` for arrays on one device.
+    """`compress` for arrays on one device. `reference` has one array for each.
 
-    With "lossless", "lorenzo" and "cosine", the number of kernel launches does not depend on the
-    number of arrays. With the other codecs, each array takes its own launches.
+    With "lossless", "lorenzo", "cosine" or references, the number of kernel launches does not
+    depend on the number of arrays. With the other codecs, each array takes its own launches.
     """
-    options = Options(codec, abs_error, rel_error, fill_value, chunk_bytes)
+    options = Options(_codec_for(codec, reference), abs_error, rel_error, fill_value, chunk_bytes)
     arrays = list(arrays)
     outs = None if out is None else _same_length(arrays, out, "out")
-    return _compress_batch(arrays, options, outs, stream) if arrays else []
+    references = [] if reference is None else _same_length(arrays, reference, "reference")
+    return _compress_batch(arrays, options, outs, stream, references) if arrays else []
 
 
 def compress_with(array: Any, options: Options) -> Compressed:
     """`compress`, for code that already has its options as one object."""
-    return _compress_batch([array], options, None, None)[0]
+    return _compress_batch([array], options, None, None, [])[0]
 
 
 def _compress_batch(
-    arrays: list[Any], options: Options, outs: list[Compressed] | None, stream: object
+    arrays: list[Any],
+    options: Options,
+    outs: list[Compressed] | None,
+    stream: object,
+    references: list[Any],
 ) -> list[Compressed]:
     first = _libraries.of(arrays[0])
     device = first.device_of(arrays[0])
@@ -97,7 +126,8 @@ def _compress_batch(
         else:
             frames.append(frame := frame_of(outs[index]))
             options.require_same_as(frame)
-    _core.compress(frames, views, device, call.stream, call.keep or None, call.allocator)
+    against = _read_references(references, call) if references else ()
+    _core.compress(frames, views, device, call.stream, call.keep or None, call.allocator, against)
     return results
 
 
@@ -157,6 +187,7 @@ def decompress(
     compressed: Any,
     descriptor: _core.Descriptor | None = None,
     *,
+    reference: Any = None,
     out: Any = None,
     region: Region | None = None,
     level: int = 0,
@@ -173,9 +204,17 @@ def decompress(
     the shape of `x[::2**level]` along every axis. No bound holds for it, and `region` indexes it.
 
     `trusted` vouches for Zstd or LZ4 bytes from outside, so that a GPU may decode them.
+
+    A frame that was compressed against a `reference` needs it again. With `out=reference` it is
+    updated in place. A wrong one is the error "reference_mismatch", and is left as it was.
     """
     whole_into_out = out is not None and region is None and level == 0 and not trusted
-    if whole_into_out and descriptor is None and isinstance(compressed, Compressed):
+    if (
+        whole_into_out
+        and descriptor is None
+        and reference is None
+        and isinstance(compressed, Compressed)
+    ):
         # This fast path serves a model's inner loop, where host time is the bottleneck. It skips
         # `Call`, because asking for the stream's object costs more than asking for its handle.
         device = compressed._device
@@ -213,8 +252,9 @@ def decompress(
 
     frame = source.open(call, trusted)
     slices = part.slices if part else ()
+    against = None if reference is None else read_input(reference, call, "the reference")
     _core.decompress(
-        frame, view, slices, device, call.stream, call.keep or None, level, call.allocator
+        frame, view, slices, device, call.stream, call.keep or None, level, call.allocator, against
     )
     return library.publish(result, device, call.stream) if out is None else out
 
@@ -223,20 +263,24 @@ def decompress_many(
     compressed: Iterable[Any],
     descriptors: Iterable[_core.Descriptor] | None = None,
     *,
+    reference: Iterable[Any] | None = None,
     out: Iterable[Any] | None = None,
     trusted: bool = False,
     stream: object = None,
 ) -> list[Any]:
-    """`decompress` for frames on one device.
+    """`decompress` for frames on one device. `reference` has one array for each.
 
-    With "lossless", "lorenzo" and "cosine", the number of kernel launches does not depend on the
-    number of frames. With the other codecs, each frame takes its own launches.
+    With "lossless", "lorenzo", "cosine" or references, the number of kernel launches does not
+    depend on the number of frames. With the other codecs, each frame takes its own launches.
     """
     frames = list(compressed)
     described = _same_length(
         frames, [None] * len(frames) if descriptors is None else descriptors, "descriptors"
     )
     outs = None if out is None else _same_length(frames, out, "out")
+    if reference is out:  # which may be an iterator
+        reference = outs
+    references = [] if reference is None else _same_length(frames, reference, "reference")
     if not frames:
         return []
     sources = [Source.of(*pair) for pair in zip(frames, described, strict=True)]
@@ -256,7 +300,10 @@ def decompress_many(
     else:
         made = [new_output(source.library, source.descriptor, call) for source in sources]
         views = [view for _, view in made]
-    _core.decompress_many(opened, views, device, call.stream, call.keep or None, call.allocator)
+    against = _read_references(references, call)
+    _core.decompress_many(
+        opened, views, device, call.stream, call.keep or None, call.allocator, against
+    )
     if outs is not None:
         return outs
     return [
@@ -266,16 +313,21 @@ def decompress_many(
 
 
 def verify(
-    compressed: Any, descriptor: _core.Descriptor | None = None, *, stream: object = None
+    compressed: Any,
+    descriptor: _core.Descriptor | None = None,
+    *,
+    reference: Any = None,
+    stream: object = None,
 ) -> None:
-    """Enqueue a check of a frame's header and checksum.
+    """Enqueue a check of a frame's header and checksum, and that `reference` is the frame's.
 
     The CPU raises from this call. A GPU's verdict is raised by `wait()` or `check`.
     """
     source = Source.of(compressed, descriptor)
     call = Call(source.library, source.device, stream)
     frame = source.open(call)
-    _core.verify(frame, call.device, call.stream, call.keep or None, call.allocator)
+    against = None if reference is None else read_input(reference, call, "the reference")
+    _core.verify(frame, call.device, call.stream, call.keep or None, call.allocator, against)
 
 
 def check(stream: object = None) -> None:

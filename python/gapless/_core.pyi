@@ -353,6 +353,10 @@ class Codec:
     @property
     def takes_bound(self) -> bool: ...
     @property
+    def needs_bound(self) -> bool: ...
+    @property
+    def takes_reference(self) -> bool: ...
+    @property
     def has_tiling(self) -> bool: ...
     @property
     def can_gather(self) -> bool: ...
@@ -404,6 +408,7 @@ def compress(
     stream: int,
     keep: object,
     library: Library | None = None,
+    references: Iterable[View] = (),
 ) -> None: ...
 def decompress(
     frame: Frame | BareFrame,
@@ -414,6 +419,7 @@ def decompress(
     keep: object,
     level: int = 0,
     library: Library | None = None,
+    reference: View | None = None,
 ) -> None: ...
 def decompress_many(
     frames: list[Frame | BareFrame],
@@ -422,6 +428,7 @@ def decompress_many(
     stream: int,
     keep: object,
     library: Library | None = None,
+    references: Iterable[View] = (),
 ) -> None: ...
 def linear(
     x: View,
@@ -473,6 +480,7 @@ def verify(
     stream: int,
     keep: object,
     library: Library | None = None,
+    reference: View | None = None,
 ) -> None: ...
 def measure(
     original: View,

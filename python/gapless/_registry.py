@@ -8,6 +8,7 @@ PREVIEW_CODECS = [codec.name for codec in _core.codecs() if codec.has_previews]
 TILED_CODECS = [codec.name for codec in _core.codecs() if codec.has_tiling]
 GATHER_CODECS = [codec.name for codec in _core.codecs() if codec.can_gather]
 FUSED_CODECS = [codec.name for codec in _core.codecs() if codec.can_multiply]  # the fastest first
+(REFERENCE_CODEC,) = (codec.name for codec in _core.codecs() if codec.takes_reference)
 
 DEFAULT_CODEC = _core.default_codec(has_bound=False)
 DEFAULT_BOUNDED_CODEC = _core.default_codec(has_bound=True)

@@ -3,23 +3,19 @@
 from typing import Any
 
 from gapless import _core, _libraries
-from gapless._arguments import Call, anchors, require_device
-from gapless._codec import Source, given_output, new_output
+from gapless._arguments import Call
+from gapless._codec import Source, given_output, new_output, read_input
 from gapless._core import View
 from gapless._error import Error
 
 
 def _input(array: Any, call: Call, role: str) -> View:
-    library = _libraries.of(array)
-    require_device(library, array, call.device, role)
-    if library.tracks_gradient(array):
+    if _libraries.of(array).tracks_gradient(array):
         raise Error(
             f"{role} needs a gradient, which this call does not record; "
             "detach it, or use gapless.torch.compress_model"
         )
-    view = library.read(array, call.device, call.stream)
-    call.keep += anchors(library, view, call.device, call.stream)
-    return view
+    return read_input(array, call, role)
 
 
 def linear(

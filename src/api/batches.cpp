@@ -32,6 +32,39 @@ void narrow(decode_request& request, staging_copy& copy, region part, u64 unit_b
   copy.start = first - request.first_byte;
 }
 
+/// A request's reference, if its codec takes one.
+struct checked_reference {
+  checked_array array{};
+  std::optional<staging_copy> copy;
+
+  checked_reference(descriptor const& desc, array_view const* given) {
+    codec_entry const& entry = entry_of(desc);
+    if (entry.can.takes_reference != (given != nullptr)) {
+      fail(errc::invalid_argument, "the ", entry.name,
+           given == nullptr
+               ? " codec stores the changes from a reference, which this call needs too"
+               : " codec takes no reference");
+    }
+    if (given == nullptr) return;
+    if (given->dtype != desc.dtype || given->shape != desc.shape) {
+      fail(errc::invalid_argument, "the reference is ", to_string(given->dtype, given->shape),
+           " but the array is ", to_string(desc.dtype, desc.shape));
+    }
+    array = check_array(*given, "the reference");
+    if (array.reach.empty() || !needs_staging(entry, array.data, array.is_dense)) return;
+    copy = dense_copy_of(array, *given);
+    copy->is_reference = true;
+    copy->is_values = false;
+  }
+
+  [[nodiscard]] bool is(checked_array const& other, shape const& extents) const {
+    for (std::size_t axis = 0; axis < extents.rank(); ++axis) {
+      if (extents[axis] > 1 && array.strides[axis] != other.strides[axis]) return false;
+    }
+    return array.data == other.data;
+  }
+};
+
 }  // namespace
 
 bool needs_staging(codec_entry const& entry, void const* data, bool is_dense) {
@@ -41,37 +74,42 @@ bool needs_staging(codec_entry const& entry, void const* data, bool is_dense) {
 
 template <class Request>
 void request_batch<Request>::append(codec_entry const& entry, Request const& request,
-                                    std::optional<staging_copy> copy) {
+                                    std::optional<staging_copy> const& copy,
+                                    std::optional<staging_copy> const& reference_copy) {
   std::size_t group = 0;
   while (group < groups.size() && groups[group].codec->cpu != entry.cpu) ++group;
   if (group == groups.size()) groups.push_back({&entry, {}});
-  if (copy) {
-    copy->group = group;
-    copy->request = groups[group].requests.size();
-    staging.push_back(*copy);
+  for (auto const* const given : {&copy, &reference_copy}) {
+    if (!*given) continue;
+    staging_copy& added = staging.emplace_back(**given);
+    added.group = group;
+    added.request = groups[group].requests.size();
     if (summary.fallback == nullptr) summary.fallback = entry.can.staging_reason;
   }
   groups[group].requests.push_back(request);
 }
 
 template <class Request>
-std::vector<array_pair> request_batch<Request>::stage(call_memory& memory) {
+staged_copies request_batch<Request>::stage(call_memory& memory) {
   if (staging.empty()) return {};
   u64 bytes = 0;
   for (staging_copy const& copy : staging) bytes += round_up(copy.room_bytes, vec_bytes);
   auto* room = static_cast<u8*>(memory.scratch(bytes));
-  std::vector<array_pair> pairs;
+  staged_copies pairs;
   for (staging_copy const& copy : staging) {
     Request& request = groups[copy.group].requests[copy.request];
     strided_array staged = copy.staged;
     staged.data = room + copy.start;
-    if constexpr (std::is_same_v<Request, encode_request>) {
-      request.input = staged;
-      pairs.push_back(pair_bytes(staged, copy.array, copy.shape, copy.width));
-    } else {
+    constexpr bool encodes = std::is_same_v<Request, encode_request>;
+    if (copy.is_reference) request.reference = room;
+    if (copy.is_reference || encodes)
+      pairs.before.push_back(pair_bytes(staged, copy.array, copy.shape, copy.width));
+    if constexpr (encodes) {
+      if (copy.is_values) request.input = staged;
+    } else if (copy.is_values) {
       request.out = dense_array(room, copy.shape, copy.width);
       if (copy.shape.count() != 0)
-        pairs.push_back(pair_bytes(copy.array, staged, copy.shape, copy.width));
+        pairs.after.push_back(pair_bytes(copy.array, staged, copy.shape, copy.width));
     }
     room += round_up(copy.room_bytes, vec_bytes);
   }
@@ -82,7 +120,7 @@ template struct request_batch<encode_request>;
 template struct request_batch<decode_request>;
 
 void encode_batch::add(array_view const& input, options const& opts, frame_slot const& slot,
-                       value_range const* outer_range) {
+                       value_range const* outer_range, array_view const* reference) {
   descriptor const desc = describe(input, opts);
   checked_array const array = check_array(input, "the input");
   if (u64 const needed = max_frame_bytes(desc); slot.bytes.size() < needed) {
@@ -97,13 +135,17 @@ void encode_batch::add(array_view const& input, options const& opts, frame_slot 
   std::optional<staging_copy> copy;
   if (!array.reach.empty() && needs_staging(entry, array.data, array.is_dense))
     copy = dense_copy_of(array, input);
-  append(entry, {desc, array, reinterpret_cast<u8*>(slot.bytes.data()), slot.length, outer_range},
-         copy);
+  checked_reference const against{desc, reference};
+  require_apart(against.array, slot.bytes, "the reference");
+  append(entry,
+         {desc, array, reinterpret_cast<u8*>(slot.bytes.data()), slot.length, outer_range,
+          against.array.data},
+         copy, against.copy);
   summary.add(entry, array_bytes(desc));
 }
 
 void decode_batch::add(frame_view const& frame, u32 owner, mutable_array_view const& out,
-                       region part, u32 level) {
+                       region part, u32 level, array_view const* reference) {
   descriptor const& desc = frame.descriptor;
   codec_entry const& entry = entry_of(desc);
   if (level != 0 && !entry.can.has_previews) {
@@ -143,8 +185,24 @@ void decode_batch::add(frame_view const& frame, u32 owner, mutable_array_view co
       copy->room_bytes = request.end_byte;
     }
   }
-  append(entry, request, copy);
+  checked_reference against{desc, reference};
+  request.reference = against.array.data;
+  if (reference == nullptr || out.shape != desc.shape || !against.is(array, desc.shape)) {
+    require_apart(array, against.array, "the reference");
+  } else if (against.copy) {
+    against.copy->is_values = true;
+    copy.reset();
+  }
+  append(entry, request, copy, against.copy);
   summary.add(entry, array_bytes(describe(out)));
+}
+
+void decode_batch::add_check(frame_view const& frame, u32 owner, array_view const& reference) {
+  descriptor const& desc = frame.descriptor;
+  checked_reference const against{desc, &reference};
+  append(entry_of(desc),
+         {desc, expect_frame(frame, owner), {}, {}, 0, 0, 0, false, against.array.data}, {},
+         against.copy);
 }
 
 expected_frame expect_frame(frame_view const& frame, u32 owner) {

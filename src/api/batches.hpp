@@ -35,6 +35,15 @@ struct staging_copy {
   u64 room_bytes;
   u64 start;             ///< Where the array's first value is in that room...
   strided_array staged;  ///< ...and its strides there.
+
+  /// The output of a decode in place is its reference too, so it is copied both ways.
+  bool is_reference = false;
+  bool is_values = true;  ///< The input of an encode, or the output of a decode.
+};
+
+struct staged_copies {
+  std::vector<array_pair> before;  ///< The drivers run.
+  std::vector<array_pair> after;
 };
 
 template <class Request>
@@ -49,23 +58,27 @@ struct request_batch {
   std::vector<request_group<Request>> groups;
   std::vector<staging_copy> staging;
 
-  /// Points the staged requests at scratch. Returns the copies that must come before encoding, or
-  /// after decoding.
-  [[nodiscard]] std::vector<array_pair> stage(call_memory& memory);
+  /// Points the staged requests at scratch, and returns the copies that this needs.
+  [[nodiscard]] staged_copies stage(call_memory& memory);
 
  protected:
-  void append(codec_entry const& entry, Request const& request, std::optional<staging_copy> copy);
+  void append(codec_entry const& entry, Request const& request,
+              std::optional<staging_copy> const& copy,
+              std::optional<staging_copy> const& reference_copy = {});
 };
 
 struct encode_batch : request_batch<encode_request> {
   void add(array_view const& input, options const& opts, frame_slot const& slot,
-           value_range const* outer_range = nullptr);
+           value_range const* outer_range = nullptr, array_view const* reference = nullptr);
 };
 
 struct decode_batch : request_batch<decode_request> {
   /// Only a batch of one may have a `part`, or a `level`.
   void add(frame_view const& frame, u32 owner, mutable_array_view const& out, region part = {},
-           u32 level = 0);
+           u32 level = 0, array_view const* reference = nullptr);
+
+  /// Adds a request that only checks the frame's reference.
+  void add_check(frame_view const& frame, u32 owner, array_view const& reference);
 };
 
 /// Whether the codec takes this array only through a staging copy.

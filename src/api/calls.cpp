@@ -36,7 +36,9 @@ char const* route_of(backend const& back_end, codec_entry const* codec) {
       (*made)[entry] = {std::string{"cpu "} + entry->name, std::string{"gpu "} + entry->name};
     return made;
   }();
-  return routes->at(codec)[back_end.device().is_cuda() ? 1 : 0].c_str();
+  return routes
+      ->at(codec != nullptr ? &entry_of(codec->id) : nullptr)[back_end.device().is_cuda() ? 1 : 0]
+      .c_str();
 }
 
 void align_frame(backend& back_end, expected_frame& frame, codec_entry const& entry,

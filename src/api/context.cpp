@@ -49,10 +49,25 @@ void for_each_item(std::size_t count, std::size_t other_count, Body const& body)
   }
 }
 
+std::span<array_view const> listed(optional_reference const& reference) {
+  return reference ? std::span{&*reference, 1} : std::span<array_view const>{};
+}
+
+/// Null if the batch of `count` items has no references.
+array_view const* reference_of(backend& back_end, std::span<array_view const> references,
+                               std::size_t count, std::size_t item, stream_ref stream) {
+  if (references.empty()) return nullptr;
+  if (references.size() != count)
+    fail(errc::invalid_argument, "the batch has ", count, " items but ", references.size(),
+         " references");
+  require_reachable(back_end, references[item], "the reference", stream);
+  return &references[item];
+}
+
 void add_decode(decode_batch& batch, backend& back_end, frame_view const& frame, u32 owner,
-                mutable_array_view const& out, stream_ref stream, region part = {},
-                unsigned level = 0) {
-  batch.add(frame, owner, out, part, level);
+                mutable_array_view const& out, stream_ref stream, array_view const* reference,
+                region part = {}, unsigned level = 0) {
+  batch.add(frame, owner, out, part, level, reference);
   require_reachable(back_end, out, "out", stream);
   if (owner == 0) back_end.require_reachable(frame.bytes.data(), "the frame", stream);
 }
@@ -80,10 +95,19 @@ void run(backend& back_end, Batch& batch, context_options const& context_opts, s
   }
 }
 
-void run(backend& back_end, expected_frame const& frame, context_options const& context_opts,
-         stream_ref stream) {
-  traced const trace_scope{"verify", route_of(back_end), frame.capacity, 1, stream};
-  back_end.verify(frame, context_opts, stream);
+void verify_frame(backend& back_end, frame_view const& frame, u32 owner,
+                  optional_reference const& reference, context_options const& context_opts,
+                  stream_ref stream) {
+  expected_frame const expected = expect_frame(frame, owner);
+  if (owner == 0) back_end.require_reachable(expected.bytes, "the frame", stream);
+  decode_batch batch;
+  if (reference)
+    batch.add_check(frame, owner, *reference_of(back_end, listed(reference), 1, 0, stream));
+  char const* const fallback = batch.summary.fallback;
+  allow_fallback("verify", fallback);
+  traced const trace_scope{"verify", route_of(back_end), expected.capacity, 1, stream, fallback};
+  back_end.verify(expected, context_opts, stream);
+  if (reference) back_end.decode(batch, context_opts, stream);
 }
 
 }  // namespace
@@ -104,89 +128,100 @@ buffer context::allocate(std::size_t bytes, stream_ref stream) const {
 
 // -- Frames that gapless owns ----------------------------------------------------------------
 
-compressed_array context::compress(array_view const& input, options const& opts,
-                                   stream_ref stream) const {
-  return compress_many({&input, 1}, opts, stream).front();
+compressed_array context::compress(array_view const& input, options const& opts, stream_ref stream,
+                                   optional_reference const& reference) const {
+  return compress_many({&input, 1}, opts, stream, listed(reference)).front();
 }
 
 std::vector<compressed_array> context::compress_many(std::span<array_view const> inputs,
-                                                     options const& opts, stream_ref stream) const {
+                                                     options const& opts, stream_ref stream,
+                                                     std::span<array_view const> references) const {
   std::vector<compressed_array> frames;
   frames.reserve(inputs.size());
   for_each_item(inputs.size(), inputs.size(), [&](std::size_t i) {
     descriptor const desc = describe(inputs[i], opts);
     frames.emplace_back(desc, allocate(max_frame_bytes(desc), stream));
   });
-  compress_many_into(inputs, frames, stream);
+  compress_many_into(inputs, frames, stream, references);
   return frames;
 }
 
 void context::compress_into(array_view const& input, compressed_array const& into,
-                            stream_ref stream) const {
-  compress_many_into({&input, 1}, {&into, 1}, stream);
+                            stream_ref stream, optional_reference const& reference) const {
+  compress_many_into({&input, 1}, {&into, 1}, stream, listed(reference));
 }
 
 void context::compress_many_into(std::span<array_view const> inputs,
-                                 std::span<compressed_array const> into, stream_ref stream) const {
+                                 std::span<compressed_array const> into, stream_ref stream,
+                                 std::span<array_view const> references) const {
   release_completed(*backend_);
   encode_batch batch;
   for_each_item(inputs.size(), into.size(), [&](std::size_t i) {
     frame_state const& state = state_on(*backend_, into[i]);
     options const& opts = state.desc().options;
     require_descriptor(into[i], describe(inputs[i], opts));
-    batch.add(inputs[i], opts, {state.bytes(), state.length_word()});
+    batch.add(inputs[i], opts, {state.bytes(), state.length_word()}, nullptr,
+              reference_of(*backend_, references, inputs.size(), i, stream));
     require_reachable(*backend_, inputs[i], "the input", stream);
   });
   if (inputs.empty()) return;
   require_independent(inputs, into);
+  require_independent(references, into);
   frame_state::use(into, access::write, stream, [&] { run(*backend_, batch, options_, stream); });
   for (compressed_array const& frame : into) frame_state::of(frame).note_encoded(stream);
 }
 
 void context::decompress(compressed_array const& frame, mutable_array_view const& out,
-                         stream_ref stream, region part, unsigned level) const {
+                         stream_ref stream, region part, unsigned level,
+                         optional_reference const& reference) const {
   release_completed(*backend_);
   decode_batch batch;
   add_decode(batch, *backend_, view_of(frame), state_on(*backend_, frame).owner(), out, stream,
-             part, level);
+             reference_of(*backend_, listed(reference), 1, 0, stream), part, level);
   frame_state::use({&frame, 1}, access::read, stream,
                    [&] { run(*backend_, batch, options_, stream); });
 }
 
 void context::decompress_many(std::span<compressed_array const> frames,
-                              std::span<mutable_array_view const> outs, stream_ref stream) const {
+                              std::span<mutable_array_view const> outs, stream_ref stream,
+                              std::span<array_view const> references) const {
   release_completed(*backend_);
   decode_batch batch;
   for_each_item(frames.size(), outs.size(), [&](std::size_t i) {
     u32 const owner = state_on(*backend_, frames[i]).owner();
-    add_decode(batch, *backend_, view_of(frames[i]), owner, outs[i], stream);
+    add_decode(batch, *backend_, view_of(frames[i]), owner, outs[i], stream,
+               reference_of(*backend_, references, frames.size(), i, stream));
   });
   if (frames.empty()) return;
   require_independent(frames, outs);
+  require_independent(references, outs);
   frame_state::use(frames, access::read, stream, [&] { run(*backend_, batch, options_, stream); });
 }
 
-void context::verify(compressed_array const& frame, stream_ref stream) const {
+void context::verify(compressed_array const& frame, stream_ref stream,
+                     optional_reference const& reference) const {
   release_completed(*backend_);
-  expected_frame const expected = expect_frame(view_of(frame), state_on(*backend_, frame).owner());
-  frame_state::use({&frame, 1}, access::read, stream,
-                   [&] { run(*backend_, expected, options_, stream); });
+  read_frame(*backend_, frame, stream, [&](frame_view const& view, u32 owner) {
+    verify_frame(*backend_, view, owner, reference, options_, stream);
+  });
 }
 
 // -- Frames that the caller owns -------------------------------------------------------------
 
 void context::compress(array_view const& input, options const& opts, frame_slot const& slot,
-                       stream_ref stream) const {
-  compress_many({&input, 1}, opts, {&slot, 1}, stream);
+                       stream_ref stream, optional_reference const& reference) const {
+  compress_many({&input, 1}, opts, {&slot, 1}, stream, listed(reference));
 }
 
 void context::compress_many(std::span<array_view const> inputs, options const& opts,
-                            std::span<frame_slot const> slots, stream_ref stream) const {
+                            std::span<frame_slot const> slots, stream_ref stream,
+                            std::span<array_view const> references) const {
   release_completed(*backend_);
   encode_batch batch;
   std::vector<const_memory_span> written;  // a slot may run on past its frame's worst case
   for_each_item(inputs.size(), slots.size(), [&](std::size_t i) {
-    batch.add(inputs[i], opts, slots[i]);
+    batch.add(inputs[i], opts, slots[i], nullptr,
+              reference_of(*backend_, references, inputs.size(), i, stream));
     if (inputs.size() > 1)
       written.emplace_back(slots[i].bytes.first(max_frame_bytes(describe(inputs[i], opts))));
     backend_->require_reachable(slots[i].bytes.data(), "the frame", stream);
@@ -195,33 +230,37 @@ void context::compress_many(std::span<array_view const> inputs, options const& o
     require_reachable(*backend_, inputs[i], "the input", stream);
   });
   require_independent(inputs, std::span{std::as_const(written)});
+  require_independent(references, std::span{std::as_const(written)});
   if (!inputs.empty()) run(*backend_, batch, options_, stream);
 }
 
 void context::decompress(frame_view const& frame, mutable_array_view const& out, stream_ref stream,
-                         region part, unsigned level) const {
+                         region part, unsigned level, optional_reference const& reference) const {
   release_completed(*backend_);
   decode_batch batch;
-  add_decode(batch, *backend_, frame, 0, out, stream, part, level);
+  add_decode(batch, *backend_, frame, 0, out, stream,
+             reference_of(*backend_, listed(reference), 1, 0, stream), part, level);
   run(*backend_, batch, options_, stream);
 }
 
 void context::decompress_many(std::span<frame_view const> frames,
-                              std::span<mutable_array_view const> outs, stream_ref stream) const {
+                              std::span<mutable_array_view const> outs, stream_ref stream,
+                              std::span<array_view const> references) const {
   release_completed(*backend_);
   decode_batch batch;
   for_each_item(frames.size(), outs.size(), [&](std::size_t i) {
-    add_decode(batch, *backend_, frames[i], 0, outs[i], stream);
+    add_decode(batch, *backend_, frames[i], 0, outs[i], stream,
+               reference_of(*backend_, references, frames.size(), i, stream));
   });
   require_independent(frames, outs);
+  require_independent(references, outs);
   if (!frames.empty()) run(*backend_, batch, options_, stream);
 }
 
-void context::verify(frame_view const& frame, stream_ref stream) const {
+void context::verify(frame_view const& frame, stream_ref stream,
+                     optional_reference const& reference) const {
   release_completed(*backend_);
-  expected_frame const expected = expect_frame(frame, 0);
-  backend_->require_reachable(expected.bytes, "the frame", stream);
-  run(*backend_, expected, options_, stream);
+  verify_frame(*backend_, frame, 0, reference, options_, stream);
 }
 
 // -- Other tools' chunks ---------------------------------------------------------------------

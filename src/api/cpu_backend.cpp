@@ -89,7 +89,7 @@ class cpu final : public backend {
   void encode(encode_batch& batch, context_options const& context_opts,
               stream_ref /*stream*/) override {
     call here{*this, context_opts};
-    copy_strided_on_cpu(batch.stage(here), context_opts.threads);
+    copy_strided_on_cpu(batch.stage(here).before, context_opts.threads);
     for (auto const& [codec, requests] : batch.groups)
       codec->cpu->encode(requests, {here, context_opts.threads});
   }
@@ -97,10 +97,11 @@ class cpu final : public backend {
   void decode(decode_batch& batch, context_options const& context_opts,
               stream_ref /*stream*/) override {
     call here{*this, context_opts};
-    std::vector<array_pair> const copies = batch.stage(here);
+    staged_copies const copies = batch.stage(here);
+    copy_strided_on_cpu(copies.before, context_opts.threads);
     for (auto const& [codec, requests] : batch.groups)
       codec->cpu->decode(requests, {here, context_opts.threads});
-    copy_strided_on_cpu(copies, context_opts.threads);
+    copy_strided_on_cpu(copies.after, context_opts.threads);
   }
 
   void decode_chunks(foreign_chunks const& batch, bool /*is_trusted*/,

@@ -47,6 +47,7 @@ class gpu final : public backend {
     load_measure_kernels();
     for (codec_entry const* const entry : all_codecs()) {
       if (entry->gpu != nullptr) entry->gpu->load(ordinal);
+      if (entry->without_bound != nullptr) entry->without_bound->gpu->load(ordinal);
     }
     prepare_copies(ordinal);
     check_cuda(cudaStreamCreateWithFlags(&copy_stream_, cudaStreamNonBlocking), "making a stream");
@@ -146,7 +147,7 @@ class gpu final : public backend {
   void encode(encode_batch& batch, context_options const& context_opts,
               stream_ref stream) override {
     call{*this, context_opts, stream}.run([&](call& here) {
-      if (!batch.staging.empty()) copy_strided_on_gpu(batch.stage(here), here, stream);
+      if (!batch.staging.empty()) copy_strided_on_gpu(batch.stage(here).before, here, stream);
       for (auto const& [codec, requests] : batch.groups)
         gpu_driver_of(*codec).encode(requests, here.for_codec());
     });
@@ -155,10 +156,11 @@ class gpu final : public backend {
   void decode(decode_batch& batch, context_options const& context_opts,
               stream_ref stream) override {
     call{*this, context_opts, stream}.run([&](call& here) {
-      std::vector<array_pair> const copies = batch.stage(here);
+      staged_copies const copies = batch.stage(here);
+      if (!copies.before.empty()) copy_strided_on_gpu(copies.before, here, stream);
       for (auto& [codec, requests] : batch.groups)
         decode_on_gpu(*codec, requests, here.for_codec());
-      if (!copies.empty()) copy_strided_on_gpu(copies, here, stream);
+      if (!copies.after.empty()) copy_strided_on_gpu(copies.after, here, stream);
     });
   }
 

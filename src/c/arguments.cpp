@@ -12,7 +12,7 @@
 namespace gapless::detail::c {
 namespace {
 
-static_assert(GAPLESS_MISSING_LIBRARY == static_cast<int>(errc::missing_library) &&
+static_assert(GAPLESS_REFERENCE_MISMATCH == static_cast<int>(errc::reference_mismatch) &&
               GAPLESS_COMPLEX128 == static_cast<int>(dtype::complex128) &&
               GAPLESS_REVERSE == static_cast<int>(read_order::reverse) &&
               GAPLESS_MAX_RANK == shape::max_rank);

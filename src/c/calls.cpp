@@ -65,6 +65,23 @@ int read_header_into(void const* frame, uint64_t bytes, array_limit limit,
   });
 }
 
+constexpr gapless_options against{GAPLESS_DIFFERENCE, 0, 0, 0, 0, {}};
+
+int compress(gapless_call const* call, gapless_array const* array, gapless_options const* options,
+             gapless_array const* reference, void* frame, uint64_t capacity, uint64_t* length) {
+  std::shared_ptr<uint64_t> mapped;
+  int const code = run(call, [&](context const& target, stream_ref stream) {
+    if (has(call, GAPLESS_BLOCKING))
+      mapped = detail::backend::of(target.device()).share(uint64_t{0});
+    target.compress(
+        view_from(array), options_from(options),
+        {{static_cast<std::byte*>(frame), capacity}, mapped ? mapped.get() : length}, stream,
+        reference == nullptr ? std::nullopt : std::optional<array_view>{view_from(reference)});
+  });
+  if (code != GAPLESS_OK || mapped == nullptr || length == nullptr) return code;
+  return gapless_copy(call, length, mapped.get(), sizeof *length);
+}
+
 }  // namespace
 
 int gapless_max_frame_bytes(gapless_array const* array, gapless_options const* options,
@@ -78,16 +95,7 @@ int gapless_max_frame_bytes(gapless_array const* array, gapless_options const* o
 int gapless_compress(gapless_call const* call, gapless_array const* array,
                      gapless_options const* options, void* frame, uint64_t capacity,
                      uint64_t* length) {
-  std::shared_ptr<uint64_t> mapped;
-  int const code = run(call, [&](context const& target, stream_ref stream) {
-    if (has(call, GAPLESS_BLOCKING))
-      mapped = detail::backend::of(target.device()).share(uint64_t{0});
-    target.compress(view_from(array), options_from(options),
-                    {{static_cast<std::byte*>(frame), capacity}, mapped ? mapped.get() : length},
-                    stream);
-  });
-  if (code != GAPLESS_OK || mapped == nullptr || length == nullptr) return code;
-  return gapless_copy(call, length, mapped.get(), sizeof *length);
+  return compress(call, array, options, nullptr, frame, capacity, length);
 }
 
 int gapless_decompress(gapless_call const* call, void const* frame, uint64_t bytes,
@@ -101,6 +109,28 @@ int gapless_verify(gapless_call const* call, void const* frame, uint64_t bytes,
                    gapless_options const* options, gapless_array const* array) {
   return run(call, [&](context const& target, stream_ref stream) {
     target.verify(frame_from(call, frame, bytes, options, array), stream);
+  });
+}
+
+int gapless_compress_against(gapless_call const* call, gapless_array const* array,
+                             gapless_array const* reference, void* frame, uint64_t capacity,
+                             uint64_t* length) {
+  return compress(call, array, &against, reference, frame, capacity, length);
+}
+
+int gapless_decompress_against(gapless_call const* call, void const* frame, uint64_t bytes,
+                               gapless_array const* reference, gapless_array const* out) {
+  return run(call, [&](context const& target, stream_ref stream) {
+    target.decompress(frame_from(call, frame, bytes, &against, out), view_from(out), stream, {}, 0,
+                      view_from(reference));
+  });
+}
+
+int gapless_verify_against(gapless_call const* call, void const* frame, uint64_t bytes,
+                           gapless_array const* reference) {
+  return run(call, [&](context const& target, stream_ref stream) {
+    target.verify(frame_from(call, frame, bytes, &against, reference), stream,
+                  view_from(reference));
   });
 }
 

@@ -33,6 +33,8 @@ struct encode_request {
   /// Unless null, a relative bound is a fraction of this range and not of the input's own. A slab
   /// of a larger array is compressed so.
   value_range const* outer_range;
+
+  u8 const* reference = nullptr;  ///< For a codec that `takes_reference`. It is dense and aligned.
 };
 
 /// One frame to decompress. The frame's bytes have not been checked, but all else has.
@@ -51,6 +53,10 @@ struct decode_request {
   u64 end_byte;
 
   bool is_trusted;  ///< See `codec_capabilities::untrusted_reason`.
+
+  /// As in `encode_request`. It is either `out.data` or apart from it. If `out.data` is null, the
+  /// driver only checks that this is the frame's reference.
+  u8 const* reference = nullptr;
 };
 
 /// Contiguous indices along an array's first axis, on the driver's device. Their values are
@@ -161,6 +167,9 @@ struct codec_capabilities {
   /// Whether `decode` takes a `decode_request::level` above 0.
   bool has_previews = false;
 
+  /// Whether each call on its frames needs a second array, of the same dtype and shape.
+  bool takes_reference = false;
+
   /// Whether both drivers write the same frame for an array, byte for byte.
   bool same_bytes_everywhere = true;
 
@@ -225,6 +234,9 @@ struct codec_entry {
   /// nothing if it cannot.
   std::vector<std::byte> (*join)(descriptor const& whole,
                                  std::span<host_frame const> parts) = nullptr;
+
+  /// For a codec that takes a bound: the entry that serves in its place when none is given.
+  codec_entry const* without_bound = nullptr;
 };
 
 /// For `codec_entry::gpu`, whose driver exists only in a build with CUDA.

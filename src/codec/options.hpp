@@ -15,6 +15,9 @@ struct stored_options {
   u64 words[max_words];  ///< The first `option_format::words` of them follow the extents.
 };
 
+/// In `stored_options::flags`, it says that the frame is of its codec's entry `without_bound`.
+inline constexpr u8 no_bound_flag = 4;
+
 struct option_format {
   /// Whether it takes `abs_error`, `rel_error` and `fill_value`. The body of such a codec's frame
   /// starts with the absolute bound, as a double.

@@ -17,7 +17,8 @@
   DO(zstd) \
   DO(lz4) \
   DO(matrix) \
-  DO(matrix_small)
+  DO(matrix_small) \
+  DO(difference)
 // clang-format on
 
 namespace gapless {
@@ -56,6 +57,12 @@ codec_entry const& entry_of(codec id) {
   return *found;
 }
 
+codec_entry const& entry_of(options const& opts) {
+  codec_entry const& entry = entry_of(opts.codec);
+  bool const has_bound = opts.abs_error || opts.rel_error;
+  return entry.without_bound != nullptr && !has_bound ? *entry.without_bound : entry;
+}
+
 codec default_codec(bool has_bound) noexcept { return has_bound ? codec::cosine : codec::lossless; }
 
 std::string codec_names(bool (*test)(codec_entry const&)) {
@@ -71,7 +78,7 @@ std::string codec_names(bool (*test)(codec_entry const&)) {
 }
 
 void check_options(options const& opts, dtype type) {
-  codec_entry const& entry = entry_of(opts.codec);
+  codec_entry const& entry = entry_of(opts);
   if (opts.chunk_bytes != 0 && !takes_chunk_bytes(entry)) {
     fail(errc::invalid_argument, "the ", entry.name, " codec takes no chunk_bytes; choose ",
          codec_names(takes_chunk_bytes));

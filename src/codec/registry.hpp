@@ -14,8 +14,11 @@ namespace gapless::detail {
 /// Throws for a number that this release does not know.
 [[nodiscard]] codec_entry const& entry_of(codec id);
 
+/// That codec's entry, or the one that serves in its place when there is no bound.
+[[nodiscard]] codec_entry const& entry_of(options const& opts);
+
 [[nodiscard]] inline codec_entry const& entry_of(descriptor const& desc) {
-  return entry_of(desc.options.codec);
+  return entry_of(desc.options);
 }
 
 /// The codec for a caller who names none.

@@ -40,7 +40,9 @@ stored_descriptor store_descriptor(descriptor const& desc) {
 descriptor parse_descriptor(std::span<u8 const> bytes) {
   if (bytes.size() < vec_bytes) raise_frame_fault(errc::corrupt);
   descriptor desc{static_cast<dtype>(bytes[1]), {}, {static_cast<codec>(bytes[0])}};
-  option_format const& format = entry_of(desc).options;
+  bool const has_no_bound = (bytes[3] & no_bound_flag) != 0;
+  option_format const& format =
+      (has_no_bound ? entry_of(desc) : entry_of(desc.options.codec)).options;
   std::ignore = name_of(desc.dtype);  // throws for a number that it does not know
 
   std::size_t const rank = bytes[2];

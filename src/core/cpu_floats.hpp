@@ -35,11 +35,9 @@ template <class Body>
 }
 #endif
 
-/// Returns body(), run in the default floating-point environment, and with AVX2 and FMA if the
-/// processor has them.
+/// Returns body(), compiled for AVX2 and FMA if the processor has them.
 template <class Body>
-auto with_exact_floats(Body const& body) {
-  default_float_scope const defaults;
+auto with_fastest_instructions(Body const& body) {
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
       __builtin_cpu_supports("bmi2")) {
@@ -47,6 +45,13 @@ auto with_exact_floats(Body const& body) {
   }
 #endif
   return run_on_any_processor(body);
+}
+
+/// The same, in the default floating-point environment.
+template <class Body>
+auto with_exact_floats(Body const& body) {
+  default_float_scope const defaults;
+  return with_fastest_instructions(body);
 }
 
 }  // namespace gapless::detail

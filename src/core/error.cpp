@@ -21,6 +21,7 @@ std::string_view name_of(errc code) noexcept {
     case errc::fallback: return "fallback";
     case errc::missing_key: return "missing_key";
     case errc::missing_library: return "missing_library";
+    case errc::reference_mismatch: return "reference_mismatch";
   }
   return "unknown";
 }
@@ -29,7 +30,7 @@ void detail::raise_frame_fault(errc code) {
   switch (code) {
     case errc::ok: return;
     case errc::invalid_argument:
-      fail(code, "gather was given an index that is negative, or past the end of the first axis");
+      fail(code, "an index is negative, or past the end of the first axis");
     case errc::not_gapless_data:
       fail(code, "these bytes are not a gapless frame: they do not start with its magic number");
     case errc::unsupported_format:
@@ -42,6 +43,9 @@ void detail::raise_frame_fault(errc code) {
     case errc::descriptor_mismatch:
       fail(code, "the frame's header gives another codec, dtype or shape than the descriptor; ",
            "pass the descriptor that was made with this frame");
+    case errc::reference_mismatch:
+      fail(code, "the reference is not the array that the frame was compressed against; ",
+           "if it was to be updated in place, it has been left as it was");
     default: fail(code, "the frame is damaged: its header, code table or a tile is not valid");
   }
 }

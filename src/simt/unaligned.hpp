@@ -85,7 +85,16 @@ GAPLESS_INLINE u64 load_u64(u8 const* address) {
                                               : element<8>(load_partial(address, 8), 0);
 }
 
-/// Makes no function call, so it causes no spills in a kernel that uses all its registers.
+/// This and the next make no function call, so they cause no spills in a kernel that uses all its
+/// registers.
+GAPLESS_INLINE u64 load_u64_inline(u8 const* address) {
+  if (is_directly_accessible<u64>(address)) return load<u64>(address);
+  u64 value = 0;
+  GAPLESS_NO_UNROLL
+  for (u32 i = 8; i-- > 0;) value = value << 8 | address[i];
+  return value;
+}
+
 GAPLESS_INLINE void store_u64(u8* address, u64 value) {
   if (is_directly_accessible<u64>(address)) return store(address, value);
   GAPLESS_NO_UNROLL

@@ -218,7 +218,17 @@ struct gpu_block {
     __syncthreads();
   }
 
+  static GAPLESS_INLINE void barrier() { __syncthreads(); }
+
   static GAPLESS_INLINE void add(u32& word, u32 amount) { atomicAdd(&word, amount); }
+
+  static GAPLESS_INLINE bool set_bit(u32& word, u32 bit) {
+    return (atomicOr(&word, 1U << bit) >> bit & 1) != 0;
+  }
+
+  static GAPLESS_INLINE u64 keep_least(u64& word, u64 value) {
+    return atomicMin(reinterpret_cast<unsigned long long*>(&word), value);
+  }
 };
 
 }  // namespace gapless::detail

@@ -12,11 +12,12 @@
 //   - `each` and `for_each` end with a barrier (`__syncwarp`). A reduction does not, so its lambda
 //     may write only the lane's private variables, which are declared as `Warp::lanes<T>`.
 //
-// Block-wide work, such as building a code table, takes a `Block`. It has only `for_each`, which
-// ends with `__syncthreads` on a GPU, and the atomic `add`.
+// Block-wide work, such as building a code table, takes a `Block`. It has only `barrier` and
+// `for_each`, which are and end with `__syncthreads` on a GPU, and the atomic operations.
 #pragma once
 
 #include <array>
+#include <utility>
 
 #include "simt/portable.hpp"
 
@@ -138,6 +139,17 @@ struct serial_warp {
 
   /// Atomic on a GPU, so several lanes may update the same word in one call.
   static GAPLESS_INLINE void add(u32& word, u32 amount) { word += amount; }
+
+  /// Returns whether the bit was already set.
+  static GAPLESS_INLINE bool set_bit(u32& word, u32 bit) {
+    return (std::exchange(word, word | 1U << bit) >> bit & 1) != 0;
+  }
+
+  /// Returns the word as it was.
+  static GAPLESS_INLINE u64 keep_least(u64& word, u64 value) {
+    return std::exchange(word, detail::min(word, value));
+  }
+
   static GAPLESS_INLINE void set_bits(u8* word, u32 bits) { store(word, load<u32>(word) | bits); }
 
   /// A word that `set_bits` has updated in an earlier call.

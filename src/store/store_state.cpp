@@ -16,7 +16,10 @@ constexpr u64 frame_alignment = 256;
 
 void check_storable(options const& opts, dtype type) {
   check_options(opts, type);
-  if (!entry_of(opts.codec).can.states_scratch) {
+  if (entry_of(opts).can.takes_reference)
+    fail(errc::invalid_argument, "a store does not take ", name_of(opts.codec),
+         ", which needs a reference");
+  if (!entry_of(opts).can.states_scratch) {
     fail(errc::invalid_argument, "a store does not take ", name_of(opts.codec),
          ", whose scratch it could not keep within its budget; use ",
          name_of(default_codec(false)));
@@ -109,7 +112,7 @@ store_state::store_state(device device, store_options const& opts)
       engine_{backend_, opts},
       inbound_mover_{backend_} {
   if (opts.codec) {  // each array's own dtype is checked when it is put
-    bool const has_bound = entry_of(opts.codec->codec).options.takes_bound;
+    bool const has_bound = entry_of(*opts.codec).options.takes_bound;
     check_storable(*opts.codec, has_bound ? dtype::float64 : dtype::bfloat16);
   }
   plan_.follow(opts.plan, 0);

@@ -7,7 +7,6 @@
 // reads stay within its words, every loop is bounded by the tile, and only kept cells are written.
 #pragma once
 
-#include "codec/bounded/index.hpp"
 #include "codec/bounded/jobs.hpp"
 #include "codec/bounded/lorenzo.hpp"
 #include "codec/common/dct.hpp"
@@ -27,17 +26,17 @@ struct decode_tables {
 /// What a frame says of itself, once that has been checked.
 struct opened_frame {
   errc fault;
-  u64 payload_bytes;  ///< An upper limit on the total length of the payloads.
+  u64 frame_bytes;
   double step;
 };
 
 template <class Warp>
 GAPLESS_INLINE opened_frame open_frame(Warp warp, decode_job const& job) {
   parsed_header const header = check_header(warp, job.frame);
-  auto const step = bit_cast<double>(load_u64(job.frame.bytes + job.layout.step_at()));
+  auto const step = bit_cast<double>(load_u64(job.frame.bytes + step_at(job.layout)));
   bool const is_valid = step >= 0 && step <= largest_step(job.type);
-  return {header.fault == errc::ok && !is_valid ? errc::corrupt : header.fault,
-          header.frame_bytes - job.layout.payloads_at() - end_margin_bytes, step};
+  return {header.fault == errc::ok && !is_valid ? errc::corrupt : header.fault, header.frame_bytes,
+          step};
 }
 
 /// Writes the workspace out as values. `lows_at` is where the low bits are in `source`.
@@ -101,9 +100,7 @@ GAPLESS_INLINE errc decode_tile(Warp warp, workspace& work, decode_job const& jo
   u32 const width = width_of(type);
   u32 const raw_bytes = view.box.count() * width;
   payload_place const place = find_payload(warp, job.frame.bytes, job.layout, tile);
-  if (place.bytes > raw_bytes || place.offset + place.bytes > frame.payload_bytes) {
-    return errc::corrupt;
-  }
+  if (!place.is_valid(job.layout, frame.frame_bytes, raw_bytes)) return errc::corrupt;
   if (place.bytes == 0) {
     write_zeros(warp, width, view);
     return errc::ok;

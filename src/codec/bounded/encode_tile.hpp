@@ -25,6 +25,7 @@
 #include "codec/bounded/tuning.hpp"
 #include "codec/common/dct.hpp"
 #include "codec/common/quantiser.hpp"
+#include "codec/common/uncoded_tiles.hpp"
 
 namespace gapless::detail::bounded {
 
@@ -146,15 +147,6 @@ GAPLESS_INLINE void code_tile(Warp warp, encode_workspace& work, dtype type, boo
   warp.barrier();
 }
 
-template <class Warp>
-GAPLESS_INLINE void copy_raw(Warp warp, u32 width, tile_view const view, u8* room) {
-  with_bits(width, [&]<class Bits>(Bits) {
-    read_one_by_one<Bits>(warp, view, [&](u32 cell, Bits value) {
-      store(room + view.box.ordinal(cell) * sizeof value, value);
-    });
-  });
-}
-
 /// Writes a tile's payload to `room`, and returns its size. The room is aligned to 8, and can hold
 /// the raw values rounded up to 4.
 ///
@@ -208,7 +200,10 @@ GAPLESS_INLINE u32 encode_tile(Warp warp, encode_workspace& work, encode_job con
       start = 0;
     }
   }
-  if (best == raw_bytes) copy_raw(warp, width_of(type), work.input.view, room);
+  if (best == raw_bytes) {
+    with_bits(width_of(type),
+              [&]<class Bits>(Bits) { copy_raw<Bits>(warp, work.input.view, room); });
+  }
   return best;
 }
 

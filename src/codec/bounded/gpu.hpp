@@ -10,24 +10,18 @@ namespace gapless::detail::bounded {
 
 extern codec_driver const gpu_driver;
 
-struct pack_launch {
-  u32 resident_blocks;
-  bool use_pdl;
-};
-
 /// Three launches for any number of jobs: encode, index, pack. A relative bound adds one.
 class gpu_encoder {
  public:
   /// Loads the kernels onto the current device.
   explicit gpu_encoder(int ordinal);
 
-  void enqueue(std::span<encode_job const> jobs, call_memory& memory, stream_ref stream) const;
+  void enqueue(std::span<encode_job const> jobs, codec_call const& call) const;
 
  private:
   fixed_tables const* tables_;
   gpu_range_finder const& ranges_;
   tile_launch shape_;
-  pack_launch pack_;
 };
 
 /// One launch for any number of jobs.

@@ -8,8 +8,6 @@
 //   - A warp checks a frame's header before it decodes any of that frame's tiles.
 //   - The index gives every payload's offset, so no warp waits for another.
 
-#include <vector>
-
 #include "codec/bounded/decode_tile.hpp"
 #include "codec/bounded/gpu.hpp"
 #include "codec/bounded/tuning.hpp"
@@ -20,16 +18,8 @@
 namespace gapless::detail::bounded {
 namespace {
 
-/// A job with no tile to decode still has one work item, so that its header is checked.
-struct array_job {
-  decode_job decode;
-  tile_range tiles;
-  u32 first_work_index;
-  u32 end_work_index;
-};
-
 __global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
-    decode_tiles(__grid_constant__ job_list<array_job> const jobs, u32 work_items,
+    decode_tiles(__grid_constant__ work_list<ranged_job<decode_job>> const list,
                  __grid_constant__ tile_region const kept, fixed_tables const* tables,
                  fault_sink faults) {
   extern __shared__ workspace decode_workspaces[];
@@ -39,12 +29,12 @@ __global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
   copy_tables(coders, tables->decode);
   workspace& work = decode_workspaces[gpu_warp::index()];
 
-  for (u32 work_index = next_work_index(work_counter); work_index < work_items;) {
-    array_job const& job = jobs[jobs.index_for(work_index, &array_job::first_work_index)];
+  for (u32 work_index = next_work_index(work_counter); work_index < list.items;) {
+    auto const& [job, first_item, end_item] = list.jobs[list.index_for(work_index)];
     opened_frame const frame = open_frame(gpu_warp{}, job.decode);
     errc fault = frame.fault;
-    for (; work_index < job.end_work_index; work_index = next_work_index(work_counter)) {
-      u32 const tile = job.tiles.first + (work_index - job.first_work_index);
+    for (; work_index < end_item; work_index = next_work_index(work_counter)) {
+      u32 const tile = job.tiles.first + (work_index - first_item);
       if (fault != errc::ok || tile == job.tiles.end) continue;
       tile_view const view = view_tile(job.decode.grid, job.decode.out, tile, &kept);
       if (view.is_empty) continue;
@@ -63,17 +53,8 @@ gpu_decoder::gpu_decoder(int ordinal)
 
 void gpu_decoder::enqueue(std::span<decode_job const> jobs, tile_region const& kept,
                           fault_sink faults, call_memory& memory, stream_ref stream) const {
-  std::vector<array_job> arrays;
-  arrays.reserve(jobs.size());
-  u32 work_items = 0;
-  for (decode_job const& job : jobs) {
-    tile_range const tiles = tiles_touched(job.grid, kept);
-    u32 const end = grid_size(u64{work_items} + max(tiles.end - tiles.first, 1));
-    arrays.push_back({job, tiles, work_items, end});
-    work_items = end;
-  }
-  launch(decode_tiles, shape_for(shape_, work_items), stream, list_jobs(arrays, memory), work_items,
-         kept, tables_, faults);
+  auto const list = list_touched_tiles(jobs, kept, memory);
+  launch(decode_tiles, shape_for(shape_, list.items), stream, list, kept, tables_, faults);
 }
 
 }  // namespace gapless::detail::bounded

@@ -14,8 +14,7 @@ void load_on_gpu(int ordinal) {
 }
 
 void encode_on_gpu(std::span<encode_request const> requests, codec_call const& call) {
-  per_gpu<gpu_encoder>::of(call.ordinal)
-      .enqueue(jobs_for(requests, encode_job::of), call.memory, call.stream);
+  per_gpu<gpu_encoder>::of(call.ordinal).enqueue(jobs_for(requests, encode_job::of), call);
 }
 
 void decode_on_gpu(std::span<decode_request const> requests, codec_call const& call) {

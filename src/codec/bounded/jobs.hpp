@@ -7,24 +7,23 @@
 
 namespace gapless::detail::bounded {
 
-[[nodiscard]] inline frame_layout layout_of(descriptor const& desc) {
-  return {header_bytes_of(desc), grid_for(desc.shape).tiles, array_bytes(desc)};
-}
-
 struct encode_job : common::encode_job {
-  frame_layout layout;
+  paged_layout layout;
   bool tries_cosine;
 
+  [[nodiscard]] paged_frame output() const { return {layout, frame, length, descriptor}; }
+
   [[nodiscard]] static encode_job of(encode_request const& request) {
-    return {job_for(request), layout_of(request.desc), request.desc.options.codec == codec::cosine};
+    return {job_for(request), paged_layout::of(request.desc),
+            request.desc.options.codec == codec::cosine};
   }
 };
 
 struct decode_job : common::decode_job {
-  frame_layout layout;
+  paged_layout layout;
 
   [[nodiscard]] static decode_job of(decode_request const& request) {
-    return {job_for(request), layout_of(request.desc)};
+    return {job_for(request), paged_layout::of(request.desc)};
   }
 };
 

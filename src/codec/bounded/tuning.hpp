@@ -1,4 +1,4 @@
-// The bounded encoders' rules of thumb and the kernels' launch shapes. None is part of the format.
+// The bounded encoders' rules of thumb. None is part of the format.
 #pragma once
 
 #include "codec/common/tuning.hpp"
@@ -13,11 +13,5 @@ using namespace common::tuning;
 constexpr bool is_worth_trying(u32 estimate, u32 bytes) {
   return estimate + estimate / 8 + 12 < bytes;
 }
-
-// -- Launch shapes, for an H100. ---------------------------------------------------------------
-
-inline constexpr u32 index_warps = 8;
-inline constexpr u32 pack_threads = 256;
-inline constexpr u32 pack_vecs_per_thread = 2;
 
 }  // namespace gapless::detail::bounded::tuning

@@ -10,10 +10,61 @@
 namespace gapless::detail::common {
 
 /// Zigzag coding maps 0, -1, 1, -2, ... to 0, 1, 2, 3, ...
-constexpr u32 zigzag(i32 value) {
-  return static_cast<u32>(value) << 1 ^ static_cast<u32>(value >> 31);
+template <class Signed>
+constexpr auto zigzag(Signed value) {
+  using number = std::make_unsigned_t<Signed>;
+  return static_cast<number>(value) << 1 ^ static_cast<number>(value >> (8 * sizeof value - 1));
 }
-constexpr i32 unzigzag(u32 code) { return static_cast<i32>(code >> 1 ^ (0 - (code & 1))); }
+
+template <class Unsigned>
+constexpr auto unzigzag(Unsigned code) {
+  return static_cast<std::make_signed_t<Unsigned>>(code >> 1 ^ (0 - (code & 1)));
+}
+
+/// The zigzag code of a difference that wraps at `bits`, from 1 up. It has no more bits than that.
+template <class Unsigned>
+constexpr Unsigned zigzag_within(Unsigned difference, u32 bits) {
+  u32 const unused = 8 * sizeof difference - bits;
+  return zigzag(static_cast<std::make_signed_t<Unsigned>>(difference << unused)) >> unused;
+}
+
+/// The low `count` bits of a u32 or a u64, for any count up to all.
+template <class Unsigned>
+constexpr Unsigned low_part(Unsigned value, u32 count) {
+  return count < 8 * sizeof value ? value & ((Unsigned{1} << count) - 1) : value;
+}
+
+/// One lane's consecutive fields, which it ORs a word at a time into words that are zeroed.
+template <class Warp>
+class field_writer {
+ public:
+  GAPLESS_INLINE field_writer(u8* words, u32 at) : word_{words + at / 32 * 4}, fill_{at % 32} {}
+
+  /// The higher bits of `bits` are zero.
+  GAPLESS_INLINE void put(u32 bits, u32 count) {
+    pending_ |= bits << fill_;
+    if (fill_ + count >= 32) {
+      flush();
+      word_ += 4;
+      pending_ = funnel_shift_left(bits, 0, fill_);
+    }
+    fill_ = (fill_ + count) % 32;
+  }
+
+  GAPLESS_INLINE void put(u64 bits, u32 count) {
+    put(static_cast<u32>(bits), min(count, 32));
+    if (count > 32) put(static_cast<u32>(bits >> 32), count - 32);
+  }
+
+  GAPLESS_INLINE void flush() const {
+    if (pending_ != 0) Warp::set_bits(word_, pending_);
+  }
+
+ private:
+  u8* word_;
+  u32 fill_;
+  u32 pending_ = 0;
+};
 
 /// An Exp-Golomb code: `zeros` zeros, a one, and then `tail` in `tail_bits`.
 struct golomb_code {
@@ -63,6 +114,8 @@ class bit_sink {
     put_word(at / 32, bits << at % 32);
     put_word(at / 32 + 1, funnel_shift_left(bits, 0, at));
   }
+
+  [[nodiscard]] GAPLESS_INLINE field_writer<Warp> writer_at(u32 at) const { return {words_, at}; }
 
   GAPLESS_INLINE void put_word(u32 index, u32 bits) const {
     if (bits != 0) Warp::set_bits(words_ + 4 * index, bits);
@@ -116,6 +169,7 @@ class bit_source {
 
   [[nodiscard]] GAPLESS_INLINE u32 position() const { return at_; }
   [[nodiscard]] GAPLESS_INLINE bool has_overrun() const { return at_ > end_; }
+  [[nodiscard]] GAPLESS_INLINE u32 end() const { return end_; }
   GAPLESS_INLINE void seek(u32 at) { at_ = at; }
 
   /// Returns where the skipped bits start.

@@ -1,4 +1,4 @@
-// The last step of writing a bounded codec's frame, taken on the device once the frame's length and
+// The last step of writing a `wavelet` frame, taken on the device once the frame's length and
 // checksum are known.
 #pragma once
 

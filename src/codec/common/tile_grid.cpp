@@ -57,6 +57,13 @@ tile_grid grid_for(shape const& extents) {
   return grid;
 }
 
+tiling tile_edges(shape const& extents) {
+  tile_grid const grid = grid_for(extents);
+  std::vector<u64> edges(extents.rank());
+  for (u32 axis = 0; axis < edges.size(); ++axis) edges[axis] = u64{1} << grid.edge_bits(axis);
+  return {shape{edges}};
+}
+
 tile_range tiles_touched(tile_grid const& grid, tile_region const& kept) {
   if (kept.is_whole) return {0, grid.tiles};
   u64 first = 0;

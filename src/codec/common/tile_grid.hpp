@@ -5,6 +5,7 @@
 // Cell i of a tile with edges of 2^b is at x = i mod 2^b, y = i / 2^b mod 2^b, z = i / 4^b.
 #pragma once
 
+#include "codec/codec.hpp"
 #include "codec/common/format.hpp"
 #include "core/strides.hpp"
 
@@ -29,6 +30,9 @@ struct tile_grid {
 
 /// Tiles span the last axes that are long enough to fill them well, so thin axes cost no padding.
 [[nodiscard]] tile_grid grid_for(shape const& extents);
+
+/// A `codec_entry::tiling_of`.
+[[nodiscard]] tiling tile_edges(shape const& extents);
 
 /// The part of an array that a decoder *keeps*, which means writes out. Unless it is the whole
 /// array, there is a slice for every axis.

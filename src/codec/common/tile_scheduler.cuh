@@ -1,17 +1,70 @@
 // Launching and scheduling the persistent kernels that give each warp one tile at a time.
 //
-// A block holds as many warps as the multiprocessor's shared memory has workspaces for, beside one
-// copy of the tANS tables. The grid has no more blocks than can be resident at once, and each warp
+// A block holds as many warps as the multiprocessor's shared memory has workspaces for, beside any
+// tables. The grid has no more blocks than can be resident at once, and each warp
 // loops over work items. The items of all jobs are numbered end to end.
 //
 // No warp waits for another block.
 #pragma once
+
+#include <utility>
 
 #include "codec/common/gpu.hpp"
 #include "codec/common/tuning.hpp"
 #include "simt/job_list.cuh"
 
 namespace gapless::detail::common {
+
+/// A codec's job, and the number of its first work item in the batch.
+template <class Job>
+struct numbered_job {
+  Job job;
+  u32 first_item;
+  u32 end_item;
+};
+
+template <class Job>
+struct work_list {
+  job_list<numbered_job<Job>> jobs;
+  u32 items;
+
+  /// A whole warp calls this.
+  [[nodiscard]] GAPLESS_INLINE u32 index_for(u32 item) const {
+    return jobs.index_for(item, &numbered_job<Job>::first_item);
+  }
+};
+
+/// Numbers the jobs' work items end to end. `items_of(job)` counts a job's.
+template <class Job, class Items>
+work_list<Job> list_work(std::span<Job const> jobs, call_memory& memory, Items const& items_of) {
+  std::vector<numbered_job<Job>> numbered;
+  numbered.reserve(jobs.size());
+  u32 items = 0;
+  for (Job const& job : jobs) {
+    u32 const end = grid_size(u64{items} + items_of(job));
+    numbered.push_back({job, std::exchange(items, end), end});
+  }
+  return {list_jobs(numbered, memory), items};
+}
+
+template <class Job>
+struct ranged_job {
+  Job decode;
+  tile_range tiles;
+};
+
+/// The work items are the tiles that the region touches. A job with none still has one work item,
+/// so that its header is checked.
+template <class Job>
+work_list<ranged_job<Job>> list_touched_tiles(std::span<Job const> jobs, tile_region const& kept,
+                                              call_memory& memory) {
+  std::vector<ranged_job<Job>> ranged;
+  ranged.reserve(jobs.size());
+  for (Job const& job : jobs) ranged.push_back({job, tiles_touched(job.grid, kept)});
+  return list_work(
+      std::span<ranged_job<Job> const>{ranged}, memory,
+      [](ranged_job<Job> const& job) { return max(job.tiles.end - job.tiles.first, 1); });
+}
 
 /// Loads `kernel` and fits its blocks to the current device.
 template <class Workspace, class Kernel>

@@ -43,4 +43,8 @@ inline constexpr u32 run_tiles = 4;
 
 inline constexpr u32 range_threads = 256;
 
+inline constexpr u32 index_warps = 8;
+inline constexpr u32 pack_threads = 256;
+inline constexpr u32 pack_vecs_per_thread = 2;
+
 }  // namespace gapless::detail::common::tuning

@@ -5,8 +5,7 @@
 // streams fill from the low end, so both tables hold the codes bit-reversed.
 #pragma once
 
-#include "codec/lossless/format.hpp"
-#include "simt/unaligned.hpp"
+#include "codec/lossless/value_map.hpp"
 
 namespace gapless::detail::lossless {
 
@@ -17,7 +16,8 @@ inline constexpr u32 code_space = 1 << max_code_bits;
 struct alignas(vec16) code_book {
   u8 symbol_width;  ///< The last byte of each element this wide is a symbol. 0: there is no code.
   u8 escape;        ///< This symbol's code stands for any byte, which then follows in full.
-  u8 reserved[14];
+  u8 reserved[6];
+  value_map map;
   u8 lengths[symbol_count / 2];  ///< Four bits a symbol; 0 if it has no code.
 
   [[nodiscard]] GAPLESS_INLINE u32 length(u32 symbol) const {
@@ -39,6 +39,7 @@ struct alignas(vec16) encode_table {
 struct alignas(vec16) decode_table {
   u16 entries[code_space];  ///< By the stream's next bits; the value is the symbol.
   u32 symbol_width;
+  value_map map;
 };
 
 /// Derives the canonical code from a book's lengths: shorter codes come first, and then lower
@@ -70,7 +71,7 @@ class canonical_code {
   /// Returns false, in every thread, for a book that is not a complete prefix code.
   template <class Block>
   GAPLESS_INLINE bool build(Block block, decode_table& table) {
-    if (!count_lengths(block, table.symbol_width)) return true;
+    if (!count_lengths(block, table.symbol_width, &table.map)) return true;
     if (!is_valid()) return false;
 
     // A short code fills up to half of the table, which is too much work for one thread. It
@@ -107,13 +108,14 @@ class canonical_code {
     return popcount(static_cast<u32>(same) | static_cast<u32>(same >> 32) << 1);
   }
 
-  /// Counts the symbols of each code length, and copies the book's width to `symbol_width`. Returns
-  /// false if the book has no code.
+  /// Counts the symbols of each code length, and copies the book's width and map. Returns false if
+  /// the book has no code.
   template <class Block>
-  GAPLESS_INLINE bool count_lengths(Block block, u32& symbol_width) {
+  GAPLESS_INLINE bool count_lengths(Block block, u32& symbol_width, value_map* map = nullptr) {
     block.for_each(1 << short_bits, [&](u32 length) {
       short_entries_[length] = 0;
       if (length == 0) symbol_width = book.symbol_width;
+      if (length == 0 && map != nullptr) *map = book.map;
       if (length >= length_count) return;
       u32 seen = 0;
       GAPLESS_UNROLL

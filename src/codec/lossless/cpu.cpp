@@ -11,9 +11,10 @@
 #include <memory>
 
 #include "codec/lossless/decode_tile.hpp"
-#include "codec/lossless/encode_tile.hpp"
+#include "codec/lossless/encode_patched.hpp"
 #include "codec/lossless/gather.hpp"
-#include "codec/lossless/planner.hpp"
+#include "codec/lossless/map_planner.hpp"
+#include "core/cpu_floats.hpp"
 #include "core/fail.hpp"
 #include "core/thread_pool.hpp"
 #include "frame/ordered_offsets.hpp"
@@ -23,11 +24,27 @@ namespace {
 
 constexpr u32 group_tiles = 32;
 
+/// What all tiles of a frame are coded with.
+struct frame_coder {
+  encode_table table;
+  map_encoder mapping;
+};
+
+/// Out of line, so that the other modes are compiled as if it were not there.
+[[gnu::noinline]] encoded_tile encode_with_map(encode_workspace& work, u8 const* input, u32 bytes,
+                                               frame_coder const& coder, u64 tile) {
+  return with_exact_floats([&] {
+    return encode_mapped_tile(serial_warp{}, work, input, bytes, coder.table, coder.mapping, tile);
+  });
+}
+
 /// Encodes a tile and appends its payload at `into`.
 [[gnu::flatten]] index_entry append_tile(encode_workspace& work, u8 const* input, u32 bytes,
-                                         encode_table const& table, u8* into) {
+                                         frame_coder const& coder, u64 index, u8* into) {
   fetch_tile(serial_warp{}, work, input, bytes);
-  encoded_tile const tile = encode_tile(serial_warp{}, work, input, bytes, table);
+  encoded_tile const tile = coder.mapping.map.width != 0
+                                ? encode_with_map(work, input, bytes, coder, index)
+                                : encode_tile(serial_warp{}, work, input, bytes, coder.table);
   u32 at = 0;
   for (u32 const part : {tile.mask_bytes, tile.front_bytes, tile.column_bytes}) {
     std::memcpy(into + at, tile.find(work, at), part);
@@ -38,7 +55,7 @@ constexpr u32 group_tiles = 32;
 
 /// Returns the group's partial checksum. It must not throw, because later groups wait for this one
 /// to take its offset.
-u64 encode_group(encode_job const& job, frame_layout layout, encode_table const& table, u64 group,
+u64 encode_group(encode_job const& job, frame_layout layout, frame_coder const& coder, u64 group,
                  ordered_offsets& offsets, u8* payloads) noexcept {
   u64 const first = group * group_tiles;
   u64 const count = min<u64>(group_tiles, layout.tiles() - first);
@@ -47,7 +64,8 @@ u64 encode_group(encode_job const& job, frame_layout layout, encode_table const&
   u64 bytes = 0;
   for (u64 i = 0; i < count; ++i) {
     u8 const* const input = job.input + (first + i) * tile_bytes;
-    entries[i] = append_tile(work, input, layout.bytes_in(first + i), table, payloads + bytes);
+    entries[i] =
+        append_tile(work, input, layout.bytes_in(first + i), coder, first + i, payloads + bytes);
     entries[i].offset = bytes;
     bytes += entries[i].bytes;
   }
@@ -67,6 +85,7 @@ u64 encode_group(encode_job const& job, frame_layout layout, encode_table const&
                                    decode_table const& table, tile_range tiles) {
   frame_layout const layout{job.frame.header_bytes, job.array_bytes};
   decode_workspace work{};
+  default_float_scope const defaults;
   for (u64 tile = tiles.first; tile < tiles.end; ++tile) {
     auto const entry = index_entry::unpack(load<u64>(job.frame.bytes + layout.entry_at(tile)));
     errc const fault = decode_tile(serial_warp{}, work, job, frame_bytes, kept, table, tile, entry);
@@ -95,18 +114,28 @@ void encode_on_cpu(encode_job const& job, unsigned threads) {
     plan->take_sample(serial_warp{}, job.input, job.input_bytes, {});
     plan->plan(serial_warp{}, code.book);
   }
-  encode_table table{};
-  code.build(serial_warp{}, table);
+  u8* const dictionary = job.frame + layout.payloads_at();
+  if (plans_a_map(job.input_bytes)) {
+    auto const plan = std::make_unique_for_overwrite<map_planner>();
+    code.book.map = with_exact_floats(
+        [&] { return plan->plan(serial_warp{}, job.input, job.input_bytes, dictionary); });
+  }
+  value_map const map = code.book.map;
+  frame_coder coder{{}, {map, {}}};
+  code.build(serial_warp{}, coder.table);
+  coder.mapping.index.build(serial_warp{}, dictionary, map.entries);
 
-  std::atomic<u64> checksum{write_book_and_padding(serial_warp{}, code.book, job.frame, layout)};
-  ordered_offsets offsets{layout.payloads_at()};
+  std::atomic<u64> checksum{
+      write_book_and_padding(serial_warp{}, code.book, job.frame, layout, false) +
+      range_checksum(dictionary, map.dictionary_bytes(), layout.payloads_at())};
+  ordered_offsets offsets{layout.payloads_at() + map.dictionary_bytes()};
   std::atomic<u64> next_group{0};
   u64 const groups = ceil_div(layout.tiles(), group_tiles);
   parallel_for(min<u64>(groups, threads), threads, [&](std::size_t) {
     auto const payloads =
         std::make_unique_for_overwrite<u8[]>(min<u64>(group_tiles, layout.tiles()) * tile_bytes);
     for (u64 group = next_group++; group < groups; group = next_group++) {
-      checksum += encode_group(job, layout, table, group, offsets, payloads.get());
+      checksum += encode_group(job, layout, coder, group, offsets, payloads.get());
     }
   });
 
@@ -133,6 +162,7 @@ void gather_on_cpu(gather_request const& request, codec_call const& call) {
   parallel_for(ceil_div(job.work_items(), group_tiles), call.threads, [&](u64 group) {
     decode_workspace work{};
     selection row{};
+    default_float_scope const defaults;
     for (u64 item = group * group_tiles; item < min((group + 1) * group_tiles, job.work_items());
          ++item)
       raise_frame_fault(gather_item(serial_warp{}, work, row, job, frame_bytes, table, item));

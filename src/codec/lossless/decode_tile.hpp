@@ -8,7 +8,7 @@
 #include "codec/lossless/huffman.hpp"
 #include "codec/lossless/jobs.hpp"
 #include "codec/lossless/packing.hpp"
-#include "codec/lossless/row_sink.hpp"
+#include "codec/lossless/patched.hpp"
 
 namespace gapless::detail::lossless {
 
@@ -93,7 +93,7 @@ GAPLESS_INLINE errc decode_tile(Warp warp, decode_workspace& work, decode_job co
     target.kept = count == bytes ? nullptr : &kept;
   }
   if (!lies_within(entry, job, frame_bytes)) return errc::corrupt;
-  if (entry.mode > tile_mode::delta) return errc::unsupported_format;
+  if (entry.mode > tile_mode::patched) return errc::unsupported_format;
 
   coded_values coded{job.frame.bytes + entry.offset, entry.bytes, ceil_div(bytes, vec_bytes)};
   if (entry.sparse_width > 1) {
@@ -102,6 +102,20 @@ GAPLESS_INLINE errc decode_tile(Warp warp, decode_workspace& work, decode_job co
     if (mask.present == 0) return errc::corrupt;
     coded = {coded.data + mask.bytes, coded.bytes - mask.bytes,
              ceil_div(mask.present * entry.sparse_width, vec_bytes)};
+  }
+
+  if (entry.mode == tile_mode::patched) [[unlikely]] {
+    value_map const map = table.map;
+    frame_map const shared{map, job.frame.bytes + job.frame.least_bytes};
+    bool const is_valid =
+        map.is_valid() && entry.width == map.width &&
+        job.frame.least_bytes + map.dictionary_bytes() <= frame_bytes &&
+        (map.width == 8 ? decode_patched<8, Warp>(work, target, shared, coded.data, coded.bytes,
+                                                  coded.vecs, entry.count)
+                        : decode_patched<4, Warp>(work, target, shared, coded.data, coded.bytes,
+                                                  coded.vecs, entry.count));
+    warp.barrier();
+    return is_valid ? errc::ok : errc::corrupt;
   }
 
   row_sink<Warp> sink{work, target};

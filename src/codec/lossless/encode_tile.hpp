@@ -35,9 +35,9 @@ template <u32 Width, class Warp>
 GAPLESS_INLINE bool make_sparse(Warp warp, encode_workspace& work, u32& vecs, u32 dense_bytes,
                                 encoded_tile& tile) {
   u32 const elements = vecs * (vec_bytes / Width);
-  mask_size const mask = write_mask<Width>(warp, work, vecs);
+  mask_size const mask = write_mask<Width>(warp, work, vecs, nonzero<Width>{});
   if ((elements - mask.present) * dense_bytes <= (mask.bytes + vec_bytes) * elements) return false;
-  drop_zeros<Width>(warp, work.values(), vecs);
+  drop_absent<Width>(warp, work.values(), vecs, nonzero<Width>{});
   vecs = pad_to_vecs(warp, work.values(), mask.present * Width);
   tile.entry.sparse_width = Width;
   tile.mask_bytes = mask.bytes;

@@ -2,6 +2,7 @@
 //
 //   body := code book   144 bytes; absent for an array under 512 bytes
 //           index       one 64-bit word per tile: where its payload is and how it is coded
+//           dictionary  if the code book's value map has one
 //           payloads    one per tile, each a multiple of 16 bytes
 //
 // A tile is 8 KiB of the array's bytes, seen as 16 rows of 32 vectors of 16 bytes. Each lane of a
@@ -27,6 +28,7 @@ enum class tile_mode : u8 {
   packed = 3,    ///< Bit packing: the low bits of each element.
   offset = 4,    ///< Frame-of-reference bit packing: the low bits of element - base.
   delta = 5,     ///< Delta coding: the low bits of element - previous element - base.
+  patched = 6,   ///< Bit packing with exceptions, of the integers that a value map gives.
 };
 
 /// Where the parts of a frame lie. All of it follows from the descriptor.
@@ -41,12 +43,13 @@ struct frame_layout {
   [[nodiscard]] constexpr u32 bytes_in(u64 tile) const {
     return static_cast<u32>(min<u64>(tile_bytes, array_bytes - tile * tile_bytes));
   }
+  [[nodiscard]] constexpr u64 map_at() const { return header_bytes + 8; }
   [[nodiscard]] constexpr u64 entry_at(u64 tile) const {
     return header_bytes + (has_code_book() ? code_book_bytes : 0) + 8 * tile;
   }
   [[nodiscard]] constexpr u64 payloads_at() const { return round_up(entry_at(tiles()), vec_bytes); }
 
-  /// No payload is longer than its tile.
+  /// No payload is longer than its tile, and a dictionary is paid for (map_planner.hpp).
   [[nodiscard]] constexpr u64 max_frame_bytes() const {
     return payloads_at() + round_up(array_bytes, vec_bytes);
   }
@@ -57,7 +60,7 @@ struct index_entry {
   u32 bytes = 0;   ///< Of the payload.
   tile_mode mode = tile_mode::raw;
   u32 sparse_width = 1;  ///< 2, 4 or 8: zero elements of this width are left out. 1: none are.
-  u32 width = 1;         ///< Of an element, in the three bit-packed modes.
+  u32 width = 1;         ///< Of an element, in the four bit-packed modes.
   u32 count = 0;         ///< Bits per element if bit-packed; full word rows in `huffman`.
 
   static constexpr u64 max_offset = u64{1} << 43;

@@ -13,7 +13,7 @@
 namespace gapless::detail::lossless {
 
 /// Each job has a record of its progress, and each tile a status word of the look-back scan.
-inline constexpr u64 progress_bytes = 24;
+inline constexpr u64 progress_bytes = 32;
 
 constexpr u64 encoder_scratch_bytes(u64 jobs, u64 tiles) {
   return jobs * progress_bytes + tiles * sizeof(u64);

@@ -3,11 +3,16 @@
 //
 //   sample_frame  For a single large array only: several blocks each histogram part of its sample.
 //   plan_frames   One block per array samples it, or sums those histograms, and writes its code
-//                 book (planner.hpp). Extra blocks zero the scan's status words.
+//                 book (planner.hpp). Another chooses its value map (map_planner.hpp), at the same
+//                 time. Extra blocks zero the scan's status words.
 //   encode_tiles  A persistent kernel. Each warp takes its next tile from an atomic counter, loads
 //                 it into shared memory with cp.async, and codes it there (encode_tile.hpp). It
 //                 sums the checksum as it writes the payload. An array's last block to finish
 //                 writes the header.
+//
+// The host does not know whether a frame has a value map, so `encode_tiles` has two copies of its
+// main loop, and a block takes one of them for good. A frame with no map never fetches the
+// instructions of the `patched` mode, and pays for no second launch.
 //
 // Where the GPU has programmatic dependent launch, the second and third kernels may start before
 // their predecessor here has finished. A thread block cluster could sample and plan in one kernel,
@@ -25,9 +30,9 @@
 
 #include <vector>
 
-#include "codec/lossless/encode_tile.hpp"
+#include "codec/lossless/encode_patched.hpp"
 #include "codec/lossless/gpu.hpp"
-#include "codec/lossless/planner.hpp"
+#include "codec/lossless/map_planner.hpp"
 #include "codec/lossless/tuning.hpp"
 #include "simt/job_list.cuh"
 #include "simt/launch.cuh"
@@ -58,6 +63,7 @@ struct frame_progress {
   u64 frame_bytes;
   u32 tile_counter;
   u32 blocks_finished;
+  u64 map_checksum;  ///< Of the value map and the dictionary, if another block plans those.
 };
 
 /// The jobs of one call, and its scratch.
@@ -68,15 +74,17 @@ struct encode_call {
   frame_progress* progress;  ///< By job.
   u64* scan_states;          ///< By tile.
   u64 all_tiles;
+  u32 map_blocks;  ///< In plan_frames: one for each job, or none if no job plans a map.
 };
 
 /// The sampling blocks' histograms. They borrow the frame's payload area, which is unused until
-/// encode_tiles runs.
+/// encode_tiles runs, except for the dictionary.
 GAPLESS_INLINE u32* counts_in(array_job const& job) {
-  u8* const room = job.frame + job.layout().payloads_at();
+  u8* const room = job.frame + job.layout().payloads_at() + 8 * max_dictionary_entries;
   return reinterpret_cast<u32*>(room + (0 - reinterpret_cast<std::uintptr_t>(room)) % sizeof(u32));
 }
-static_assert(tuning::sample_blocks * planner::histogram_bins * sizeof(u32) <
+static_assert(8 * max_dictionary_entries +
+                  tuning::sample_blocks * planner::histogram_bins * sizeof(u32) <
               tuning::shared_sample_bytes);
 
 __global__ void __launch_bounds__(tuning::plan_threads_small_batch) sample_frame(array_job job) {
@@ -89,17 +97,42 @@ __global__ void __launch_bounds__(tuning::plan_threads_small_batch) sample_frame
   gpu_block::for_each(planner::histogram_bins, [&](u32 i) { counts[i] = plan.bin(i); });
 }
 
-/// The first blocks plan one array each, and the rest zero the scan's status words. With
-/// `is_sampled`, the histograms come from sample_frame.
+/// Writes an array's value map and dictionary, and their checksum.
+GAPLESS_INLINE void plan_map(map_planner& plan, array_job const& job, frame_progress& progress) {
+  frame_layout const layout = job.layout();
+  if (!plans_a_map(job.input_bytes)) return;
+  u8* const dictionary = job.frame + layout.payloads_at();
+  value_map const map = plan.plan(gpu_block{}, job.input, job.input_bytes, dictionary);
+  if (threadIdx.x >= warp_lanes) return;
+  u64 const checksum = gpu_warp::sum([&](u32 lane) {
+    u64 sum = lane == 0 ? word_checksum(bit_cast<u64>(map), layout.map_at() / 8) : 0;
+    for (u32 at = 8 * lane; at < map.dictionary_bytes(); at += 8 * warp_lanes)
+      sum += word_checksum(load_u64_inline(dictionary + at), (layout.payloads_at() + at) / 8);
+    return sum;
+  });
+  if (threadIdx.x != 0) return;
+  store_u64(job.frame + layout.map_at(), bit_cast<u64>(map));
+  progress.map_checksum = checksum;
+}
+
+/// The first blocks plan one array's code each, the next ones its map, and the rest zero the scan's
+/// status words. With `is_sampled`, the histograms come from sample_frame.
 __global__ void __launch_bounds__(tuning::plan_threads_small_batch)
     plan_frames(encode_call call, bool is_sampled) {
-  __shared__ planner plan;
+  __shared__ union {
+    planner code;
+    map_planner map;
+  } planners;
   __shared__ code_book book;
+  planner& plan = planners.code;
 
   pdl_trigger();
   u32 const index = blockIdx.x;
+  if (u32 const mapped = index - call.jobs.count; mapped < call.map_blocks)
+    return plan_map(planners.map, call.jobs.at(mapped), call.progress[mapped]);
   if (index >= call.jobs.count) {
-    u64 const first = u64{index - call.jobs.count} * tuning::states_reset_per_block;
+    u64 const first =
+        u64{index - call.jobs.count - call.map_blocks} * tuning::states_reset_per_block;
     u64 const end = min(first + tuning::states_reset_per_block, call.all_tiles);
     for (u64 i = first + threadIdx.x; i < end; i += blockDim.x) call.scan_states[i] = 0;
     return;
@@ -120,8 +153,14 @@ __global__ void __launch_bounds__(tuning::plan_threads_small_batch)
   }
   if (layout.has_code_book()) plan.plan(gpu_block{}, book);
   if (threadIdx.x >= warp_lanes) return;
-  u64 const partial_checksum = write_book_and_padding(gpu_warp{}, book, job.frame, layout);
-  if (threadIdx.x == 0) call.progress[index] = {partial_checksum, layout.payloads_at(), 0, 0};
+  u64 const partial_checksum =
+      write_book_and_padding(gpu_warp{}, book, job.frame, layout, plans_a_map(job.input_bytes));
+  if (threadIdx.x != 0) return;
+  frame_progress& progress = call.progress[index];
+  progress.checksum = partial_checksum;
+  progress.frame_bytes = layout.payloads_at();
+  progress.tile_counter = progress.blocks_finished = 0;
+  if (!plans_a_map(job.input_bytes)) progress.map_checksum = 0;
 }
 
 /// Lane 0 writes the entry. Returns this lane's partial checksum.
@@ -144,9 +183,10 @@ class pending_tile {
 
   /// Returns the payload's offset, which may wait for earlier tiles. The last tile also records the
   /// frame's length.
-  GAPLESS_INLINE u64 look_back(lookback_scan const& scan, frame_layout layout,
+  GAPLESS_INLINE u64 look_back(lookback_scan const& scan, frame_layout layout, u32 dictionary_bytes,
                                frame_progress& progress) const {
-    u64 const offset = layout.payloads_at() + scan.exclusive_prefix(tile_, bytes());
+    u64 const offset =
+        layout.payloads_at() + dictionary_bytes + scan.exclusive_prefix(tile_, bytes());
     if (tile_ == layout.tiles() - 1 && gpu_warp::lane() == 0)
       progress.frame_bytes = offset + bytes();
     return offset;
@@ -195,9 +235,10 @@ class pending_tile {
 
 /// One warp's main loop: encodes tiles until the array has none left. The fetch of the first,
 /// `tile`, has already started. Returns this lane's partial checksum.
+template <bool HasMap>
 GAPLESS_INLINE u64 encode_from(u32 tile, array_job const& job, encode_workspace& work,
-                               encode_table const& table, lookback_scan const& scan,
-                               frame_progress& progress) {
+                               encode_table const& table, map_encoder const& mapping,
+                               lookback_scan const& scan, frame_progress& progress) {
   frame_layout const layout = job.layout();
   auto const input = [&](u32 index) { return job.input + u64{index} * tile_bytes; };
   pending_tile pending;
@@ -207,7 +248,12 @@ GAPLESS_INLINE u64 encode_from(u32 tile, array_job const& job, encode_workspace&
     encoded_tile coded;
     u32 next_in_lane0 = tile;
     if (has_tile) {
-      coded = encode_tile(gpu_warp{}, work, input(tile), layout.bytes_in(tile), table);
+      if constexpr (HasMap) {
+        coded = encode_mapped_tile(gpu_warp{}, work, input(tile), layout.bytes_in(tile), table,
+                                   mapping, tile);
+      } else {
+        coded = encode_tile(gpu_warp{}, work, input(tile), layout.bytes_in(tile), table);
+      }
       scan.publish_aggregate(tile, coded.entry.bytes);
       if (gpu_warp::lane() == 0) next_in_lane0 = atomicAdd(&progress.tile_counter, 1);
     }
@@ -222,7 +268,10 @@ GAPLESS_INLINE u64 encode_from(u32 tile, array_job const& job, encode_workspace&
 
     // The atomic's result is first used after the look-back, so their round trips to L2 overlap.
     // The next tile is then prefetched while the pending one is written.
-    u64 const offset = writes_pending ? pending.look_back(scan, layout, progress) : 0;
+    u64 const offset =
+        writes_pending
+            ? pending.look_back(scan, layout, HasMap ? mapping.map.dictionary_bytes() : 0, progress)
+            : 0;
     u32 const next_tile = gpu_warp::broadcast_lane0(next_in_lane0);
     bool const has_next = next_tile < layout.tiles();
     if (writes_pending) {
@@ -259,7 +308,7 @@ GAPLESS_INLINE void finish_block(encode_call const& call, array_job const& job,
                                ? call.descriptor_words + job.descriptor_at
                                : call.only_descriptor.words;
   write_header(gpu_warp{}, job.frame, words, job.header_bytes, frame_bytes,
-               __ldcg(&progress.checksum));
+               __ldcg(&progress.checksum) + __ldcg(&progress.map_checksum));
   if (job.length != nullptr && gpu_warp::lane() == 0) *job.length = frame_bytes;
 }
 
@@ -268,6 +317,7 @@ __global__ void __launch_bounds__(encode_warps* warp_lanes, tuning::encode_block
   extern __shared__ encode_workspace encode_workspaces[];
   __shared__ encode_table table;
   __shared__ canonical_code code;
+  __shared__ map_encoder mapping;
   __shared__ array_job job;  // here rather than in registers, which the pending tile needs
 
   // DRAM is idle while a single array is being planned, so its first tiles are prefetched into L2
@@ -292,7 +342,14 @@ __global__ void __launch_bounds__(encode_warps* warp_lanes, tuning::encode_block
   code.build(gpu_block{}, table);
 
   lookback_scan const scan{call.scan_states + job.first_state};
-  u64 const lane_checksum = encode_from(tile, job, work, table, scan, progress);
+  u64 lane_checksum = 0;
+  if (code.book.map.width == 0) [[likely]] {
+    lane_checksum = encode_from<false>(tile, job, work, table, mapping, scan, progress);
+  } else {
+    if (threadIdx.x == 0) mapping.map = code.book.map;
+    mapping.index.build(gpu_block{}, job.frame + job.layout().payloads_at(), code.book.map.entries);
+    lane_checksum = encode_from<true>(tile, job, work, table, mapping, scan, progress);
+  }
   u64 const partial_checksum = gpu_warp::sum([&](u32) { return lane_checksum; });
   if (gpu_warp::lane() == 0) atomic_add(&progress.checksum, partial_checksum);
   __syncthreads();
@@ -324,6 +381,7 @@ void gpu_encoder::enqueue(std::span<encode_job const> jobs, call_memory& memory,
                       job.descriptor.header_bytes(), static_cast<u32>(descriptor_words.size())});
     descriptor_words.insert(descriptor_words.end(), job.descriptor.words,
                             job.descriptor.words + job.descriptor.count);
+    if (plans_a_map(job.input_bytes)) call.map_blocks = grid_size(jobs.size());
     call.all_tiles += arrays.back().layout().tiles();
   }
   u32 const blocks =
@@ -351,8 +409,9 @@ void gpu_encoder::enqueue(std::span<encode_job const> jobs, call_memory& memory,
   u64 const reset_blocks = ceil_div(call.all_tiles, tuning::states_reset_per_block);
   u32 const plan_threads = count <= multiprocessors_ ? tuning::plan_threads_small_batch
                                                      : tuning::plan_threads_large_batch;
-  launch(plan_frames, {grid_size(count + reset_blocks), plan_threads, 0, is_sampled}, stream, call,
-         is_sampled);
+  launch(plan_frames,
+         {grid_size(u64{count} + call.map_blocks + reset_blocks), plan_threads, 0, is_sampled},
+         stream, call, is_sampled);
   launch(encode_tiles, {blocks, encode_threads, encode_shared_bytes, use_pdl_}, stream, call);
 }
 

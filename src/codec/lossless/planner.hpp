@@ -17,6 +17,27 @@
 
 namespace gapless::detail::lossless {
 
+/// Stratified sampling: divides the input into equal stretches, and takes one vector from each. Its
+/// position in the stretch is hashed, so that periodic data does not alias.
+struct vec_sample {
+  u8 const* input;
+  u32 count;  ///< At most the input's vectors.
+  u64 stretch;
+  u32 remainder;
+
+  GAPLESS_INLINE vec_sample(u8 const* data, u64 bytes, u32 vecs)
+      : input{data},
+        count{vecs},
+        stretch{bytes / vec_bytes / vecs},
+        remainder{static_cast<u32>(bytes / vec_bytes % vecs)} {}
+
+  [[nodiscard]] GAPLESS_INLINE vec16 at(u32 i) const {
+    u64 const start = i * stretch + i * remainder / count;
+    u64 const scatter = (word_checksum(0, i) >> 40) * stretch >> 24;
+    return load_vec(input + (start + scatter) * vec_bytes);
+  }
+};
+
 /// All threads of a block call each member that takes a `Block`. On a GPU the object is in shared
 /// memory.
 class planner {
@@ -43,23 +64,15 @@ class planner {
     });
   }
 
-  /// Stratified sampling: divides the input into equal stretches, and counts one vector from each.
-  /// Its position in the stretch is hashed, so that periodic data does not alias. Zeros are not
-  /// counted, since the sparse and constant modes will remove them.
+  /// Zeros are not counted, since the sparse and constant modes will remove them.
   template <class Block>
   GAPLESS_INLINE void take_sample(Block block, u8 const* input, u64 bytes, sample_share share) {
     start_from(block, [](u32) { return 0U; });
     u64 const vecs = bytes / vec_bytes;
     auto const samples =
         static_cast<u32>(min(vecs, max<u64>(min_samples, min<u64>(max_samples, vecs / 8))));
-    u64 const stretch = vecs / samples;
-    auto const remainder = static_cast<u32>(vecs % samples);
-    auto const sample = [&](u32 i) {
-      if (i >= samples) return vec16{};
-      u64 const start = i * stretch + i * remainder / samples;
-      u64 const scatter = (word_checksum(0, i) >> 40) * stretch >> 24;
-      return load_vec(input + (start + scatter) * vec_bytes);
-    };
+    vec_sample const spread{input, bytes, samples};
+    auto const sample = [&](u32 i) { return i < samples ? spread.at(i) : vec16{}; };
 
     constexpr u32 at_once = 4;  // the most loads that a thread has in flight
     u32 const groups = max(ceil_div(samples, at_once * share.blocks), share.threads);
@@ -232,6 +245,7 @@ class planner {
       book.lengths[i] = static_cast<u8>(keys_[2 * i] | keys_[2 * i + 1] << 4);
       if (i < sizeof book.reserved) book.reserved[i] = 0;
       if (i > 0) return;
+      book.map = {};
       book.symbol_width = static_cast<u8>(width);
       book.escape = static_cast<u8>(sorted_[first]);
     });
@@ -248,14 +262,15 @@ class planner {
 };
 
 /// Writes the parts of a frame that belong to no tile: the code book, and the word that pads the
-/// index. Returns their partial checksum.
+/// index. Returns their partial checksum. With `skips_map`, the value map is someone else's to
+/// write.
 template <class Warp>
 GAPLESS_INLINE u64 write_book_and_padding(Warp warp, code_book const& book, u8* frame,
-                                          frame_layout layout) {
+                                          frame_layout layout, bool skips_map) {
   constexpr u32 book_words = code_book_bytes / 8;
   typename Warp::template lanes<u64> partial_checksum{};
   warp.each([&](u32 lane) {
-    bool const in_book = lane < book_words && layout.has_code_book();
+    bool const in_book = lane < book_words && layout.has_code_book() && !(skips_map && lane == 1);
     bool const is_padding = lane == book_words && layout.tiles() % 2 != 0;
     if (!in_book && !is_padding) return;
     u64 const at = in_book ? layout.header_bytes + 8 * lane : layout.entry_at(layout.tiles());

@@ -6,6 +6,7 @@
 //           mask words  the mixed ones only, each covering 32 elements; padded to 16
 //
 // Scattered zeros therefore cost one bit per element, and long runs cost two bits per 32 elements.
+// The `patched` mode uses the same mask to leave out repeats.
 #pragma once
 
 #include "codec/lossless/workspace.hpp"
@@ -23,14 +24,24 @@ GAPLESS_INLINE u32 present_in(vec16 const& value) {
   return bits;
 }
 
-struct mask_size {
-  u32 bytes;
-  u32 present;  ///< Elements that are not zero.
+/// The test of presence that leaves out zeros.
+template <u32 Width>
+struct nonzero {
+  GAPLESS_INLINE u32 operator()(u32 /*index*/, vec16 const& value) const {
+    return present_in<Width>(value);
+  }
 };
 
-/// Writes the mask of the first `vecs` vectors of `work.values()` to `work.mask`.
-template <u32 Width, class Warp>
-GAPLESS_INLINE mask_size write_mask(Warp warp, encode_workspace& work, u32 vecs) {
+struct mask_size {
+  u32 bytes;
+  u32 present;  ///< Elements.
+};
+
+/// Writes the mask of the first `vecs` vectors of `work.values()` to `work.mask`. Bit i of
+/// present(index, vector) says whether its element i is present.
+template <u32 Width, class Warp, class Present>
+GAPLESS_INLINE mask_size write_mask(Warp warp, encode_workspace& work, u32 vecs,
+                                    Present const& present) {
   constexpr u32 vecs_per_word = 2 * Width;
   u32 const groups = ceil_div(mask_words_for(vecs, Width), warp_lanes);
   mask_size size{8 * groups, 0};
@@ -44,7 +55,7 @@ GAPLESS_INLINE mask_size write_mask(Warp warp, encode_workspace& work, u32 vecs)
         u32 const part = (i + lane) % vecs_per_word;  // staggered to reduce bank conflicts
         u32 const index = (group * warp_lanes + lane) * vecs_per_word + part;
         if (index >= vecs) continue;
-        bits |= present_in<Width>(load<vec16>(work.values() + index * vec_bytes))
+        bits |= present(index, load<vec16>(work.values() + index * vec_bytes))
                 << part * (vec_bytes / Width);
       }
       word[lane] = bits;
@@ -64,9 +75,11 @@ GAPLESS_INLINE mask_size write_mask(Warp warp, encode_workspace& work, u32 vecs)
   return {padded, size.present};
 }
 
-/// Moves the elements that are not zero to the front of `values`, in order.
-template <u32 Width, class Warp>
-GAPLESS_INLINE void drop_zeros(Warp warp, u8* values, u32 vecs) {
+/// Moves the present elements to the front of `values`, in order. The element before each row is
+/// left as it was until that row has been tested.
+template <u32 Width, class Warp, class Present>
+GAPLESS_INLINE void drop_absent(Warp warp, u8* values, u32 vecs, Present const& present) {
+  typename Warp::template lanes<u32> kept;
   typename Warp::template lanes<vec16> value;
   typename Warp::template lanes<u32> before;
   u32 moved = 0;
@@ -75,14 +88,15 @@ GAPLESS_INLINE void drop_zeros(Warp warp, u8* values, u32 vecs) {
     warp.each([&](u32 lane) {
       u32 const index = first + lane;
       value[lane] = index < vecs ? load<vec16>(values + index * vec_bytes) : vec16{};
-      before[lane] = popcount(present_in<Width>(value[lane]));
+      kept[lane] = index < vecs ? present(index, value[lane]) : 0;
+      before[lane] = popcount(kept[lane]);
     });
     u32 const in_row = warp.scan(before);
     warp.each([&](u32 lane) {
       u8* into = values + (moved + before[lane]) * Width;
       GAPLESS_UNROLL
       for (u32 i = 0; i < vec_bytes / Width; ++i) {
-        if (element<Width>(value[lane], i) == 0) continue;
+        if ((kept[lane] >> i & 1) == 0) continue;
         store(into, element<Width>(value[lane], i));
         into += Width;
       }

@@ -1,12 +1,11 @@
-#include "codec/bounded/join.hpp"
+#include "codec/common/join.hpp"
 
-#include "codec/bounded/index.hpp"
-#include "codec/bounded/jobs.hpp"
+#include "codec/common/pages.hpp"
 #include "core/fail.hpp"
 #include "core/system.hpp"
 #include "frame/verify.hpp"
 
-namespace gapless::detail::bounded {
+namespace gapless::detail::common {
 
 bool shares_tiles(shape const& whole, shape const& slab, u64 values_before) {
   tile_grid const all = grid_for(whole);
@@ -25,14 +24,14 @@ bool shares_tiles(shape const& whole, shape const& slab, u64 values_before) {
 
 std::vector<std::byte> join_frames(descriptor const& whole, std::span<host_frame const> parts) {
   if (parts.empty() || whole.shape.count() == 0) return {};
-  frame_layout const layout = layout_of(whole);
-  u8 const* const scale = parts.front().bytes.data() + layout.bound_at();
+  paged_layout const layout = paged_layout::of(whole);
+  u8 const* const first_words = parts.front().bytes.data() + layout.preface_at();
   u64 values = 0;
   u64 most_bytes = 0;
   for (host_frame const& part : parts) {
     descriptor const& desc = part.desc;
     if (desc.options != whole.options || !shares_tiles(whole.shape, desc.shape, values) ||
-        std::memcmp(part.bytes.data() + layout.bound_at(), scale, scale_bytes) != 0) {
+        std::memcmp(part.bytes.data() + layout.preface_at(), first_words, sizeof(preface)) != 0) {
       return {};
     }
     values += desc.shape.count();
@@ -41,11 +40,11 @@ std::vector<std::byte> join_frames(descriptor const& whole, std::span<host_frame
 
   std::vector<std::byte> joined(layout.frame_bytes(most_bytes));
   auto* const frame = reinterpret_cast<u8*>(joined.data());
-  std::memcpy(frame + layout.bound_at(), scale, scale_bytes);
+  std::memcpy(frame + layout.preface_at(), first_words, sizeof(preface));
   u32 tile = 0;
   u64 end = 0;
   for (host_frame const& part : parts) {
-    frame_layout const part_layout = layout_of(part.desc);
+    paged_layout const part_layout = paged_layout::of(part.desc);
     u64 const room = part.bytes.size() - part_layout.payloads_at();
     for (u32 i = 0; i < part_layout.tiles; ++i, ++tile) {
       payload_place const place = find_payload(serial_warp{}, part.bytes.data(), part_layout, i);
@@ -67,4 +66,4 @@ std::vector<std::byte> join_frames(descriptor const& whole, std::span<host_frame
   return joined;
 }
 
-}  // namespace gapless::detail::bounded
+}  // namespace gapless::detail::common

@@ -15,11 +15,14 @@
 //     already running, and the waits cannot deadlock.
 //   - Whichever block is the last to finish a segment of a frame writes that frame's header.
 
-#include "codec/bounded/gpu_pack.cuh"
-#include "codec/common/finalize.hpp"
+#include <tuple>
+#include <vector>
+
+#include "codec/common/gpu_pack.cuh"
+#include "core/per_gpu.hpp"
 #include "simt/lookback_scan.cuh"
 
-namespace gapless::detail::bounded {
+namespace gapless::detail::common {
 namespace {
 
 using device_word = cuda::atomic_ref<u64, cuda::thread_scope_device>;
@@ -27,16 +30,16 @@ using device_word = cuda::atomic_ref<u64, cuda::thread_scope_device>;
 constexpr u32 index_threads = tuning::index_warps * warp_lanes;
 
 __global__ void __launch_bounds__(index_threads)
-    index_pages(__grid_constant__ job_list<array_job> const jobs, encode_scratch scratch) {
+    index_pages(__grid_constant__ job_list<pack_job> const jobs, pack_scratch scratch) {
   pdl_wait();
   pdl_trigger();
   u32 const lane = gpu_warp::lane();
   u32 const work_index =
       gpu_warp::broadcast_lane0(lane == 0 ? atomicAdd(&scratch.counters->pages, 1) : 0);
   if (work_index >= scratch.pages) return;
-  u32 const index = jobs.index_for(work_index, &array_job::first_page);
-  array_job const& job = jobs[index];
-  frame_layout const layout = job.encode.layout;
+  u32 const index = jobs.index_for(work_index, &pack_job::first_page);
+  pack_job const& job = jobs[index];
+  paged_layout const layout = job.frame.layout;
   u32 const page = work_index - job.first_page;
 
   // A lane takes two tiles.
@@ -59,7 +62,7 @@ __global__ void __launch_bounds__(index_threads)
   word = lane == 0 ? start : lane <= page_tiles / 4 ? word : 0;
   u64 const at = layout.page_at(page) + 8 * lane;
   bool const writes = at < (is_last ? layout.payloads_at() : layout.page_at(page + 1));
-  if (writes) store_u64(job.encode.frame + at, word);
+  if (writes) store_u64(job.frame.bytes + at, word);
   u64 const partial_checksum =
       gpu_warp::sum([&](u32) { return writes ? word_checksum(word, at / 8) : 0; });
   if (lane != 0) return;
@@ -156,8 +159,21 @@ struct payload_map {
   }
 };
 
+/// Writes the preface, the header and the length. `partial_checksum` covers all that follows them.
+GAPLESS_INLINE void finalize_frame(paged_frame const& frame, preface const& first_words,
+                                   u64 frame_bytes, u64 partial_checksum) {
+  u32 const at = frame.layout.header_bytes;
+  write_header(gpu_warp{}, frame.bytes, frame.descriptor.words, at, frame_bytes,
+               partial_checksum + word_checksum(first_words.words[0], at / 8) +
+                   word_checksum(first_words.words[1], at / 8 + 1));
+  gpu_warp::for_each(2, [&](u32 i) {
+    store_u64(frame.bytes + at + 8 * i, first_words.words[i]);
+    if (i == 0 && frame.length != nullptr) *frame.length = frame_bytes;
+  });
+}
+
 __global__ void __launch_bounds__(tuning::pack_threads)
-    pack_payloads(__grid_constant__ job_list<array_job> const jobs, encode_scratch scratch) {
+    pack_payloads(__grid_constant__ job_list<pack_job> const jobs, pack_scratch scratch) {
   __shared__ u32 next_segment;
   __shared__ u32 sources[2];  // the first and the last tile that the segment holds
   __shared__ u32 covered[2];  // the first and the last tile whose slot it overwrites
@@ -173,15 +189,15 @@ __global__ void __launch_bounds__(tuning::pack_threads)
     __syncthreads();
     u32 const work_index = next_segment;
     if (work_index >= scratch.segments) return;
-    u32 const index = jobs.index_for(work_index, &array_job::first_segment);
-    array_job const& job = jobs[index];
+    u32 const index = jobs.index_for(work_index, &pack_job::first_segment);
+    pack_job const& job = jobs[index];
     frame_progress& frame = scratch.frames[index];
-    u64 const payloads_at = job.encode.layout.payloads_at();
-    u8* const payloads = job.encode.frame + payloads_at;
+    u64 const payloads_at = job.frame.layout.payloads_at();
+    u8* const payloads = job.frame.bytes + payloads_at;
     payload_map const map{payloads, scratch.page_starts + job.first_page,
-                          scratch.slots + job.first_tile, job.encode.grid.tiles,
+                          scratch.slots + job.first_tile, job.frame.layout.tiles,
                           frame.payload_bytes};
-    u64 const packed_bytes = job.encode.layout.frame_bytes(map.bytes) - payloads_at;
+    u64 const packed_bytes = job.frame.layout.frame_bytes(map.bytes) - payloads_at;
     u32 const segment = work_index - job.first_segment;
     u64 const first = u64{segment} * segment_bytes;
     if (first >= packed_bytes) {  // skip the segments that only a longer frame would need
@@ -233,31 +249,59 @@ __global__ void __launch_bounds__(tuning::pack_threads)
     }
     __syncwarp();
     if (gpu_warp::broadcast_lane0(packed) == ceil_div(packed_bytes, segment_bytes)) {
-      finalize_frame(gpu_warp{}, job.encode, absolute_bound(job.encode, frame),
-                     payloads_at + packed_bytes,
+      finalize_frame(job.frame, frame.first_words, payloads_at + packed_bytes,
                      device_word{frame.checksum}.load(cuda::memory_order_relaxed));
     }
   }
 }
 
+struct pack_kernels {
+  explicit pack_kernels(int /*ordinal*/) { load_kernel(index_pages); }
+
+  bool use_pdl = supports_pdl(pack_payloads);
+  u32 blocks = resident_blocks(pack_payloads, tuning::pack_threads, 0);
+};
+
 }  // namespace
 
-pack_launch load_pack_kernels() {
-  load_kernel(index_pages);
-  bool const use_pdl = supports_pdl(pack_payloads);
-  return {resident_blocks(pack_payloads, tuning::pack_threads, 0), use_pdl};
+void gpu_packing::load(int ordinal) { std::ignore = per_gpu<pack_kernels>::of(ordinal); }
+
+gpu_packing::gpu_packing(std::span<paged_frame const> frames, codec_call const& call)
+    : call_{call} {
+  std::vector<pack_job> jobs;
+  jobs.reserve(frames.size());
+  pack_scratch& scratch = scratch_;
+  for (paged_frame const& frame : frames) {
+    u32 const end_segment = grid_size(scratch.segments + segments_in(frame.layout));
+    jobs.push_back({frame, scratch.tiles, scratch.pages, scratch.segments, end_segment});
+    scratch.tiles = grid_size(u64{scratch.tiles} + frame.layout.tiles);
+    scratch.pages += frame.layout.pages();
+    scratch.segments = end_segment;
+  }
+
+  void* const words = call.memory.scratch(
+      scratch_bytes(jobs.size(), scratch.tiles, scratch.pages, scratch.segments));
+  u64 const zeroed = zeroed_scratch_bytes(jobs.size(), scratch.pages, scratch.segments);
+  check_cuda(cudaMemsetAsync(words, 0, zeroed, call.stream.get()), "clearing scratch");
+  scratch.counters = static_cast<work_counters*>(words);
+  scratch.frames = reinterpret_cast<frame_progress*>(scratch.counters + 1);
+  scratch.page_states = reinterpret_cast<u64*>(scratch.frames + jobs.size());
+  scratch.segments_read = scratch.page_states + scratch.pages;
+  scratch.page_starts = scratch.segments_read + scratch.segments;
+  scratch.slots = reinterpret_cast<slot_word*>(scratch.page_starts + scratch.pages);
+  jobs_ = list_jobs(jobs, call.memory);
 }
 
-void finish_frames(job_list<array_job> const& jobs, encode_scratch const& scratch, pack_launch pack,
-                   stream_ref stream) {
-  if (scratch.pages != 0) {
+void gpu_packing::finish() const {
+  pack_kernels const& kernels = per_gpu<pack_kernels>::of(call_.ordinal);
+  if (scratch_.pages != 0) {
     launch(index_pages,
-           {ceil_div(scratch.pages, tuning::index_warps), index_threads, 0, pack.use_pdl}, stream,
-           jobs, scratch);
+           {ceil_div(scratch_.pages, tuning::index_warps), index_threads, 0, kernels.use_pdl},
+           call_.stream, jobs_, scratch_);
   }
   launch(pack_payloads,
-         {min(pack.resident_blocks, scratch.segments), tuning::pack_threads, 0, pack.use_pdl},
-         stream, jobs, scratch);
+         {min(kernels.blocks, scratch_.segments), tuning::pack_threads, 0, kernels.use_pdl},
+         call_.stream, jobs_, scratch_);
 }
 
-}  // namespace gapless::detail::bounded
+}  // namespace gapless::detail::common

@@ -1,31 +1,32 @@
-// The GPU encoder's scratch. Its size is plain arithmetic, which the registry entry states too.
+// The scratch of gpu_pack.cuh. Its size is plain arithmetic, which the registry entry states too.
 #pragma once
 
-#include "codec/bounded/format.hpp"
-#include "codec/bounded/tuning.hpp"
+#include "codec/common/pages.hpp"
+#include "codec/common/tuning.hpp"
 #include "simt/reals.hpp"
 
-namespace gapless::detail::bounded {
+namespace gapless::detail::common {
 
 /// A block of `pack_payloads` writes this many bytes of packed payloads at a time.
 inline constexpr u32 segment_bytes =
     tuning::pack_threads * tuning::pack_vecs_per_thread * vec_bytes;
 
 /// How many segments the largest frame of this layout has.
-constexpr u64 segments_in(frame_layout const& layout) {
+constexpr u64 segments_in(paged_layout const& layout) {
   return ceil_div(layout.array_bytes + end_margin_bytes, segment_bytes);
 }
 
 struct frame_progress {
+  preface first_words;
   value_range range;  ///< Under a relative bound.
   u64 payload_bytes;
   u64 checksum;
   u64 segments_packed;
 };
 
-/// The offset of a tile's slot from the first payload, and a count of bytes. `encode_tiles` sets
-/// the count to the payload's size. `index_pages` replaces it by the sum of the earlier sizes in
-/// the page.
+/// The offset of a tile's slot from the first payload, and a count of bytes. The codec's kernel
+/// sets the count to the payload's size. `index_pages` replaces it by the sum of the earlier sizes
+/// in the page.
 struct slot_word {
   static constexpr u32 count_bits = 21;
   static_assert((page_tiles - 1) * tile_cells * sizeof(double) < 1U << count_bits);
@@ -45,7 +46,7 @@ struct alignas(8) work_counters {
   u32 segments;
 };
 
-struct encode_scratch {
+struct pack_scratch {
   // These start at zero.
   work_counters* counters;
   frame_progress* frames;
@@ -60,7 +61,7 @@ struct encode_scratch {
   u32 segments;
 };
 
-/// The size of the part of an `encode_scratch` that starts at zero.
+/// The size of the part of an `pack_scratch` that starts at zero.
 constexpr u64 zeroed_scratch_bytes(u64 jobs, u64 pages, u64 segments) {
   return sizeof(work_counters) + jobs * sizeof(frame_progress) + sizeof(u64) * (pages + segments);
 }
@@ -70,4 +71,9 @@ constexpr u64 scratch_bytes(u64 jobs, u64 tiles, u64 pages, u64 segments) {
          sizeof(slot_word) * tiles;
 }
 
-}  // namespace gapless::detail::bounded
+inline codec_sizes paged_sizes(paged_layout const& layout) {
+  return {layout.frame_bytes(0), layout.max_frame_bytes(),
+          scratch_bytes(1, layout.tiles, layout.pages(), segments_in(layout))};
+}
+
+}  // namespace gapless::detail::common

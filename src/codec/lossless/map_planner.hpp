@@ -1,0 +1,325 @@
+// Chooses a frame's value map (value_map.hpp), or none, from a sample of up to 1024 vectors.
+//
+//   1. For each width, try every arithmetic map on a few elements, and keep the best.
+//   2. Histogram the bit widths of the differences between neighbours, as they are and under that
+//      map. One histogram shows the repeats, the usual range and the outliers.
+//   3. Estimate the distinct elements by linear counting (Whang, Vander-Zanden and Taylor, 1990).
+//   4. Take the cheapest map if it promises to save over a third. Patched tiles are slower to
+//      encode, so a frame that would gain less gets none.
+//
+// Invariants
+//   - As in planner.hpp, every back end and every launch shape chooses the same map.
+//   - A dictionary has every element of the first `paying_tiles`. Each of those then shrinks to
+//   under
+//     half, which pays for it. So a frame with a dictionary is never over the largest size.
+#pragma once
+
+#include "codec/common/bit_stream.hpp"
+#include "codec/lossless/planner.hpp"
+#include "codec/lossless/value_map.hpp"
+
+namespace gapless::detail::lossless {
+
+/// A smaller array is not worth the planning.
+constexpr bool plans_a_map(u64 array_bytes) { return array_bytes >= tile_bytes; }
+
+/// The distinct elements of a sample, in the order of their keys.
+///
+/// It is a hash table with linear probing, in which a smaller key displaces a larger one. Its final
+/// state does not depend on the order of the insertions (Shun and Blelloch, 2014).
+class dictionary_builder {
+ public:
+  /// Returns the number of entries, or 0 if there would be too many.
+  template <class Block>
+  GAPLESS_INLINE u32 build(Block block, u8 const* input, u64 bytes, u32 width) {
+    block.for_each(slot_count, [&](u32 i) {
+      slots_[i] = empty;
+      if (i == 0) entries_ = 0;
+    });
+    u32 const first_vecs =
+        static_cast<u32>(min<u64>(paying_tiles, bytes / tile_bytes)) * (tile_bytes / vec_bytes);
+    u32 const most = min(first_vecs, max_dictionary_entries);
+    vec_sample const sample{input, bytes, static_cast<u32>(min<u64>(4096, bytes / vec_bytes / 2))};
+    constexpr u32 at_once = 512;  // vectors, whose elements cannot fill the table
+    for (u32 first = 0; first < first_vecs + sample.count; first += at_once) {
+      block.for_each(at_once, [&](u32 i) {
+        if (first + i >= first_vecs + sample.count) return;
+        vec16 const value = first < first_vecs ? load_vec(input + (first + i) * vec_bytes)
+                                               : sample.at(first + i - first_vecs);
+        GAPLESS_UNROLL
+        for (u32 word = 0; word < 4; ++word) {
+          if (width == 4 || word < 2)
+            insert(block, width == 4 ? value.word[word] : element<8>(value, word % 2));
+        }
+      });
+      bool const is_over = entries_ > most;
+      block.barrier();
+      if (is_over) return 0;
+    }
+    return entries_;
+  }
+
+  /// Writes the entries and their padding.
+  template <class Block>
+  GAPLESS_INLINE void write(Block block, u8* dictionary) {
+    block.for_each(parts, [&](u32 part) {
+      u32 used = 0;
+      for (u32 i = 0; i < part_slots; ++i) used += slots_[part * part_slots + i] != empty ? 1 : 0;
+      used_[part] = used;
+    });
+    block.for_each(parts, [&](u32 part) {
+      u32 index = 0;
+      for (u32 earlier = 0; earlier < part; ++earlier) index += used_[earlier];
+      for (u32 i = part * part_slots; i < (part + 1) * part_slots; ++i) {
+        if (slots_[i] != empty) store_u64(dictionary + 8 * index++, element_with_key(slots_[i]));
+      }
+      if (part == parts - 1 && index % 2 != 0) store_u64(dictionary + 8 * index, 0);
+    });
+  }
+
+ private:
+  static constexpr u32 parts = 128;
+  static constexpr u32 part_slots = 33;
+  static constexpr u32 slot_count = parts * part_slots;  // one for each hash, and some to run over
+  static constexpr u64 empty = ~u64{0};
+
+  /// A key that finds no slot counts as too many.
+  template <class Block>
+  GAPLESS_INLINE void insert(Block block, u64 element) {
+    u64 key = key_of(element);
+    for (u32 i = dictionary_index::hash_of(element); i < slot_count && key != empty; ++i) {
+      u64 const old = block.keep_least(slots_[i], key);
+      if (old == empty) return block.add(entries_, 1);
+      if (old == key) return;
+      key = max(key, old);
+    }
+    block.add(entries_, max_dictionary_entries + 1);
+  }
+
+  u64 slots_[slot_count];
+  u32 used_[parts];
+  u32 entries_;
+};
+
+/// All threads of a block call `choose`. On a GPU the object is in shared memory.
+class map_chooser {
+ public:
+  struct choices {
+    value_map best;
+    value_map without_dictionary;
+  };
+
+  template <class Block>
+  GAPLESS_INLINE choices choose(Block block, u8 const* input, u64 bytes) {
+    vec_sample const sample{
+        input, bytes,
+        static_cast<u32>(max<u64>(128, min<u64>(max_samples, bytes / vec_bytes / 16)))};
+    block.for_each(max_samples, [&](u32 i) {
+      if (i < sample.count) vecs_[i] = sample.at(i);
+      GAPLESS_UNROLL
+      for (width_stats& stats : stats_) {
+        if (i < hash_words) stats.hashes[i] = 0;
+        if (i < bins) stats.steps[0][i] = stats.steps[1][i] = 0;
+        if (i < maps) stats.map_costs[i] = 0;
+        if (i == 0) stats.elements = stats.zeros = stats.distinct = 0;
+      }
+    });
+    block.for_each(2 * maps * trial_parts, [&](u32 i) {
+      i < maps* trial_parts ? try_map<4>(block, i, sample.count)
+                            : try_map<8>(block, i - maps * trial_parts, sample.count);
+    });
+    block.for_each(2, [&](u32 w) { stats_[w].map = cheapest_map(stats_[w], 4 << w); });
+    block.for_each(2 * tally_parts, [&](u32 i) {
+      i < tally_parts ? tally<4>(block, i, sample.count)
+                      : tally<8>(block, i - tally_parts, sample.count);
+    });
+    block.for_each(4, [&](u32 i) { estimate(stats_[i / 2], i % 2, 4 << i / 2); });
+    return decide(bytes);
+  }
+
+ private:
+  static constexpr u32 max_samples = 1024;
+  static constexpr u32 hash_words = 1024;
+  static constexpr u32 exponents = 16;
+  static constexpr u32 maps = 3 * exponents;
+  static constexpr u32 trial_parts = 4;
+  static constexpr u32 part_trials = 8;
+  static constexpr u32 tally_parts = 256;
+  static constexpr u32 unmapped_bin = 65;
+  static constexpr u32 bins = 66;
+  static constexpr u32 bit = 16;  // costs are counted in 16ths of a bit
+
+  struct width_stats {
+    u32 map_costs[maps];
+    value_map map;
+    u32 steps[2][bins];  ///< By the bit width of a difference: as they are, and under `map`.
+    u32 hashes[hash_words];
+    u32 elements;
+    u32 zeros;
+    u32 distinct;  ///< Hashes.
+
+    // For each element.
+    u32 packed_cost;
+    u32 patched_costs[2];
+    u32 changes;  ///< The share of the elements that differ from the one before, in 256ths.
+  };
+
+  static GAPLESS_INLINE bool is_nan(u64 element, u32 width) {
+    return width == 8 ? element << 1 > u64{0x7FF} << 53
+                      : static_cast<u32>(element) << 1 > 0xFFU << 24;
+  }
+
+  /// The cost of a map is the bits of the integers that it finds, and more for each that it does
+  /// not.
+  template <u32 Width, class Block>
+  GAPLESS_INLINE void try_map(Block block, u32 trial, u32 samples) {
+    u32 const map = trial % maps;
+    if (map % exponents > value_map::max_exponent(Width))
+      return block.add(stats_[Width / 8].map_costs[map], 1 << 20);
+    scaler<Width> const scale{static_cast<map_kind>(map / exponents), map % exponents};
+    u32 cost = 0;
+    GAPLESS_NO_UNROLL
+    for (u32 i = 0; i < part_trials; ++i) {
+      u32 const index = (trial / maps * part_trials + i) * samples / (trial_parts * part_trials);
+      auto const value = element<Width>(vecs_[index], 0);
+      unsigned_of<Width> integer = 0;
+      bool const is_mapped = scale.find_integer(value, integer);
+      if (!is_nan(value, Width) || map < exponents)
+        cost += is_mapped ? bit_width(common::zigzag_within(integer, 8 * Width)) : 12 * Width;
+    }
+    block.add(stats_[Width / 8].map_costs[map], cost);
+  }
+
+  static GAPLESS_INLINE value_map cheapest_map(width_stats const& stats, u32 width) {
+    u32 best = 0;
+    for (u32 map = 1; map < maps; ++map)
+      best = stats.map_costs[map] < stats.map_costs[best] ? map : best;
+    return {static_cast<u8>(width), static_cast<map_kind>(best / exponents),
+            static_cast<u8>(best % exponents), 0, 0};
+  }
+
+  /// Vectors of zeros are not counted, since the constant and sparse modes will remove them.
+  template <u32 Width, class Block>
+  GAPLESS_INLINE void tally(Block block, u32 part, u32 samples) {
+    using bits = unsigned_of<Width>;
+    constexpr u32 count = vec_bytes / Width;
+    width_stats& stats = stats_[Width / 8];
+    scaler<Width> const scale{stats.map.kind, stats.map.exponent};
+    bool const is_real = stats.map.kind != map_kind::multiple;
+    bool const has_map = is_real || stats.map.exponent != 0;
+    u32 elements = 0;
+    u32 zeros = 0;
+    u32 distinct = 0;
+    GAPLESS_NO_UNROLL
+    for (u32 index = part; index < samples; index += tally_parts) {
+      vec16 const value = vecs_[index];
+      if ((value.word[0] | value.word[1] | value.word[2] | value.word[3]) == 0) continue;
+      elements += count;
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < count; ++i) {
+        zeros += element<Width>(value, i) == 0 ? 1 : 0;
+        auto const hash = static_cast<u32>(key_of(element<Width>(value, i)) >> 49);
+        distinct += block.set_bit(stats.hashes[hash / 32], hash % 32) ? 0 : 1;
+      }
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < count; i += 2) {
+        bits const first = element<Width>(value, i);
+        bits const second = element<Width>(value, i + 1);
+        block.add(stats.steps[0][bit_width(common::zigzag_within<bits>(second - first, 8 * Width))],
+                  1);
+        if (!has_map || (is_real && (is_nan(first, Width) || is_nan(second, Width)))) continue;
+        bits integers[2] = {};
+        bool const are_mapped =
+            scale.find_integer(first, integers[0]) && scale.find_integer(second, integers[1]);
+        block.add(stats.steps[1][are_mapped ? bit_width(common::zigzag_within<bits>(
+                                                  integers[1] - integers[0], 8 * Width))
+                                            : unmapped_bin],
+                  1);
+      }
+    }
+    block.add(stats.elements, elements);
+    block.add(stats.zeros, zeros);
+    block.add(stats.distinct, distinct);
+  }
+
+  static GAPLESS_INLINE void estimate(width_stats& stats, u32 which, u32 width) {
+    u32 const(&steps)[bins] = stats.steps[which];
+    u32 pairs = 0;
+    u32 widest = 0;
+    for (u32 i = 0; i < bins; ++i) {
+      pairs += steps[i];
+      if (steps[i] != 0 && i != unmapped_bin) widest = i;
+    }
+    stats.patched_costs[which] = ~0U / 4;
+    if (pairs == 0) return;
+
+    u32 best = ~0U;
+    // One odd element spoils a pair, so a few spoiled pairs stand for half that share of elements.
+    auto const odd_ones = [&](u32 spoiled) { return spoiled * (pairs + spoiled) / (2 * pairs); };
+    u32 const unmapped = odd_ones(steps[unmapped_bin]) * 8 * width;
+    for (u32 bits = widest, outside = 0; bits <= widest; outside += steps[bits--]) {
+      u32 const exceptions = odd_ones(outside) * widest + unmapped;
+      best = min(best, min(pairs * max(bits, 1), pairs + (pairs - steps[0]) * bits) + exceptions);
+    }
+    stats.patched_costs[which] = best * bit / pairs;
+    if (which != 0) return;
+    stats.changes = 256 * (pairs - steps[0]) / pairs;
+    u32 const sparse = bit + widest * bit * (stats.elements - stats.zeros) / stats.elements;
+    stats.packed_cost = min(widest * bit, sparse);
+  }
+
+  [[nodiscard]] GAPLESS_INLINE choices decide(u64 bytes) const {
+    if (stats_[0].elements == 0) return {};
+    u32 const packed = min(2 * stats_[0].packed_cost, stats_[1].packed_cost);  // for 8 bytes
+    u32 least = packed * 5 / 8;
+    value_map best{};
+    for (u32 w = 2; w-- > 0;) {
+      for (u32 which = 0; which < 2; ++which) {
+        if (u32 const cost = stats_[w].patched_costs[which] * (2 - w); cost < least) {
+          least = cost;
+          best = which == 0 ? value_map{static_cast<u8>(4 << w), map_kind::multiple, 0, 0, 0}
+                            : stats_[w].map;
+        }
+      }
+    }
+
+    choices chosen{best, best};
+    least -= best.width != 0 ? least / 8 : 0;
+    for (u32 w = 2; w-- > 0;) {
+      width_stats const& stats = stats_[w];
+      if (stats.distinct * 10 > stats.elements * 7) continue;
+      // The nearer that a sample is to having no duplicates, the more elements it has missed.
+      u32 const entries = stats.distinct + stats.distinct * stats.distinct / stats.elements;
+      u32 const index = bit_width(entries) * bit;
+      auto const shared = static_cast<u32>(u64{entries} * 64 * bit * 8 / bytes);
+      u32 const cost = min(index, bit + index * stats.changes / 256) * (2 - w) + shared;
+      if (cost >= least) continue;
+      least = cost;
+      chosen.best = {static_cast<u8>(4 << w), map_kind::dictionary, 0, 0, 0};
+    }
+    return chosen;
+  }
+
+  vec16 vecs_[max_samples];
+  width_stats stats_[2];  // for the widths 4 and 8
+};
+
+/// On a GPU it is in shared memory.
+union map_planner {
+  map_chooser chooser;
+  dictionary_builder builder;
+
+  /// All threads of a block call this. It writes the dictionary if the map has one.
+  template <class Block>
+  GAPLESS_INLINE value_map plan(Block block, u8 const* input, u64 bytes, u8* dictionary) {
+    auto [best, without_dictionary] = chooser.choose(block, input, bytes);
+    if (best.kind != map_kind::dictionary) return best;
+    block.barrier();
+    best.entries = builder.build(block, input, bytes, best.width);
+    if (best.entries == 0) return without_dictionary;
+    builder.write(block, dictionary);
+    return best;
+  }
+};
+
+}  // namespace gapless::detail::lossless
