@@ -26,12 +26,19 @@ def same_bits(a: cp.ndarray, b: cp.ndarray) -> bool:
     return bool(cp.array_equal(a.view(cp.uint8), b.view(cp.uint8)))
 
 
-def measure_gapless(array: cp.ndarray, out: cp.ndarray) -> dict[str, Any]:
-    roomy = gapless.compress(array)
-    compress = speed(lambda: gapless.compress(array, out=roomy), array.nbytes)
+def measure_gapless(
+    array: cp.ndarray,
+    out: cp.ndarray,
+    codec: str | None = None,
+    reference: cp.ndarray | None = None,
+) -> dict[str, Any]:
+    roomy = gapless.compress(array, codec=codec, reference=reference)
+    compress = speed(lambda: gapless.compress(array, reference=reference, out=roomy), array.nbytes)
     frame = roomy.compact()
     poison(out)
-    decompress = speed(lambda: gapless.decompress(frame, out=out), array.nbytes)
+    decompress = speed(
+        lambda: gapless.decompress(frame, reference=reference, out=out), array.nbytes
+    )
     gapless.verify(frame)
     frame.wait()
     if not same_bits(array, out):

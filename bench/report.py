@@ -123,6 +123,28 @@ def lost_rows() -> Rows:
                     yield [name, size, way, *ours, rival["codec"], *theirs]
 
 
+def real_data_rows(with_reference: bool) -> Rows:
+    """Beside the nvCOMP codec that has the best ratio on each workload."""
+
+    def figures(who: str, run: Results) -> dict[str, str]:
+        cells = {f"{who} ratio": number("ratio", run["ratio"])}
+        ways = (way for way in (*WAYS, "in_place") if way in run)
+        return cells | {f"{who} {way.replace('_', ' ')} (GB/s)": f"{run[way]:.0f}" for way in ways}
+
+    rows = []
+    for name, found in load("real_data")["workloads"].items():
+        if ("changed" in found) != with_reference:
+            continue
+        ours, *peers = found["runs"]
+        row = {"Changed": f"{found['changed']:.1%}"} if with_reference else {"Workload": name}
+        row |= figures("gapless", ours)
+        if peer := max(peers, key=lambda run: run["ratio"], default=None):
+            row |= {"nvCOMP codec": peer["codec"]} | figures("nvCOMP", peer)
+        rows.append(row)
+    yield list(rows[0])
+    yield from (list(row.values()) for row in rows)
+
+
 def scaling_rows(figure: str, unit: str, divisor: int = 1) -> Rows:
     sizes = load("scaling")["sizes"]
     yield ["Array (MiB)", *(f"`{run['codec']}` ({unit})" for run in next(iter(sizes.values())))]
@@ -158,6 +180,8 @@ def tables() -> Iterator[tuple[str, Rows]]:
             yield f"{benchmark} {figure}", figure_rows(benchmark, codecs, figure)
     yield "lossless ceiling", lossless_ceiling_rows()
     yield "bounded ceiling", bounded_ceiling_rows()
+    yield "real data", real_data_rows(with_reference=False)
+    yield "reference", real_data_rows(with_reference=True)
     yield "lost", lost_rows()
     for way in WAYS:
         yield f"scaling {way}", scaling_rows(way, "GB/s")
