@@ -28,7 +28,8 @@ class Stream:
         return int("0" + self.bits[self.at - count : self.at][::-1], 2)
 
     def zeros(self):
-        start, self.at = self.at, self.bits.index("1", self.at) + 1
+        start, self.at = self.at, self.bits.find("1", self.at) + 1
+        assert self.at > 0
         return self.at - start - 1
 
     def golomb(self, order):
@@ -214,26 +215,47 @@ def spanned_axes(shape):
     return sorted([longest, *(axis for axis in others[:2] if shape[axis] >= 2)])
 
 
-def decode_body(body, dtype_number, shape, seen):
-    dtype, shape = DTYPES[dtype_number], shape or (1,)
-    seen["dtype", dtype_number] += 1
-    spanned = spanned_axes(shape)
-    edges = [2 ** (12 // len(spanned)) if axis in spanned else 1 for axis in range(len(shape))]
-    starts = list(itertools.product(*map(range, [0] * len(shape), shape, edges)))
-    payloads = -(-(16 + 8 * -(-len(starts) // 64) + 2 * len(starts)) // 16) * 16
-    (step,) = struct.unpack_from("<d", body, 8)
+def tiles_of(array):
+    """A view of each tile's box, with just the spanned axes."""
+    spanned = spanned_axes(array.shape)
+    edge = 2 ** (12 // len(spanned))
+    cuts = [
+        [slice(at, at + edge) for at in range(0, extent, edge)]
+        if axis in spanned
+        else range(extent)
+        for axis, extent in enumerate(array.shape)
+    ]
+    return [array[box] for box in itertools.product(*cuts)]
 
-    array, at = np.zeros(shape, f"u{np.dtype(dtype).itemsize}"), 0
-    for index, start in enumerate(starts):
+
+def decode_pages(body, tiles, decode_coded, seen, label):
+    """Fills the tiles whose payloads are not empty. decode_coded(payload, tile) gives bytes."""
+    payloads = -(-(16 + 8 * -(-len(tiles) // 64) + 2 * len(tiles)) // 16) * 16
+    assert payloads <= len(body)
+    seen["several pages"] += len(tiles) > 64
+    for index, tile in enumerate(tiles):
         page = 16 + index // 64 * 136
         if index % 64 == 0:
             at = payloads + struct.unpack_from("<Q", body, page)[0]
         (length,) = struct.unpack_from("<H", body, page + 8 + index % 64 * 2)
         values, at = body[at : at + length], at + length
-        tile = array[tuple(slice(s, s + edge) for s, edge in zip(start, edges, strict=True))]
-        seen.update({"zero tile": length == 0, "raw tile": length == tile.nbytes})
+        assert length <= tile.nbytes
+        assert at + 4 <= len(body)
+        seen[label, "raw tile" if length else "empty tile"] += length in (0, tile.nbytes)
         if 0 < length < tile.nbytes:
-            values = decode_tile(values, dtype, step, [tile.shape[axis] for axis in spanned], seen)
+            values = decode_coded(values, tile)
         if length:
-            tile[...] = np.frombuffer(values, array.dtype).reshape(tile.shape)
+            tile[...] = np.frombuffer(values, tile.dtype).reshape(tile.shape)
+
+
+def decode_body(body, dtype_number, shape, seen):
+    dtype = DTYPES[dtype_number]
+    seen["dtype", dtype_number] += 1
+    (step,) = struct.unpack_from("<d", body, 8)
+    array = np.zeros(shape or 1, f"u{np.dtype(dtype).itemsize}")
+
+    def decode_coded(payload, tile):
+        return decode_tile(payload, dtype, step, tile.shape, seen)
+
+    decode_pages(body, tiles_of(array), decode_coded, seen, "bounded")
     return array.tobytes()

@@ -1,13 +1,18 @@
-"""A slow decoder that follows docs/format.md line by line, and shares no code with gapless."""
+"""A slow decoder that follows docs/format.md line by line, and shares no code with gapless.
+
+It refuses a frame by failing an assertion.
+"""
 
 import math
 import struct
 from collections import Counter
 
 import lz4.block
+import numpy as np
 import zstandard
 
 import plain_bounded
+import plain_fields
 import plain_matrix
 import plain_wavelet
 
@@ -38,7 +43,7 @@ def terms(data, start, stop):
 
 def read_descriptor(data):
     codec, dtype, rank = data[:3]
-    assert 1 <= codec <= 8
+    assert 1 <= codec <= 9
     shape = struct.unpack_from(f"<{rank}Q", data, 8)
     return shape, math.prod(shape) * DTYPE_BYTES[dtype]
 
@@ -112,9 +117,60 @@ def bit_packed(payload, chunks, mode, width, bits):
     return out
 
 
+def read_value_map(frame, book_at, dictionary_at):
+    """The width, and the function from an integer to its element."""
+    width, kind, exponent, zero, entries = struct.unpack_from("<4BI", frame, book_at + 8)
+    assert (width in (4, 8), kind <= 3, zero, entries <= 2048) == (True, True, 0, True)
+    assert exponent <= (9 if width == 4 else 15)
+    assert dictionary_at + pad(8 * entries) <= len(frame)
+    seen["value map", kind, width] += 1
+    real = np.dtype(f"f{width}").type
+    power = real(10**exponent)
+
+    def element_of(integer):
+        if kind == 0:
+            return (integer * 10**exponent % 256**width).to_bytes(width, "little")
+        if kind == 3:
+            assert integer < entries
+            return frame[dictionary_at + 8 * integer :][:width]
+        converted = real(np.array(integer, f"u{width}").view(f"i{width}"))
+        return (converted / power if kind == 1 else converted * (real(1) / power)).tobytes()
+
+    return width, element_of
+
+
+def patched(payload, chunks, width, bits, value_map):
+    map_width, element_of = value_map
+    assert (width, bits <= 8 * width, len(payload) >= 32) == (map_width, True, True)
+    base, exception_base, previous, exceptions, exception_bits, form, zeros = struct.unpack_from(
+        "<QQQHBBI", payload
+    )
+    assert (exception_bits <= 8 * width, form <= 2, zeros) == (True, True, 0)
+    elements = chunks * 16 // width
+    exceptions_at = 32 + pad(-(-elements * bits // 8))
+    assert len(payload) == exceptions_at + pad(-(-exceptions * exception_bits // 8))
+    fields, stored = Bits(number(payload[32:exceptions_at])), Bits(number(payload[exceptions_at:]))
+    seen["patched", width, form, "exceptions" if exceptions else "no exceptions"] += 1
+    seen["exceptions of no bits"] += exceptions > 0 and exception_bits == 0
+    seen["exceptions of over 32 bits"] += exception_bits > 32
+    seen.update({"fields of no bits": bits == 0, "fields of over 32 bits": bits > 32})
+
+    out, used = bytearray(), 0
+    for _ in range(elements):
+        field = fields.take(bits)
+        is_exception = exceptions != 0 and field == 2**bits - 1
+        used += is_exception
+        value = stored.take(exception_bits) + exception_base if is_exception else field + base
+        previous = value = (value + previous * (form == 1)) % 256**width
+        out += value.to_bytes(width, "little") if is_exception and form == 2 else element_of(value)
+    assert used == exceptions
+    return out
+
+
 def read_mask(payload, elements):
     words = -(-elements // 32)
     at = 8 * -(-words // 32)
+    assert at <= len(payload)
     present = []
     for index in range(words):
         mixed, full = struct.unpack_from("<II", payload, index // 32 * 8)
@@ -122,14 +178,18 @@ def read_mask(payload, elements):
         if mixed >> index % 32 & 1:
             word, at = number(payload[at : at + 4]), at + 4
         present += [word >> bit & 1 for bit in range(32)]
+    assert at <= len(payload)
+    assert any(present)
     return present, payload[pad(at) :]
 
 
-def decode_tile(frame, entry, size, book):
+def decode_tile(frame, entry, size, book, book_at, index_end):
     fields = Bits(entry)
     offset, length, mode = 16 * fields.take(39), 16 * fields.take(10), fields.take(4)
     sparse, width, count = 1 << fields.take(2), 1 << fields.take(2), fields.take(7)
     payload, chunks = frame[offset : offset + length], pad(size) // 16
+    assert (index_end <= offset, offset + length <= len(frame), length <= TILE) == (True,) * 3
+    assert mode <= 6
     seen["mode", mode] += 1
     seen["sparse", sparse] += 1
     if sparse > 1:
@@ -142,12 +202,19 @@ def decode_tile(frame, entry, size, book):
         values = (payload or bytes(16)) * chunks
     elif mode == 2:
         values = huffman(payload, chunks, count, book)
+    elif mode == 6:
+        assert book is not None
+        assert sparse == 1 or (sparse == width and present[0])
+        seen["repeats", width] += sparse > 1
+        values = patched(payload, chunks, width, count, read_value_map(frame, book_at, index_end))
     else:
         values = bit_packed(payload, chunks, mode, width, count)
 
     if sparse > 1:
-        elements = (values[at : at + sparse] for at in range(0, len(values), sparse))
-        values = b"".join(next(elements) if bit else bytes(sparse) for bit in present)
+        elements = iter([values[at : at + sparse] for at in range(0, len(values), sparse)])
+        values = bytearray()
+        for bit in present:
+            values += next(elements) if bit else values[-sparse:] if mode == 6 else bytes(sparse)
     return bytes(values[:size])
 
 
@@ -166,25 +233,37 @@ def standard_chunks(frame, header, size):
     return out
 
 
-def decode_frame(frame):
-    """The shape and the bytes of the array."""
+def decode_frame(frame, reference=None):
+    """The shape and the bytes of the array. `reference` is the bytes of another."""
     magic, version, header, length, checksum, check = struct.unpack_from("<4sHHQQQ", frame)
     assert (magic, version) == (b"\x89GPF", 1)
     assert check == (terms(frame, 0, 24) + terms(frame, 32, header)) % WORD
     assert checksum == terms(frame, header, length)
     shape, size = read_descriptor(frame[32:header])
+    body, dtype = frame[header:length], frame[33]
+    if frame[32] == 9:
+        padded = reference.ljust(pad(size), b"\0")
+        assert (len(reference), terms(padded, 0, len(padded))) == (size, number(body[:8]))
+        return shape, plain_fields.decode_difference(
+            body, dtype, DTYPE_BYTES[dtype], reference, seen
+        )
+    if (frame[32], frame[35]) == (2, 4):
+        return shape, plain_fields.decode_lorenzo(body, dtype, DTYPE_BYTES[dtype], shape, seen)
     if frame[32] >= 7:
         return shape, plain_matrix.decode_body(frame[:length], header, shape, seen)
     if frame[32] >= 5:
         return shape, standard_chunks(frame, header, size)
     if frame[32] != 1:
         codec = plain_wavelet if frame[32] == 4 else plain_bounded
-        return shape, codec.decode_body(frame[header:length], frame[33], shape, seen)
+        return shape, codec.decode_body(body, dtype, shape, seen)
     book = read_code_book(frame[header:]) if size >= 512 else None
     index = header + (144 if size >= 512 else 0)
     entries = struct.unpack_from(f"<{-(-size // TILE)}Q", frame, index)
-    tiles = (decode_tile(frame, e, min(TILE, size - i * TILE), book) for i, e in enumerate(entries))
-    return shape, b"".join(tiles)
+    index_end = pad(index + 8 * len(entries))
+    return shape, b"".join(
+        decode_tile(frame[:length], entry, min(TILE, size - i * TILE), book, header, index_end)
+        for i, entry in enumerate(entries)
+    )
 
 
 def decode_file(data):

@@ -6,6 +6,8 @@ The files in tests/golden are never rewritten. A new format version or tile mode
 import hashlib
 import json
 import pickle
+import struct
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -14,24 +16,44 @@ import pytest
 import gapless
 import plain_decoder
 from gapless._cli.main import main
-from samples import every_bounded_feature, every_matrix_feature, every_mode
+from lossless_samples import changes, columns, fields
+from samples import every_bounded_feature, every_matrix_feature, every_mode, field, noise
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 EXPECTED = json.loads((GOLDEN / "expected.json").read_text())
 FRAMES = [name for name in EXPECTED if name.endswith(".frame")]
 MATRIX_CODECS = ["matrix", "matrix_small"]
+FLIPS = 100
 
 
-def facts(compressed):
-    values = gapless.decompress(compressed)
-    values = values if isinstance(values, np.ndarray) else values.to_numpy()
-    digest = hashlib.sha256(values.tobytes()).hexdigest()
+def bytes_of(array):
+    return (array if isinstance(array, np.ndarray) else array.to_numpy()).tobytes()
+
+
+def reference_for(name, device="cpu"):
+    """The array that a golden frame was compressed against, if there is one."""
+    if "reference" not in EXPECTED[name]:
+        return None
+    frame = (GOLDEN / EXPECTED[name]["reference"]).read_bytes()
+    return gapless.decompress(gapless.from_bytes(frame, device))
+
+
+def plain_values(frame, reference):
+    return plain_decoder.decode_frame(frame, None if reference is None else reference.tobytes())[1]
+
+
+def facts(compressed, reference=None):
+    digest = hashlib.sha256(
+        bytes_of(gapless.decompress(compressed, reference=reference))
+    ).hexdigest()
     return {"dtype": compressed.dtype, "shape": list(compressed.shape), "sha256": digest}
 
 
 @pytest.mark.parametrize("name", FRAMES)
 def test_golden_frames_decode_to_their_recorded_values(name, device):
-    assert facts(gapless.from_bytes((GOLDEN / name).read_bytes(), device)) == EXPECTED[name]
+    compressed = gapless.from_bytes((GOLDEN / name).read_bytes(), device)
+    recorded = {fact: EXPECTED[name][fact] for fact in ("dtype", "shape", "sha256")}
+    assert facts(compressed, reference_for(name, device)) == recorded
 
 
 @pytest.mark.parametrize("codec", MATRIX_CODECS)
@@ -58,16 +80,17 @@ def test_golden_files_and_pickles_open(tmp_path):
 def test_the_plain_decoder_reads_the_golden_frames_which_use_every_feature():
     plain_decoder.seen.clear()
     for name in FRAMES:
-        _, values = plain_decoder.decode_frame((GOLDEN / name).read_bytes())
+        values = plain_values((GOLDEN / name).read_bytes(), reference_for(name))
         assert hashlib.sha256(values).hexdigest() == EXPECTED[name]["sha256"]
 
     widths = (1, 2, 4, 8)
     assert set(+plain_decoder.seen) == {
         "escape",
-        *(("mode", mode) for mode in range(6)),
+        *(("mode", mode) for mode in range(7)),
         *((feature, width) for feature in ("huffman", "sparse") for width in widths),
         *(("packing", mode, width) for mode in (3, 4, 5) for width in widths),
-        *("zero tile", "raw tile", "shrink", "low bits", "origin", "holes", "corrections"),
+        *product(("bounded", "field", "difference"), ("empty tile", "raw tile")),
+        *("several pages", "shrink", "low bits", "origin", "holes", "corrections"),
         *("patches", "short run", "escaped integer", "uncoded bits", "many uncoded bits"),
         *(("dtype", number) for number in range(10, 14)),
         *(("cosine", rank) for rank in (1, 2, 3)),
@@ -84,6 +107,19 @@ def test_the_plain_decoder_reads_the_golden_frames_which_use_every_feature():
         *(("matrix outliers", *kind) for kind in ((7, 2), (8, 2), (8, 3))),
         *(("matrix symbol", symbol) for symbol in range(256)),
         *("right margin", "bottom margin", "several matrices", "least base", "greatest base"),
+        *product(["value map"], range(4), (4, 8)),
+        *product(["patched"], (4, 8), (0, 1, 2), ["exceptions"]),
+        *product(["patched"], (4, 8), (0, 1), ["no exceptions"]),
+        *product(["repeats"], (4, 8)),
+        *("fields of no bits", "fields of over 32 bits"),
+        *("exceptions of no bits", "exceptions of over 32 bits"),
+        *product(["field tile"], range(3), (1, 2, 3)),
+        *(("axes", rank, axes) for rank in (1, 2, 3) for axes in range(8 if rank == 3 else 4)),
+        *product(["keys"], (8, 16, 32, 64), ("floats", "integers")),
+        *product(["shifted keys"], (8, 16, 32, 64)),
+        *("batch with no active run", "run of level 0", "run of the highest level"),
+        *product(["changes"], (8, 16, 32, 64), ("first batch", "later batch")),
+        *("gaps of level 0", "steps of level 0", "steps of over 32 bits", "complex changes"),
     }
 
 
@@ -111,3 +147,81 @@ def test_the_plain_decoder_reads_the_matrices_that_are_written_today(name, codec
     values = every_matrix_feature()[name]
     frame = gapless.compress(values, codec=codec).to_bytes()
     assert plain_decoder.decode_frame(frame) == (values.shape, values.tobytes())
+
+
+@pytest.mark.parametrize("name", columns())
+def test_the_plain_decoder_reads_the_columns_that_are_written_today(name):
+    values = columns(seed=1)[name]
+    assert plain_values(gapless.compress(values).to_bytes(), None) == values.tobytes()
+
+
+@pytest.mark.parametrize("name", fields())
+def test_the_plain_decoder_reads_the_lossless_fields_that_are_written_today(name):
+    values = fields(seed=1)[name]
+    frame = gapless.compress(values, codec="lorenzo").to_bytes()
+    assert plain_decoder.decode_frame(frame) == (values.shape, values.tobytes())
+
+
+@pytest.mark.parametrize("name", changes())
+def test_the_plain_decoder_reads_the_changes_that_are_written_today(name):
+    new, old = changes(seed=1)[name]
+    assert plain_values(gapless.compress(new, reference=old).to_bytes(), old) == new.tobytes()
+
+
+@pytest.mark.parametrize("shape", [(), (3, 0), (5, 3, 2), (4200,), (66, 70), (9, 2, 17, 18)])
+@pytest.mark.parametrize("dtype", ["float8_e5m2", "int16", "float32", "float64"])
+def test_the_plain_decoder_reads_waves_with_arbitrary_bits_among_them(shape, dtype):
+    wild = noise(shape, dtype)
+    old = (100 * field(shape)).astype(wild.dtype)
+    new = np.where(np.random.default_rng(0).random(shape) < 0.1, wild, old)
+    for options in ({"codec": "lorenzo"}, {"reference": old}):
+        frame = gapless.compress(new, **options).to_bytes()
+        assert plain_values(frame, options.get("reference")) == new.tobytes()
+
+
+def telling_bits(frame):
+    """The bits that a decoder checks most: the value map, the index and the payloads' starts."""
+    (header,) = struct.unpack_from("<H", frame, 6)
+    if frame[32] != 1:
+        return range(8 * header, 8 * min(len(frame), header + 160))
+    bits = [*range(8 * (header + 8), 8 * (header + 16))]
+    tiles = -(-plain_decoder.read_descriptor(frame[32:header])[1] // 8192)
+    for at in range(header + 144, header + 144 + 8 * tiles, 8):
+        (entry,) = struct.unpack_from("<Q", frame, at)
+        if entry >> 49 & 15 == 6:
+            start = 16 * (entry % 2**39)
+            bits += [*range(8 * at + 39, 8 * at + 49), *range(8 * at + 53, 8 * at + 64)]
+            bits += range(8 * start, 8 * (start + 40))
+    return bits
+
+
+def with_bit_flipped(frame, bit):
+    """Its checksums are made right again, so that only the decoder's own checks can refuse it."""
+    frame = bytearray(frame)
+    frame[bit // 8] ^= 1 << bit % 8
+    (header,) = struct.unpack_from("<H", frame, 6)
+    struct.pack_into("<Q", frame, 16, plain_decoder.terms(frame, header, len(frame)))
+    check = plain_decoder.terms(frame, 0, 24) + plain_decoder.terms(frame, 32, header)
+    struct.pack_into("<Q", frame, 24, check % 2**64)
+    return bytes(frame)
+
+
+@pytest.mark.parametrize("family", ["patched", "field", "difference"])
+def test_the_library_refuses_just_the_damaged_frames_that_the_format_says(family):
+    rng = np.random.default_rng(0)
+    names = [name for name in FRAMES if name.startswith(f"v1-{family}")]
+    refused = 0
+    for name in map(str, rng.choice(names, FLIPS)):
+        frame, reference = (GOLDEN / name).read_bytes(), reference_for(name)
+        bit = int(rng.choice(telling_bits(frame)))
+        damaged = with_bit_flipped(frame, bit)
+        try:
+            expected = plain_values(damaged, reference)
+        except AssertionError:
+            refused += 1
+            with pytest.raises(gapless.Error):
+                gapless.decompress(gapless.from_bytes(damaged), reference=reference)
+        else:
+            values = gapless.decompress(gapless.from_bytes(damaged), reference=reference)
+            assert values.tobytes() == expected, f"bit {bit} of {name}"
+    assert 0 < refused < FLIPS
