@@ -19,7 +19,7 @@ from gapless import _core
 from gapless._codec import compress, decompress
 from gapless._compressed import from_bytes
 from gapless._error import Error
-from gapless._registry import GATHER_CODECS
+from gapless._registry import GATHER_CODECS, REFERENCE_CODEC
 
 PLAIN_SUFFIX = ".safetensors"
 COMPRESSED_SUFFIX = ".gpl.safetensors"
@@ -210,9 +210,13 @@ class Reader:
             found = _core.read_header(os.pread(self._file.fileno(), size, extent.start))
             wanted = entry.descriptor
             is_same_array = (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
-            if not is_same_array or found.codec not in GATHER_CODECS:
+            if not is_same_array or found.codec not in (*GATHER_CODECS, REFERENCE_CODEC):
                 raise Error(f"its frame is of {found}", "descriptor_mismatch")
             return found
+
+    def needs_reference(self, entry: Entry) -> bool:
+        """Whether the file holds only this tensor's changes from one in another file."""
+        return self.is_compressed and self.frame_descriptor(entry).codec == REFERENCE_CODEC
 
     def frame(self, entry: Entry) -> _core.Frame:
         """A compressed file's tensor, with its checksum checked."""
@@ -288,9 +292,6 @@ def write_frames(
         file.commit()
 
 
-Encoder = Callable[[NDArray[np.uint8], _core.Descriptor], NDArray[np.uint8]]
-
-
 def _most_frame_bytes(plain: Reader) -> dict[str, int]:
     return {name: entry.descriptor.max_frame_bytes for name, entry in plain.entries.items()}
 
@@ -300,8 +301,8 @@ def header_room(plain: Reader) -> int:
     return _room(plain.path, plain.header, plain.metadata, _most_frame_bytes(plain))
 
 
-def write_compressed(path: Path, plain: Reader, encode: Encoder) -> None:
-    def frame_of(name: str) -> NDArray[np.uint8]:
-        return encode(plain.stored_bytes(name), plain.entries[name].descriptor)
-
+def write_compressed(
+    path: Path, plain: Reader, frame_of: Callable[[str], NDArray[np.uint8]]
+) -> None:
+    """No frame may be longer than the worst case of the default codec."""
     write_frames(path, plain.header, plain.metadata, _most_frame_bytes(plain), frame_of)

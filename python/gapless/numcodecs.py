@@ -8,6 +8,7 @@ from numcodecs.compat import ensure_ndarray_like, ndarray_copy
 
 from gapless._codec import compress_with
 from gapless._core import Options
+from gapless._registry import PREDICTING_CODEC
 from gapless._stored_chunks import (
     checked_options,
     decode_checked,
@@ -18,9 +19,9 @@ from gapless._stored_chunks import (
 
 __all__ = ["Codec"]
 
-# A bounded codec needs little-endian numbers in the shape that they have in memory. One of these
-# goes before the frame of a chunk that came in another form (docs/zarr.md). The key says whether
-# the chunk was in Fortran order, and whether it was big-endian.
+# A bounded or predicting codec needs little-endian numbers in the shape that they have in memory.
+# One of these goes before the frame of a chunk that came in another form (docs/zarr.md). The key
+# says whether the chunk was in Fortran order, and whether it was big-endian.
 _PREFIXES = {
     (False, False): b"",
     (True, False): b"\x89GPC:F:little\0\0\0",
@@ -64,12 +65,13 @@ class Codec(_Base):
         if is_fortran:
             values = values.T  # a codec keeps the order in memory
         prefix = b""
-        if options.has_bound:
+        predicts = options.codec == PREDICTING_CODEC and is_number(values.dtype.newbyteorder("<"))
+        if options.has_bound or predicts:
             is_big_endian = values.dtype.byteorder == ">"
             prefix = _PREFIXES[is_fortran, is_big_endian]
             if is_big_endian:
                 values = _in_other_byte_order(values)
-            if options.fill_value is None:
+            if options.has_bound and options.fill_value is None:
                 options = options.replace(fill_value=likely_fill(values))
         elif not is_number(values.dtype):
             values = values.ravel().view(np.uint8)

@@ -143,7 +143,8 @@ def test_a_pipe_that_does_not_fit_leaves_nothing(tmp_path, flags, words):
         ),
         ("compress a.npy --codec cosine", "needs either"),
         ("compress a.npy --codec lossless --abs-error 1", "takes no error bound"),
-        ("compare ints.npy", "not int64"),
+        ("compare ints.npy --abs-error 1", "not int64"),
+        ("compare ints.npy --plot", "not int64"),
         ("compare raw", "give --dtype and --shape"),
         ("compare a.npy --abs-error -1", "abs_error is negative"),
         ("compare a.npy --plot a.npy", "--plot writes"),
@@ -166,11 +167,11 @@ def test_compare_tabulates_what_compress_gives_and_plots_it(run, tmp_path, shape
     rows = [line.split() for line in printed.splitlines()[2:-1]]
     assert [row[0] for row in rows] == [
         "lossless",
-        *["lorenzo"] * 3,
+        *["lorenzo"] * 4,
         *["cosine"] * 3,
         *["wavelet"] * 3,
     ]
-    for codec, fraction, bound, ratio, error, *_ in rows[1:]:
+    for codec, fraction, bound, ratio, error, *_ in rows[2:]:
         c = gapless.compress(values, codec=codec, rel_error=float(fraction), fill_value=1e20)
         assert ratio == f"{values.nbytes / c.nbytes:.2f}"
         assert 0 < float(error) <= float(bound) < 0.021

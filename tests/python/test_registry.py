@@ -22,7 +22,12 @@ def test_a_public_header_has_its_number(codec, header):
 
 
 @every_codec
-def test_the_command_line_takes_it(codec, run):
+def test_the_command_line_takes_it_unless_it_needs_a_reference(codec, run, capsys):
+    if codec.takes_reference:
+        with pytest.raises(SystemExit):
+            run(f"compress in.bin --codec {codec.name}")
+        assert "invalid choice" in capsys.readouterr().err
+        return
     values = np.random.default_rng(0).normal(size=(300, 256)).astype(ml_dtypes.bfloat16)
     values.tofile("in.bin")
     bound = "--abs-error 0.01" if codec.takes_bound else ""

@@ -55,6 +55,28 @@ def test_pitched_arrays_on_either_side_of_the_link(mutable_arrays, device, codec
         assert mutable_arrays.bits(grid) == expected.tobytes()
 
 
+@pytest.mark.parametrize("dtype", ["int16", "float32", "float64"])
+def test_lorenzo_with_no_bound_keeps_every_bit_through_a_disk(device, dtype, tmp_path):
+    values = (field((65, 110, 75)) * 1000).astype(dtype)
+    budgets = {"gpu": "1MiB", "host": "1MiB", "disk": tmp_path, "device": device}
+    with gapless.Store(**budgets, codec="lorenzo") as store:
+        store.put("u", values)
+        store.persist(tmp_path / "kept")
+        assert store.describe("u").codec == "lorenzo"
+        assert store.stats().ratio > values.nbytes / gapless.compress(values).nbytes
+    with gapless.Store.open(tmp_path / "kept", **budgets) as store:
+        assert store.read("u", out=np.empty_like(values)).tobytes() == values.tobytes()
+
+
+def test_the_codec_that_needs_a_reference_is_refused():
+    with pytest.raises(gapless.Error, match="needs a reference"):
+        gapless.Store(host="1MiB", codec="difference")
+    with gapless.Store(host="1MiB") as store:
+        with pytest.raises(gapless.Error, match="needs a reference"):
+            store.put(0, weights(100), codec="difference")
+        assert len(store) == 0
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 @pytest.mark.parametrize("shape", [(300_001,), (3, 250, 301), (65, 70, 75)])
 def test_wavelet_slabs_and_their_scratch_fit_the_least_budget(device, shape, dtype):

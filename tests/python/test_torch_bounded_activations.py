@@ -272,3 +272,18 @@ def test_a_models_gradient_is_close(name, store, device):
     expected, _ = gradient(model, device, nullcontext())
     assert report.bounded.total() >= 4
     assert 0 < (found - expected).norm() < 10 * BOUND * expected.norm()
+
+
+def test_lorenzo_with_no_bound_is_exact(store, device):
+    def function(x):
+        return images(x).sin().relu()
+
+    expected, _ = gradient(function, device, nullcontext())
+    found, report = gradient(function, device, offload_activations(store, codec="lorenzo"))
+    assert same_bits(found, expected)
+    assert (report.exact.total(), report.bounded.total()) == (2, 0)
+
+
+def test_the_codec_that_needs_a_reference_is_refused_before_the_forward_pass(store, device):
+    with pytest.raises(gapless.Error, match="needs a reference"):
+        gradient(pytest.fail, device, offload_activations(store, codec="difference"))

@@ -64,6 +64,31 @@ def test_a_bound_holds_and_special_values_stay(tmp_path, zarr_format, codec, ord
     assert size_of(tmp_path) < values.nbytes / 4
 
 
+@FORMATS
+@pytest.mark.parametrize("dtype", ["u1", ">i2", "f4", ">f8", "M8[s]", "S3"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_lorenzo_with_no_bound_keeps_every_bit(tmp_path, zarr_format, dtype, order):
+    values = np.rint(field((40, 50, 70)) * 50 + 120).astype("u1").astype(dtype)
+    layout = {"order": order} if zarr_format == 2 else {"config": {"order": order}}
+    back = stored(tmp_path, values, (32, 32, 64), zarr_format, layout, codec="lorenzo")
+    np.testing.assert_array_equal(back[...], values)
+
+
+@pytest.mark.parametrize("dtype", ["<f4", ">f4"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_lorenzo_predicts_along_the_axes_of_a_chunk_in_any_form(dtype, order):
+    values = field((40, 50, 70))
+    chunk = gapless.numcodecs.Codec(codec="lorenzo").encode(values.astype(dtype, order=order))
+    frame = gapless.compress(values.T if order == "F" else values, codec="lorenzo").to_bytes()
+    assert chunk.endswith(frame)
+
+
+@FORMATS
+def test_the_codec_that_needs_a_reference_is_refused(zarr_format):
+    with pytest.raises(gapless.Error, match="needs a reference"):
+        coded(zarr_format, codec="difference")
+
+
 def test_the_padding_of_an_edge_chunk_does_not_widen_a_relative_bound(tmp_path):
     values = field((30, 30), "f8") + 1000
     back = stored(tmp_path, values, (64, 64), rel_error=1e-3)[...]

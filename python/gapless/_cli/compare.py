@@ -18,11 +18,11 @@ from gapless._cli.inputs import choose_array, open_source
 from gapless._cli.layout import swap_bytes
 from gapless._cli.raw import RawFlags
 from gapless._cli.sentinels import warn_of_sentinels
-from gapless._cli.trial import choose_device, describe_device, timed_round_trip
+from gapless._cli.trial import Trial, choose_device, describe_device, round_trip, timed_round_trip
 from gapless._device_array import upload
 from gapless._dtypes import numpy_dtype
 from gapless._places import CPU
-from gapless._registry import BOUNDED_CODECS
+from gapless._registry import BOUNDED_CODECS, DEFAULT_CODEC, PREDICTING_CODEC, suits
 
 MOST_BYTES = 512 << 20
 FRACTIONS = (1e-2, 1e-3, 1e-4)
@@ -92,16 +92,23 @@ def _middle_of(file: Any, start: int, desc: Descriptor) -> NDArray[Any]:
     return np.array(part, order="C")
 
 
-def _try(source: Any, fill_value: float | None, desc: Descriptor) -> Row:
-    trial = timed_round_trip(source, _core.Options.of(desc))
-    errors = gapless.measure(source, trial.restored, fill_value=fill_value)
+def _row(trial: Trial, max_error: float, psnr: float) -> Row:
+    desc = trial.frame.descriptor
     size = desc.array_bytes
     speeds = (
         size / seconds / 1e9 for seconds in (trial.compress_seconds, trial.decompress_seconds)
     )
-    return Row(
-        desc, trial.frame.bound, size / trial.frame.nbytes, errors.max_error, errors.psnr, *speeds
-    )
+    return Row(desc, trial.frame.bound, size / trial.frame.nbytes, max_error, psnr, *speeds)
+
+
+def _try(values: NDArray[Any], device: int, desc: Descriptor) -> Row:
+    options = _core.Options.of(desc)
+    if not options.has_bound:
+        return _row(round_trip(values, device, desc.codec), 0, math.inf)
+    source = values if device == CPU else upload(values, device)
+    trial = timed_round_trip(source, options)
+    errors = gapless.measure(source, trial.restored, fill_value=desc.fill_value)
+    return _row(trial, errors.max_error, errors.psnr)
 
 
 def _tabulate(
@@ -113,32 +120,31 @@ def _tabulate(
     abs_error: list[float] | None,
     rel_error: list[float] | None,
     fill_value: float | None,
+    is_plotted: bool,
 ) -> tuple[NDArray[Any], list[Row]]:
     """Prints the table. Returns the values that it tried, and the rows that have a bound."""
     ordinal = choose_device(device)
     values = _load(source, array, raw)
     kind = values.dtype.name, values.shape
-    settings = [Descriptor(*kind)]
-    for codec in BOUNDED_CODECS:
-        if abs_error:
-            settings += [
-                Descriptor(*kind, codec, abs_error=e, fill_value=fill_value) for e in abs_error
-            ]
-        else:
-            settings += [
-                Descriptor(*kind, codec, rel_error=e, fill_value=fill_value)
-                for e in rel_error or FRACTIONS
-            ]
-    if not abs_error:
+    lossless = [codec for codec in (DEFAULT_CODEC, PREDICTING_CODEC) if suits(kind[0], codec=codec)]
+    # A dtype that takes no bound gets only the lossless rows, unless a flag is about bounds.
+    is_asked = abs_error or rel_error or fill_value is not None or is_plotted
+    fractions = rel_error or (FRACTIONS if is_asked or suits(kind[0], abs_error=1) else ())
+    bounds = [(e, None) for e in abs_error] if abs_error else [(None, e) for e in fractions]
+    settings = [Descriptor(*kind, codec) for codec in lossless] + [
+        Descriptor(*kind, codec, abs_error=absolute, rel_error=relative, fill_value=fill_value)
+        for codec in BOUNDED_CODECS
+        for absolute, relative in bounds
+    ]
+    if fractions and not abs_error:
         extremes = Extremes(values.dtype, fill_value)
         extremes.add(values)
         warn_of_sentinels(extremes)
 
-    on_device = values if ordinal == CPU else upload(values, ordinal)
     rows = []
     with progress("comparing", values.nbytes * len(settings)) as advance:
         for desc in settings:
-            rows.append(_try(on_device, fill_value, desc))
+            rows.append(_try(values, ordinal, desc))
             advance(values.nbytes)
     say(f"{source}: {kind[0]} {kind[1]}, {size_text(values.nbytes)}, on {describe_device(ordinal)}")
     heads = [
@@ -152,17 +158,17 @@ def _tabulate(
         "decomp GB/s",
     ]
     print_table(heads, [row.cells() for row in rows])
-    return values, rows[1:]
+    return values, rows[len(lossless) :]
 
 
 def run(*, source: Path, plot: Path | None, **options: Any) -> None:
     if plot is None:
-        _tabulate(source=source, **options)
+        _tabulate(source=source, is_plotted=False, **options)
         return
     from gapless._cli import chart  # matplotlib is slow to import
 
     file_format = chart.format_of(plot)
     with outputs.opened(plot, source, force=True, is_copy=False) as destination:
-        values, rows = _tabulate(source=source, **options)
+        values, rows = _tabulate(source=source, is_plotted=True, **options)
         destination.write([chart.draw(file_format, source.name, values, rows)])
         destination.report("written")

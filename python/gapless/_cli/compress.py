@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gapless import Error, _core
-from gapless._cli import folders, outputs, pipes, tensors
+from gapless._cli import folders, outputs, pipes, references, tensors
+from gapless._cli.choice import lossless_codec
 from gapless._cli.decompress import original
 from gapless._cli.display import progress, ratio_text
 from gapless._cli.files import SUFFIX, ready_device
@@ -33,14 +34,14 @@ def _recode_as_bytes(output: Path, rest: NDArray[np.uint8], options: Options, de
         writer.commit(options.describe("uint8", (size,)))
 
 
-def _compress_array(
-    array: Source, output: Path, device: int, options: Options
-) -> tuple[int, float | None]:
-    """Returns the input's size and the absolute bound."""
-    layout = array.layout
+def _compress_array(array: Source, output: Path, device: int, options: Options) -> tuple[int, str]:
+    """Returns the input's size, and a remark on the bound or on the codec that was chosen."""
+    layout, chosen = array.layout, options
     if options.has_bound:
         array.require_values()
-    like = options.describe(layout.dtype, ())
+    elif options.is_empty:
+        chosen = Options(lossless_codec(array))
+    like = chosen.describe(layout.dtype, ())
     if options.rel_error is not None:  # a slab's own range would give another bound
         bound = array.absolute_bound(options)
         like = options.replace(abs_error=bound, rel_error=None).describe(layout.dtype, ())
@@ -57,9 +58,27 @@ def _compress_array(
             writer.commit(reshaped(like, (values,)))
         else:
             writer.commit(reshaped(like, layout.whole(array.array_bytes).shape))
+    remark = ""
     if is_misfit:
         _recode_as_bytes(output, array.ragged_end, options, device)
-    return len(layout.preamble) + array.array_bytes, like.abs_error
+    elif like.abs_error is not None:
+        remark = f", within {like.abs_error:.6g}"
+    elif options.is_empty and like.codec != DEFAULT_CODEC:
+        remark = f", losslessly with {like.codec}"
+    return len(layout.preamble) + array.array_bytes, remark
+
+
+def _compress_tensors(
+    source: Path, draft: Path, output: Path, reference: Path | None, device: int
+) -> tuple[int, str]:
+    """Returns the input's size, and a remark on the reference."""
+    size = source.stat().st_size
+    with (
+        references.opened(reference, source, [source], outlives=output) as earlier,
+        progress("compressing", size) as advance,
+    ):
+        tensors.compress(source, draft, earlier.get(source), device=device, advance=advance)
+    return size, tensors.reference_text([draft], reference)
 
 
 def _compressed_name(source: Path, member: str | None, has_tensors: bool) -> Path:
@@ -81,6 +100,7 @@ def compress_file(
     output: Path | None,
     force: bool,
     device: str,
+    reference: Path | None,
     array: str | None,
     raw: RawFlags,
     **given: Any,
@@ -90,25 +110,23 @@ def compress_file(
         _require_lossless(options)
         if array is not None or raw.are_given():
             raise Error(f"'{source}' is a folder, so it takes no flags that describe an array")
-        folders.compress(source, output, force, ready_device(device))
+        folders.compress(source, output, reference, force, ready_device(device))
         return
     member = choose_array(source, array, options.has_bound)
     has_tensors = (
         not raw.are_given() and not pipes.is_stream(source) and tensors.can_compress(source)
     )
+    if reference is not None and not has_tensors:
+        raise references.misuse(source)
     output = output or _compressed_name(source, member, has_tensors)
     with outputs.opened(output, source, force=force) as destination:
         ordinal = ready_device(device)
         with destination.draft() as draft:
             if not has_tensors:
                 with open_source(source, member, raw) as opened:
-                    before, bound = _compress_array(opened, draft, ordinal, options)
+                    before, remark = _compress_array(opened, draft, ordinal, options)
             else:
                 _require_lossless(options)
-                before, bound = source.stat().st_size, None
-                with progress("compressing", before) as advance:
-                    tensors.compress(source, draft, device=ordinal, advance=advance)
+                before, remark = _compress_tensors(source, draft, output, reference, ordinal)
             after = draft.stat().st_size
-
-        within = "" if bound is None else f", within {bound:.6g}"
-        destination.report(ratio_text(before, after) + within)
+        destination.report(ratio_text(before, after) + remark)

@@ -9,7 +9,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from gapless import Error, _core
-from gapless._cli import folders, outputs, pipes, tensors
+from gapless._cli import folders, outputs, pipes, references, tensors
 from gapless._cli.display import progress, say, size_text
 from gapless._cli.files import SUFFIX, ready_device
 from gapless._cli.layout import swap_bytes
@@ -18,7 +18,7 @@ from gapless._compressed import array_limit
 from gapless._dtypes import numpy_dtype
 from gapless._places import CPU
 from gapless._region import shape_at_level
-from gapless._registry import PREVIEW_CODECS
+from gapless._registry import PREVIEW_CODECS, REFERENCE_CODEC
 from gapless._safetensors import COMPRESSED_SUFFIX, PLAIN_SUFFIX, looks_like_one
 
 
@@ -88,21 +88,36 @@ def _previewed(source: Path, limit: int | None, wants_npy: bool, level: int, dev
     return _preview(reader, wants_npy, level, device)
 
 
-def _original_tensors(source: Path, size: int, device: int, verb: str) -> Slabs:
-    with progress(verb, size) as advance:
-        for slab in tensors.original(source, device):
+def _original_tensors(
+    source: Path, reference: Path | None, size: int, device: int, verb: str
+) -> Slabs:
+    with references.opened(reference, source, [source]) as earlier, progress(verb, size) as advance:
+        for slab in tensors.original(source, earlier.get(source), device):
             yield slab
             advance(slab.size)
 
 
-def _decoded(source: Path, limit: int | None, wants_npy: bool, device: int, verb: str) -> Slabs:
+def _decoded(
+    source: Path, reference: Path | None, limit: int | None, wants_npy: bool, device: int, verb: str
+) -> Slabs:
     """The bytes of the file that `source` stands for. Opens it before it returns."""
     if looks_like_one(source):
-        return _original_tensors(source, tensors.original_bytes(source), device, verb)
+        return _original_tensors(source, reference, tensors.original_bytes(source), device, verb)
+    if reference is not None:
+        raise references.misuse(source)
     reader = _core.FileReader(source, limit)
+    if reader.descriptor.codec == REFERENCE_CODEC:
+        raise Error(
+            f"'{source}' holds only an array's changes; restore it in Python, with "
+            "gapless.decompress(gapless.load(path), reference=old)"
+        )
     was_raw = not reader.preamble and reader.descriptor.dtype != "uint8"
     takes_header = not reader.holds_a_file or (was_raw and not source.stem.endswith(".npy"))
     return original(reader, wants_npy and takes_header, device, verb)
+
+
+def _verified_bytes(source: Path, reference: Path | None, limit: int | None, device: int) -> int:
+    return sum(slab.size for slab in _decoded(source, reference, limit, False, device, "verifying"))
 
 
 def decompress_file(
@@ -111,6 +126,7 @@ def decompress_file(
     output: Path | None,
     force: bool,
     device: str,
+    reference: Path | None,
     level: int,
     max_array_bytes: str | None,
 ) -> None:
@@ -118,26 +134,30 @@ def decompress_file(
     if folders.is_folder(source):
         if level:
             raise Error(f"'{source}' is a folder, so it has no preview for --level")
-        folders.decompress(source, output, force, ready_device(device))
+        folders.decompress(source, output, reference, force, ready_device(device))
         return
+    if level and reference is not None:
+        raise Error("a file that needs --reference has no preview for --level")
     # What had no header of its own gets one if the output's name asks for it.
     wants_npy = (output or Path(source.stem)).suffix == ".npy"
     output = output or _original_name(source, level)
     with outputs.opened(output, source, force=force) as destination:
         ordinal = ready_device(device)
         with pipes.spooled(source) as regular:
+            if reference is not None and isinstance(destination, outputs.Stream):
+                _verified_bytes(regular, reference, limit, ordinal)  # nothing can be taken back
             if level == 0:
-                slabs = _decoded(regular, limit, wants_npy, ordinal, "decompressing")
+                slabs = _decoded(regular, reference, limit, wants_npy, ordinal, "decompressing")
             else:
                 slabs = _previewed(regular, limit, wants_npy, level, ordinal)
             destination.report(size_text(destination.write(slabs)))
 
 
-def verify_file(*, source: Path, max_array_bytes: str | None) -> None:
+def verify_file(*, source: Path, reference: Path | None, max_array_bytes: str | None) -> None:
     limit = array_limit(max_array_bytes)
     if folders.is_folder(source):
-        total = folders.verify(source)
+        total = folders.verify(source, reference)
     else:
         with pipes.spooled(source) as regular:
-            total = sum(slab.size for slab in _decoded(regular, limit, False, CPU, "verifying"))
+            total = _verified_bytes(regular, reference, limit, CPU)
     say(f"{source}: sound; it decodes to {size_text(total)}")

@@ -14,9 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gapless import Error, _core, _model_folder
-from gapless._cli import pipes, slabs, tensors
+from gapless._cli import pipes, references, slabs, tensors
 from gapless._cli.display import Advance, progress, ratio_text, say, size_text, warn
 from gapless._cli.files import SUFFIX
+from gapless._cli.references import References
 from gapless._cli.slabs import Slabs
 from gapless._cli.trees import Tree, drafted
 from gapless._model_folder import CONFIG_NAME, INDEX_SUFFIX, PLAIN_INDEX_SUFFIX, STEMS
@@ -102,7 +103,9 @@ def _main_weights(tree: Tree, weights: list[Path]) -> dict[Path, list[Path]]:
     return indexes
 
 
-def compress(source: Path, output: Path | None, force: bool, device: int) -> None:
+def compress(
+    source: Path, output: Path | None, reference: Path | None, force: bool, device: int
+) -> None:
     output = output or Path(f"{_with_name(source)}{SUFFIX}")
     tree = Tree(source)
     weights = _compressible(tree)
@@ -119,21 +122,26 @@ def compress(source: Path, output: Path | None, force: bool, device: int) -> Non
     originals |= {index: shards[0] for index, shards in indexes.items()}
     total = _size(weights) + sum(file.size for file in plan.values())
     with (
+        references.opened(reference, source, weights, outlives=output) as earlier,
         drafted(output, tree, originals, force=force) as drafts,
         progress("compressing", total) as advance,
     ):
-        for file in weights:
-            tensors.compress(file, drafts[compressed_name(file)], device=device, advance=advance)
+        written = [drafts[compressed_name(file)] for file in weights]
+        for file, draft in zip(weights, written, strict=True):
+            tensors.compress(file, draft, earlier.get(file), device=device, advance=advance)
         for index, shards in indexes.items():
             _model_folder.write_index(drafts[index], [drafts[compressed_name(s)] for s in shards])
         for path, other in plan.items():
             other.write(drafts[path], advance)
         sizes = _size(tree.files), _size(drafts[path] for path in originals)
-    say(f"{output}: {ratio_text(*sizes)}")
+        remark = tensors.reference_text(written, reference)
+    say(f"{output}: {ratio_text(*sizes)}{remark}")
 
 
 def _compressed_files(tree: Tree) -> list[Path]:
-    return [file for file in tree.files if file.name.endswith(COMPRESSED_SUFFIX)]
+    if not (files := [file for file in tree.files if file.name.endswith(COMPRESSED_SUFFIX)]):
+        raise Error(f"'{tree.root}' has no {COMPRESSED_SUFFIX} file", "not_gapless_data")
+    return files
 
 
 def _replace_index(plan: _Plan, folder: Path, stem: str) -> None:
@@ -158,14 +166,13 @@ def _replace_index(plan: _Plan, folder: Path, stem: str) -> None:
         )
 
 
-def _restoration(tree: Tree, device: int) -> _Plan:
-    if not (compressed := _compressed_files(tree)):
-        raise Error(f"'{tree.root}' has no {COMPRESSED_SUFFIX} file", "not_gapless_data")
+def _restoration(tree: Tree, earlier: References, device: int) -> _Plan:
+    compressed = _compressed_files(tree)
     plan = {file: _File.copy_of(file) for file in tree.files if file not in compressed}
     for file in compressed:
         if (plain := plain_name(file)) in plan:
             raise Error(f"'{file}' would be restored over '{plain}'; move one of them out first")
-        contents = partial(tensors.original, file, device)
+        contents = partial(tensors.original, file, earlier.get(file), device)
         plan[plain] = _File(file, tensors.original_bytes(file), contents)
     for folder, stem in _stems(tree):
         if folder / f"{stem}{INDEX_SUFFIX}" in plan:
@@ -179,35 +186,44 @@ def _planned_bytes(plan: _Plan) -> int:
     return sum(file.size for file in plan.values())
 
 
-def decompress(source: Path, output: Path | None, force: bool, device: int) -> None:
-    plan = _restoration(tree := Tree(source), device)
-    if output is None:
-        if _with_name(source).suffix != SUFFIX:
-            raise Error(f"'{source}' does not end in {SUFFIX}; name the output with -o")
-        output = _with_name(source).with_suffix("")
-    originals = {path: file.original for path, file in plan.items()}
-    with (
-        drafted(output, tree, originals, force=force) as drafts,
-        progress("decompressing", _planned_bytes(plan)) as advance,
-    ):
-        for path, file in plan.items():
-            file.write(drafts[path], advance)
+def _original_name(source: Path) -> Path:
+    if _with_name(source).suffix != SUFFIX:
+        raise Error(f"'{source}' does not end in {SUFFIX}; name the output with -o")
+    return _with_name(source).with_suffix("")
+
+
+def decompress(
+    source: Path, output: Path | None, reference: Path | None, force: bool, device: int
+) -> None:
+    tree = Tree(source)
+    with references.opened(reference, source, _compressed_files(tree)) as earlier:
+        plan = _restoration(tree, earlier, device)
+        output = output or _original_name(source)
+        originals = {path: file.original for path, file in plan.items()}
+        with (
+            drafted(output, tree, originals, force=force) as drafts,
+            progress("decompressing", _planned_bytes(plan)) as advance,
+        ):
+            for path, file in plan.items():
+                file.write(drafts[path], advance)
     say(f"{output}: {size_text(_planned_bytes(plan))}")
 
 
-def verify(source: Path) -> int:
+def verify(source: Path, reference: Path | None) -> int:
     """Returns the size of what the folder decodes to."""
-    plan = _restoration(Tree(source), CPU)
-    with progress("verifying", _planned_bytes(plan)) as advance:
-        for file in plan.values():
-            for slab in file.contents():
-                advance(slab.size)
+    tree = Tree(source)
+    with references.opened(reference, source, _compressed_files(tree)) as earlier:
+        plan = _restoration(tree, earlier, CPU)
+        with progress("verifying", _planned_bytes(plan)) as advance:
+            for file in plan.values():
+                for slab in file.contents():
+                    advance(slab.size)
     return _planned_bytes(plan)
 
 
 def facts(source: Path) -> tuple[dict[str, object], int, int]:
     """What a compressed folder holds, the size of that, and its own size."""
-    plan = _restoration(tree := Tree(source), CPU)
+    plan = _restoration(tree := Tree(source), {}, CPU)
     compressed = _compressed_files(tree)
     counts = {"files": len(tree.files), "compressed_files": len(compressed)}
     found = {"kind": "folder", **counts, **tensors.facts(compressed)}

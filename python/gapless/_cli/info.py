@@ -7,6 +7,7 @@ from pathlib import Path
 from gapless import _core
 from gapless._cli import folders, pipes, tensors
 from gapless._cli.display import print_facts
+from gapless._registry import REFERENCE_CODEC
 from gapless._safetensors import looks_like_one
 
 
@@ -25,6 +26,7 @@ def _facts(source: Path) -> tuple[dict[str, object], int]:
         **({"order": "F"} if reader.is_fortran else {}),
         **({"byte_order": "big"} if reader.is_big_endian else {}),
         "frames": reader.frame_count,
+        **({"needs_reference": True} if desc.codec == REFERENCE_CODEC else {}),
     }, len(reader.preamble) + desc.array_bytes
 
 

@@ -15,7 +15,13 @@ from gapless._cli.display import complain, printable
 from gapless._cli.info import describe_file
 from gapless._cli.raw import RawFlags
 from gapless._cli.signals import Terminated, raising_terminated
-from gapless._registry import CODECS, DEFAULT_BOUNDED_CODEC, DEFAULT_CODEC, PREVIEW_CODECS
+from gapless._registry import (
+    DEFAULT_BOUNDED_CODEC,
+    DEFAULT_CODEC,
+    PREDICTING_CODEC,
+    PREVIEW_CODECS,
+    STANDALONE_CODECS,
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -65,7 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     info = command("info", describe_file, "describe a compressed file or folder")
     verify = command("verify", verify_file, "check every checksum and decode every frame")
-    contrast = command("compare", compare.run, "try each codec and bound on an array of floats")
+    contrast = command("compare", compare.run, "try each codec and bound on an array")
     command("doctor", doctor.run, "show what gapless finds here, and test each device and route")
     show = command("demo", demo.run, "compress a layer's weights, decode them and multiply by them")
     measure = command("bench", bench.run, "measure ratio and speed on this machine")
@@ -86,6 +92,12 @@ def _parser() -> argparse.ArgumentParser:
         )
         writes.add_argument("-f", "--force", action="store_true", help="replace OUT if it exists")
         writes.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
+    for reads, meaning in (
+        (compress, "store only the changes from this safetensors file or model's folder"),
+        (decompress, "the file or folder that IN was compressed against"),
+        (verify, "the file or folder that IN was compressed against"),
+    ):
+        reads.add_argument("--reference", metavar="OLD", type=Path, help=meaning)
     for decodes in (decompress, verify):
         decodes.add_argument(
             "--max-array-bytes",
@@ -101,8 +113,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     compress.add_argument(
         "--codec",
-        choices=CODECS,
-        help=f"{DEFAULT_CODEC}, or {DEFAULT_BOUNDED_CODEC} if there is a bound",
+        choices=STANDALONE_CODECS,
+        help=f"{DEFAULT_CODEC} or {PREDICTING_CODEC}, whichever is smaller on a sample; "
+        f"{DEFAULT_BOUNDED_CODEC} if there is a bound",
     )
     compress.add_argument(
         "--chunk-bytes", type=_positive, metavar="N", help="the size of a zstd or lz4 chunk (65536)"

@@ -42,10 +42,20 @@ def view_as(desc: Descriptor, raw: NDArray[np.uint8] | DeviceArray, device: int)
     return View(address, desc.dtype, desc.shape, None, raw)
 
 
-def encode_slab(slab: NDArray[np.uint8], desc: Descriptor, device: int) -> Compressed:
-    view = view_as(desc, slab if device == CPU else upload(slab, device), device)
+def _view_on(device: int, desc: Descriptor, slab: NDArray[np.uint8]) -> View:
+    return view_as(desc, slab if device == CPU else upload(slab, device), device)
+
+
+def encode_slab(
+    slab: NDArray[np.uint8],
+    desc: Descriptor,
+    device: int,
+    reference: NDArray[np.uint8] | None = None,
+) -> Compressed:
+    view = _view_on(device, desc, slab)
+    against = [] if reference is None else [_view_on(device, desc, reference)]
     encoded = Compressed(desc, desc.max_frame_bytes, "numpy", device, None)
-    _core.compress([encoded._frame], [view], device, LEGACY_STREAM, view)
+    _core.compress([encoded._frame], [view], device, LEGACY_STREAM, [view, *against], None, against)
     return encoded
 
 
@@ -68,6 +78,19 @@ def decode_slabs(frame: _core.Frame, device: int) -> Slabs:
     frame = _on_device(frame, device)
     for slices, part in regions(frame.descriptor):
         yield _decode(frame, part, slices, device)
+
+
+def decode_whole(frame: _core.Frame, device: int) -> NDArray[np.uint8]:
+    return _decode(_on_device(frame, device), frame.descriptor, (), device)
+
+
+def decode_over(frame: _core.Frame, reference: NDArray[np.uint8], device: int) -> NDArray[np.uint8]:
+    """The reference's values with the frame's changes. On the CPU they are made in place."""
+    frame = _on_device(frame, device)
+    view = _view_on(device, frame.descriptor, reference)
+    _core.decompress(frame, view, (), device, LEGACY_STREAM, None, reference=view)
+    frame.wait()
+    return reference if device == CPU else view.owner.to_numpy()
 
 
 def preview_slabs(frame: _core.Frame, start: tuple[int, ...], level: int, device: int) -> Slabs:

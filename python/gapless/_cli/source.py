@@ -1,7 +1,10 @@
 """Reading an input file's array a slab at a time."""
 
+import math
 from collections.abc import Iterator
+from itertools import chain, repeat, takewhile
 from typing import IO
+from zipfile import ZipExtFile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +28,10 @@ class Source:
         """`size` is None for a pipe."""
         self._file = file
         self.size = size
-        self.layout, self._unread = read_layout(file, size, flags)
+        # To seek in a member of a .npz is to read it again from its start.
+        self._is_sequential = size is None or isinstance(file, ZipExtFile)
+        self.layout, unread = read_layout(file, size, flags)
+        self._unread = memoryview(unread)  # taken from the file, but not yet given out
         self.array_bytes = 0  # read so far
         self.ragged_end = np.empty(0, np.uint8)  # a last slab that is no whole number of values
         self._record_markers: list[RecordMarkers] = []
@@ -37,7 +43,7 @@ class Source:
         if not self.layout.preamble:  # `slabs` raises at its end if it finds these
             self._record_markers = [RecordMarkers("little"), RecordMarkers("big")]
 
-    def _read(self, count: int) -> NDArray[np.uint8]:
+    def _next_bytes(self, count: int) -> NDArray[np.uint8]:
         slab = np.empty(count, np.uint8)
         early, self._unread = self._unread[:count], self._unread[count:]
         slab[: len(early)] = np.frombuffer(early, np.uint8)
@@ -45,23 +51,64 @@ class Source:
         # One system call at a time, so that a signal is handled before a pipe blocks again.
         while found < count and (more := self._file.readinto1(slab[found:].data)):  # type: ignore[attr-defined]
             found += more
-        self.array_bytes += found
-        for markers in self._record_markers:
-            markers.add(slab[:found])
-        if self.layout.is_big_endian and found % self.layout.item_bytes == 0:
-            swap_bytes(slab[:found], self.layout.dtype)
         return slab[:found]
+
+    def _in_native_order(self, values: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        if self.layout.is_big_endian and values.size % self.layout.item_bytes == 0:
+            swap_bytes(values, self.layout.dtype)
+        return values
+
+    def _read(self, count: int) -> NDArray[np.uint8]:
+        slab = self._next_bytes(count)
+        self.array_bytes += slab.size
+        for markers in self._record_markers:
+            markers.add(slab)
+        return self._in_native_order(slab)
+
+    def _rewind(self) -> None:
+        self._file.seek(len(self.layout.preamble))
+        self._unread, self.array_bytes = memoryview(b""), 0
+
+    def visible_shape(self) -> tuple[int, ...]:
+        """The box at the array's start that `peek` can see: the whole, or a pipe's first slab."""
+        shape = list(self.layout.shape or ())
+        if self._is_sequential:
+            self._unread = self._next_bytes(max(slabs.SLAB_BYTES, len(self._unread))).data
+            values = len(self._unread) // self.layout.item_bytes
+            for axis, extent in enumerate(shape):
+                layers = values // max(math.prod(shape[axis + 1 :]), 1)
+                shape[axis] = min(extent, max(layers, min(values, 1)))
+        return tuple(shape)
+
+    def peek(self, start: tuple[int, ...], box: tuple[int, ...]) -> NDArray[np.uint8]:
+        """A box of the array, before any slab has been read."""
+        shape, item_bytes = self.layout.shape or (), self.layout.item_bytes
+        cut = max((axis for axis in range(len(box)) if box[axis] < shape[axis]), default=0)
+        runs = np.zeros((*box[:cut], math.prod(box[cut:]) * item_bytes), np.uint8)
+        for index in np.ndindex(box[:cut]):
+            first = np.add(start, index + (0,) * (len(box) - cut))
+            at, run = int(np.ravel_multi_index(first, shape)) * item_bytes, runs[index]
+            if self._is_sequential:
+                run[:] = self._unread[at : at + run.size]
+            else:
+                self._file.seek(len(self.layout.preamble) + at)
+                self._file.readinto(run.data)  # type: ignore[attr-defined]
+        if not self._is_sequential:
+            self._rewind()
+        return self._in_native_order(runs.reshape(-1))
 
     def slabs(self, like: Descriptor) -> Iterator[tuple[NDArray[np.uint8], Descriptor]]:
         """Each slab, with the options of `like`. Afterwards `layout.whole` checks their sum."""
         layout = self.layout
+        short = []  # what a pipe that ends early has of its last box
         if layout.shape is not None and like.codec in TILED_CODECS:
             for _, part in slabs.regions(slabs.reshaped(like, layout.shape)):
                 slab = self._read(part.array_bytes)
                 if slab.size < part.array_bytes:
-                    return
+                    short.append(slab)
+                    break
                 yield slab, part
-        while (slab := self._read(slabs.SLAB_BYTES)).size:
+        for slab in takewhile(len, chain(short, map(self._read, repeat(slabs.SLAB_BYTES)))):
             if slab.size % layout.item_bytes == 0:
                 yield slab, slabs.reshaped(like, (slab.size // layout.item_bytes,))
             else:
@@ -87,7 +134,6 @@ class Source:
                 value_range.include(slabs.view_as(part, slab, CPU))
                 extremes.add(slab.view(extremes.dtype))
                 advance(slab.size)
-        self._file.seek(len(self.layout.preamble))
-        self.array_bytes = 0
+        self._rewind()
         warn_of_sentinels(extremes)
         return value_range.bound()

@@ -82,10 +82,10 @@ def timed_round_trip(source: Any, options: _core.Options) -> Trial:
     return Trial(frame, out, compress_seconds, decompress_seconds)
 
 
-def round_trip(values: NDArray[Any], device: int) -> Trial:
+def round_trip(values: NDArray[Any], device: int, codec: str | None = None) -> Trial:
     """A lossless round trip. Raises unless every bit comes back."""
     source = values if device == CPU else upload(values, device)
-    trial = timed_round_trip(source, _core.Options())
+    trial = timed_round_trip(source, _core.Options(codec))
     back = trial.restored if device == CPU else trial.restored.to_numpy()
     if not np.array_equal(back.view(np.uint8), values.view(np.uint8)):
         raise gapless.Error(f"a round trip on {device_name(device)} changed the data", "corrupt")

@@ -59,6 +59,11 @@ def opened(path: Path) -> Iterator[Checkpoint]:
                 for name, entry in reader.entries.items():
                     if name in found:
                         raise Error(f"both '{found[name][0].path}' and '{file}' hold {name}")
+                    if reader.needs_reference(entry):
+                        raise Error(
+                            f"'{file}' holds only the changes of {name} from a reference; restore "
+                            "it first with `gapless decompress --reference OLD`"
+                        )
                     found[name] = reader, entry
         except OSError as problem:
             raise Error(
