@@ -22,6 +22,8 @@ def _same_length(items: Sequence[Any], others: Iterable[Any], role: str) -> list
 
 
 def read_input(array: Any, call: Call, role: str) -> View:
+    if isinstance(array, Compressed):
+        raise Error(f"{role} is a gapless.Compressed, not an array; decompress it first")
     library = _libraries.of(array)
     require_device(library, array, call.device, role)
     view = library.read(array, call.device, call.stream)
@@ -206,7 +208,8 @@ def decompress(
     `trusted` vouches for Zstd or LZ4 bytes from outside, so that a GPU may decode them.
 
     A frame that was compressed against a `reference` needs it again. With `out=reference` it is
-    updated in place. A wrong one is the error "reference_mismatch", and is left as it was.
+    updated in place. A wrong one is the error "reference_mismatch", and is left as it was. The
+    reference is always the whole array, even with a `region`.
     """
     whole_into_out = out is not None and region is None and level == 0 and not trusted
     if (
@@ -272,6 +275,9 @@ def decompress_many(
 
     With "lossless", "lorenzo", "cosine" or references, the number of kernel launches does not
     depend on the number of frames. With the other codecs, each frame takes its own launches.
+
+    A wrong reference does not stop the other frames. To update all of the arrays in place or none,
+    `verify` each against its reference and `check` first. List tied weights only once.
     """
     frames = list(compressed)
     described = _same_length(
