@@ -51,7 +51,7 @@ test-sanitizer: cpp
 	compute-sanitizer --error-exitcode 1 $(BUILD)/tests/cpp/gapless_tests \
 	  --gtest_filter='*/gpu:EveryCodec*_gpu:Copy.Random*:Copy.TheKernel*-OutOfMemory.*:Soak.*:Store.SpillFiles*:Store.TheHeap*'
 	compute-sanitizer --error-exitcode 1 --tool racecheck --kernel-name kns=gapless $(BUILD)/tests/cpp/gapless_tests \
-	  --gtest_filter='Damage.Mutated*/gpu:Linear.Matches*/gpu:Experts.Each*/gpu:Gather.Gives*/gpu:Matrix.EveryKind*/gpu'
+	  --gtest_filter='Damage.Mutated*/gpu:Linear.Matches*/gpu:Experts.Each*/gpu:Gather.Gives*/gpu:Matrix.EveryKind*/gpu:RoundTrip.EveryKind*/gpu:LosslessLorenzo.Every*/gpu:Difference.Any*/gpu'
 
 test-threads: $(VENV)/.tools
 	cmake -S . -B build/threads -G Ninja -DGAPLESS_CUDA=OFF -DGAPLESS_BUILD_TESTS=ON \

@@ -90,7 +90,7 @@ void require_apart(checked_array const& array, std::span<std::byte const> frame,
 
 void require_apart(checked_array const& out, checked_array const& input, char const* input_role) {
   if (ranges_overlap(std::as_bytes(out.reach), std::as_bytes(input.reach)))
-    fail(errc::invalid_argument, "out overlaps ", input_role, "; gapless cannot work in place");
+    fail(errc::invalid_argument, "out overlaps ", input_role, "; give it memory of its own");
 }
 
 }  // namespace gapless::detail

@@ -188,7 +188,7 @@ void decode_batch::add(frame_view const& frame, u32 owner, mutable_array_view co
   checked_reference against{desc, reference};
   request.reference = against.array.data;
   if (reference == nullptr || out.shape != desc.shape || !against.is(array, desc.shape)) {
-    require_apart(array, against.array, "the reference");
+    require_apart(array, against.array, "the reference without being the same array");
   } else if (against.copy) {
     against.copy->is_values = true;
     copy.reset();

@@ -222,9 +222,7 @@ struct gpu_block {
 
   static GAPLESS_INLINE void add(u32& word, u32 amount) { atomicAdd(&word, amount); }
 
-  static GAPLESS_INLINE bool set_bit(u32& word, u32 bit) {
-    return (atomicOr(&word, 1U << bit) >> bit & 1) != 0;
-  }
+  static GAPLESS_INLINE u32 fetch_or(u32& word, u32 bits) { return atomicOr(&word, bits); }
 
   static GAPLESS_INLINE u64 keep_least(u64& word, u64 value) {
     return atomicMin(reinterpret_cast<unsigned long long*>(&word), value);

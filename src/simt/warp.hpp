@@ -140,9 +140,9 @@ struct serial_warp {
   /// Atomic on a GPU, so several lanes may update the same word in one call.
   static GAPLESS_INLINE void add(u32& word, u32 amount) { word += amount; }
 
-  /// Returns whether the bit was already set.
-  static GAPLESS_INLINE bool set_bit(u32& word, u32 bit) {
-    return (std::exchange(word, word | 1U << bit) >> bit & 1) != 0;
+  /// Returns the word as it was.
+  static GAPLESS_INLINE u32 fetch_or(u32& word, u32 bits) {
+    return std::exchange(word, word | bits);
   }
 
   /// Returns the word as it was.

@@ -6,11 +6,13 @@ add_executable(gapless_tests
   c_interface_test.cpp
   conformance_test.cpp
   damage_test.cpp
+  difference_test.cpp
   file_test.cpp
   gdrcopy_test.cpp
   host_copy_test.cpp
   layout_test.cpp
   linear_test.cpp
+  lossless_lorenzo_test.cpp
   machines_test.cpp
   manual.c
   manual_test.cpp

@@ -1,4 +1,5 @@
 // What every codec promises. Each test runs over the registry, so a new codec gets all of them.
+// Every call on `difference` needs a reference too, so difference_test.cpp holds it to the same.
 
 #include <random>
 
@@ -21,15 +22,20 @@ struct codec_on_device {
   bool is_on_gpu;
 
   friend std::ostream& operator<<(std::ostream& out, codec_on_device const& shown) {
-    return out << shown.entry->name << (shown.is_on_gpu ? "_gpu" : "_cpu");
+    return out << shown.entry->name
+               << (shown.entry == &detail::entry_of(shown.entry->id) ? "" : "_lossless")
+               << (shown.is_on_gpu ? "_gpu" : "_cpu");
   }
 };
 
 std::vector<codec_on_device> every_codec_on_every_device() {
   std::vector<codec_on_device> all;
-  for (codec_entry const* const entry : detail::all_codecs()) {
-    all.push_back({entry, false});
-    if (entry->gpu != nullptr) all.push_back({entry, true});
+  for (codec_entry const* const named : detail::all_codecs()) {
+    for (codec_entry const* const entry : {named, named->without_bound}) {
+      if (entry == nullptr || entry->can.takes_reference) continue;
+      all.push_back({entry, false});
+      if (entry->gpu != nullptr) all.push_back({entry, true});
+    }
   }
   return all;
 }
@@ -121,7 +127,7 @@ INSTANTIATE_TEST_SUITE_P(, EveryCodec, testing::ValuesIn(every_codec_on_every_de
 TEST_P(EveryCodec, HasAnEntryWhosePartsAgree) {
   detail::codec_driver const& driver = GetParam().is_on_gpu ? *entry().gpu : *entry().cpu;
   EXPECT_EQ(codec_named(entry().name), entry().id);
-  EXPECT_EQ(&detail::entry_of(entry().id), &entry()) << "another codec has its number";
+  EXPECT_EQ(&detail::entry_of(usual_options()), &entry()) << "another codec has its number";
   EXPECT_EQ(driver.load != nullptr, GetParam().is_on_gpu);
   EXPECT_EQ(detail::vec_bytes % entry().can.alignment, 0);
   EXPECT_EQ(driver.find_range != nullptr, entry().options.takes_bound);
@@ -147,7 +153,7 @@ TEST_P(EveryCodec, RefusesTheOptionsThatItDoesNotTake) {
   auto const refused_unless = [](bool takes) { return takes ? errc::ok : errc::invalid_argument; };
   detail::option_format const& format = entry().options;
   EXPECT_EQ(cause_with([](options& opts) { opts.abs_error = 1; }),
-            refused_unless(format.takes_bound));
+            refused_unless(detail::entry_of(entry().id).options.takes_bound));
   EXPECT_EQ(cause_with([](options& opts) { opts.fill_value = 1; }),
             refused_unless(format.takes_bound));
   EXPECT_EQ(cause_with([](options& opts) { opts.chunk_bytes = 512; }),

@@ -141,11 +141,12 @@ TEST_P(Damage, ASmallFrameThatClaimsAHugeArrayIsRefusedUnlessTheLimitIsRaised) {
 /// A sound frame of each of our own codecs by turns, and what it describes.
 std::pair<bytes, descriptor> random_frame(std::mt19937_64& random) {
   if (random() % 4 != 0) {
-    field const original = random_field(random);
+    field original = random_field(random);
+    if (random() % 4 == 0) original.desc.options = {codec::lorenzo};
     return {reference_frame(original), original.desc};
   }
   std::vector<std::string> const kinds = sample_kinds();
-  std::size_t const size = 2 * tile + random() % tile;
+  std::size_t const size = 4 * tile + random() % tile;
   return {reference_frame(sample(kinds[random() % kinds.size()], size)), of_bytes(size)};
 }
 

@@ -32,16 +32,22 @@ TEST(Ratio, NoSampleOfOneMebibyteGivesALongerFrameThanItDid) {
       {"bf16_weights", 699696},
       {"bools", 132288},
       {"constant", 3264},
+      {"even_runs", 58560},
       {"fp32_outliers", 879792},
       {"fp32_weights", 877344},
       {"fp32_zero_runs", 380656},
       {"fp64_weights", 941248},
       {"int16_signed", 658624},
       {"int16_walk", 396480},
+      {"int32_categories", 89440},
       {"int32_keys", 558272},
+      {"int32_outliers", 245248},
       {"int32_ramp", 3264},
+      {"int64_categories", 177280},
       {"int64_keys", 115904},
       {"int64_leaps", 609472},
+      {"int64_runs", 55136},
+      {"int64_sentinels", 346288},
       {"int64_wide", 740544},
       {"int8_outliers", 302752},
       {"int8_walk", 265408},
@@ -49,14 +55,22 @@ TEST(Ratio, NoSampleOfOneMebibyteGivesALongerFrameThanItDid) {
       {"nearly_zero", 7456},
       {"noise", 1049792},
       {"one_wild_lane", 1005904},
+      {"price_walk", 86720},
+      {"prices", 283840},
+      {"prices_among_nans", 70752},
+      {"prices_and_nans", 478192},
       {"records", 528272},
+      {"scaled_readings", 464064},
+      {"sorted_with_jumps", 251008},
+      {"sparse_halves", 69120},
       {"sparse_noise", 369024},
       {"sparse_ones", 38080},
       {"times_and_nulls", 200848},
       {"timestamps", 183488},
-      {"uneven_lanes", 201024},
+      {"uneven_lanes", 210352},
+      {"whole_seconds", 103616},
       {"zeros", 1216},
-      {"mixture", 581920},
+      {"mixture", 639728},
   };
   for (std::string const& kind : sample_kinds()) {
     EXPECT_LE(reference_frame(sample(kind, sample_bytes)).size(), frame_bytes.at(kind)) << kind;
@@ -78,7 +92,7 @@ TEST(Ratio, TheSamplesReachEveryModeAtEveryWidth) {
       sparse_widths.insert(entry.sparse_width);
     }
   }
-  EXPECT_EQ(dense.size(), 2 + 3 * 4);
+  EXPECT_EQ(dense.size(), 2 + 3 * 4 + 2);
   EXPECT_THAT(sparse_widths, testing::ElementsAre(2, 4, 8));
   EXPECT_THAT(sparse_modes, testing::IsSupersetOf({tile_mode::raw, tile_mode::constant,
                                                    tile_mode::huffman, tile_mode::delta}));

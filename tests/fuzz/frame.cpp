@@ -51,6 +51,24 @@ void check_linear(context const& cpu, compressed_array const& frame, bytes const
   require(fused == decoded);
 }
 
+/// Gives the frame the checksum of a reference of zeros. In place and to another array, it must
+/// then get the same verdict and the same values.
+void check_difference(context const& cpu, bytes& input, descriptor const& desc) {
+  bytes reference(array_bytes(desc));
+  bytes other(reference.size());
+  mutable_array_view const old{reference.data(), desc.dtype, desc.shape};
+  bytes const unchanged = cpu.compress(old, desc.options, {}, old).to_bytes();
+  std::size_t const header = detail::load<std::uint16_t>(&unchanged[6]);
+  std::memcpy(&input[header], &unchanged[header], sizeof(std::uint64_t));
+  auto const decode = [&](bytes& values) {
+    return is_accepted([&] {
+      cpu.decompress({input, desc}, {values.data(), desc.dtype, desc.shape}, {}, {}, 0, old);
+    });
+  };
+  bool const decodes = decode(other);
+  require(decode(reference) == decodes && (!decodes || other == reference));
+}
+
 }  // namespace
 
 void fuzz(bytes input) {
@@ -59,6 +77,7 @@ void fuzz(bytes input) {
   compressed_array const frame = cpu.from_bytes(input, {});
   descriptor const& desc = frame.descriptor();
   if (array_bytes(desc) > most_array_bytes) return;
+  if (desc.options.codec == codec::difference) return check_difference(cpu, input, desc);
 
   auto const decode = [&](bytes& values, shape const& extents, region part, unsigned level) {
     values.resize(extents.count() * size_of(desc.dtype));

@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(block_threads, 6)
 }
 
 /// A job with no tile still has one work item, so that its header is checked.
-__global__ void __launch_bounds__(block_threads, 8)
+__global__ void __launch_bounds__(block_threads, 6)
     decode_tiles(__grid_constant__ work_list<decode_job> const list, u64* checksums,
                  bool is_first_pass, fault_sink faults) {
   for (u32 item = first_item_of_warp(); item < list.items;) {

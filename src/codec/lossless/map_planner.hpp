@@ -3,15 +3,16 @@
 //   1. For each width, try every arithmetic map on a few elements, and keep the best.
 //   2. Histogram the bit widths of the differences between neighbours, as they are and under that
 //      map. One histogram shows the repeats, the usual range and the outliers.
-//   3. Estimate the distinct elements by linear counting (Whang, Vander-Zanden and Taylor, 1990).
-//   4. Take the cheapest map if it promises to save over a third. Patched tiles are slower to
-//      encode, so a frame that would gain less gets none.
+//   3. Count the hashes seen once and more than once, and estimate from those how many distinct
+//      elements the sample has missed (the Chao1 estimator).
+//   4. Take the cheapest map if it promises to save over a third, or a quarter for a map that
+//      scales. Patched tiles are slower to encode, so a frame that would gain less gets none.
 //
 // Invariants
 //   - As in planner.hpp, every back end and every launch shape chooses the same map.
-//   - A dictionary has every element of the first `paying_tiles`. Each of those then shrinks to
-//   under
-//     half, which pays for it. So a frame with a dictionary is never over the largest size.
+//   - A dictionary has every element of the first `paying_tiles`. Each of those then shrinks
+//     to under half, which pays for it. So a frame with a dictionary is never over the largest
+//     size.
 #pragma once
 
 #include "codec/common/bit_stream.hpp"
@@ -118,11 +119,13 @@ class map_chooser {
       if (i < sample.count) vecs_[i] = sample.at(i);
       GAPLESS_UNROLL
       for (width_stats& stats : stats_) {
-        if (i < hash_words) stats.hashes[i] = 0;
+        if (i < hash_words) stats.seen[i] = stats.seen_again[i] = 0;
         if (i < bins) stats.steps[0][i] = stats.steps[1][i] = 0;
         if (i < maps) stats.map_costs[i] = 0;
-        if (i == 0) stats.elements = stats.zeros = stats.distinct = 0;
+        if (i == 0) stats.elements = stats.zeros = stats.distinct = stats.repeated = 0;
       }
+      if (i < 256) byte_counts_[i] = 0;
+      if (i == 0) huffman_bits_ = 0;
     });
     block.for_each(2 * maps * trial_parts, [&](u32 i) {
       i < maps* trial_parts ? try_map<4>(block, i, sample.count)
@@ -133,7 +136,10 @@ class map_chooser {
       i < tally_parts ? tally<4>(block, i, sample.count)
                       : tally<8>(block, i - tally_parts, sample.count);
     });
-    block.for_each(4, [&](u32 i) { estimate(stats_[i / 2], i % 2, 4 << i / 2); });
+    block.for_each(256, [&](u32 i) {
+      if (i < 4) estimate(stats_[i / 2], i % 2, 4 << i / 2);
+      block.add(huffman_bits_, huffman_bits(i));
+    });
     return decide(bytes);
   }
 
@@ -152,11 +158,13 @@ class map_chooser {
   struct width_stats {
     u32 map_costs[maps];
     value_map map;
-    u32 steps[2][bins];  ///< By the bit width of a difference: as they are, and under `map`.
-    u32 hashes[hash_words];
+    u32 steps[2][bins];    ///< By the bit width of a difference: as they are, and under `map`.
+    u32 seen[hash_words];  ///< A bit for each hash.
+    u32 seen_again[hash_words];
     u32 elements;
     u32 zeros;
     u32 distinct;  ///< Hashes.
+    u32 repeated;  ///< Those that occur more than once.
 
     // For each element.
     u32 packed_cost;
@@ -198,7 +206,7 @@ class map_chooser {
             static_cast<u8>(best % exponents), 0, 0};
   }
 
-  /// Vectors of zeros are not counted, since the constant and sparse modes will remove them.
+  /// Vectors of zeros, and pairs with a zero, are not counted. The sparse modes will remove them.
   template <u32 Width, class Block>
   GAPLESS_INLINE void tally(Block block, u32 part, u32 samples) {
     using bits = unsigned_of<Width>;
@@ -210,21 +218,33 @@ class map_chooser {
     u32 elements = 0;
     u32 zeros = 0;
     u32 distinct = 0;
+    u32 repeated = 0;
     GAPLESS_NO_UNROLL
     for (u32 index = part; index < samples; index += tally_parts) {
       vec16 const value = vecs_[index];
       if ((value.word[0] | value.word[1] | value.word[2] | value.word[3]) == 0) continue;
       elements += count;
+      if constexpr (Width == 4) {  // one byte of each word, from each position in turn
+        GAPLESS_UNROLL
+        for (u32 i = 0; i < 4; ++i)
+          block.add(byte_counts_[value.word[i] >> (index + i) % 4 * 8 & 0xFF], 1);
+      }
       GAPLESS_UNROLL
       for (u32 i = 0; i < count; ++i) {
         zeros += element<Width>(value, i) == 0 ? 1 : 0;
         auto const hash = static_cast<u32>(key_of(element<Width>(value, i)) >> 49);
-        distinct += block.set_bit(stats.hashes[hash / 32], hash % 32) ? 0 : 1;
+        u32 const flag = 1U << hash % 32;
+        if ((block.fetch_or(stats.seen[hash / 32], flag) & flag) == 0) {
+          ++distinct;
+        } else if ((block.fetch_or(stats.seen_again[hash / 32], flag) & flag) == 0) {
+          ++repeated;
+        }
       }
       GAPLESS_UNROLL
       for (u32 i = 0; i < count; i += 2) {
         bits const first = element<Width>(value, i);
         bits const second = element<Width>(value, i + 1);
+        if (first == 0 || second == 0) continue;
         block.add(stats.steps[0][bit_width(common::zigzag_within<bits>(second - first, 8 * Width))],
                   1);
         if (!has_map || (is_real && (is_nan(first, Width) || is_nan(second, Width)))) continue;
@@ -240,6 +260,13 @@ class map_chooser {
     block.add(stats.elements, elements);
     block.add(stats.zeros, zeros);
     block.add(stats.distinct, distinct);
+    block.add(stats.repeated, repeated);
+  }
+
+  /// About what a Huffman code of the bytes would spend on those that have one value.
+  [[nodiscard]] GAPLESS_INLINE u32 huffman_bits(u32 value) const {
+    u32 const count = byte_counts_[value];
+    return count == 0 ? 0 : count * max(bit_width(stats_[0].elements * 3 / 2 / count) - 1, 1);
   }
 
   static GAPLESS_INLINE void estimate(width_stats& stats, u32 which, u32 width) {
@@ -251,6 +278,14 @@ class map_chooser {
       if (steps[i] != 0 && i != unmapped_bin) widest = i;
     }
     stats.patched_costs[which] = ~0U / 4;
+    if (which == 0) {
+      // With no pair that differs, distinct elements are in runs whose ends no pair has met.
+      u32 const packed =
+          widest == 0 && stats.distinct > 1 + min(stats.zeros, 1) ? 8 * width : widest;
+      u32 const present = bit * (stats.elements - stats.zeros) * packed / max(stats.elements, 1);
+      stats.packed_cost = min(packed * bit, bit + present);
+      stats.changes = pairs == 0 ? 256 : 256 * (pairs - steps[0]) / pairs;
+    }
     if (pairs == 0) return;
 
     u32 best = ~0U;
@@ -262,20 +297,20 @@ class map_chooser {
       best = min(best, min(pairs * max(bits, 1), pairs + (pairs - steps[0]) * bits) + exceptions);
     }
     stats.patched_costs[which] = best * bit / pairs;
-    if (which != 0) return;
-    stats.changes = 256 * (pairs - steps[0]) / pairs;
-    u32 const sparse = bit + widest * bit * (stats.elements - stats.zeros) / stats.elements;
-    stats.packed_cost = min(widest * bit, sparse);
   }
 
   [[nodiscard]] GAPLESS_INLINE choices decide(u64 bytes) const {
     if (stats_[0].elements == 0) return {};
-    u32 const packed = min(2 * stats_[0].packed_cost, stats_[1].packed_cost);  // for 8 bytes
-    u32 least = packed * 5 / 8;
+    // Costs are now for 8 bytes.
+    u32 const packed = min(2 * stats_[0].packed_cost, stats_[1].packed_cost);
+    u32 const worthwhile = packed * 5 / 8;
+    u32 const huffman = 8 * bit * huffman_bits_ / stats_[0].elements;
+    u32 least = min(packed * 3 / 4, huffman);
     value_map best{};
     for (u32 w = 2; w-- > 0;) {
       for (u32 which = 0; which < 2; ++which) {
-        if (u32 const cost = stats_[w].patched_costs[which] * (2 - w); cost < least) {
+        u32 const cost = stats_[w].patched_costs[which] * (2 - w);
+        if (cost < least && (which != 0 || cost < worthwhile)) {
           least = cost;
           best = which == 0 ? value_map{static_cast<u8>(4 << w), map_kind::multiple, 0, 0, 0}
                             : stats_[w].map;
@@ -284,12 +319,15 @@ class map_chooser {
     }
 
     choices chosen{best, best};
-    least -= best.width != 0 ? least / 8 : 0;
+    least = best.width != 0 ? least - least / 8 : worthwhile;
+    // Bytes of few values, such as booleans, also make few words. They need no dictionary.
+    least = min(least, huffman * 3 / 4);
     for (u32 w = 2; w-- > 0;) {
       width_stats const& stats = stats_[w];
-      if (stats.distinct * 10 > stats.elements * 7) continue;
-      // The nearer that a sample is to having no duplicates, the more elements it has missed.
-      u32 const entries = stats.distinct + stats.distinct * stats.distinct / stats.elements;
+      // One common element, such as zero or NaN, says nothing about how many others there are.
+      u32 const singles = stats.distinct - stats.repeated;
+      if (stats.repeated < 2 || singles > 4 * (stats.repeated - 1)) continue;
+      u32 const entries = stats.distinct + singles * singles / (2 * stats.repeated);
       u32 const index = bit_width(entries) * bit;
       auto const shared = static_cast<u32>(u64{entries} * 64 * bit * 8 / bytes);
       u32 const cost = min(index, bit + index * stats.changes / 256) * (2 - w) + shared;
@@ -302,6 +340,8 @@ class map_chooser {
 
   vec16 vecs_[max_samples];
   width_stats stats_[2];  // for the widths 4 and 8
+  u32 byte_counts_[256];
+  u32 huffman_bits_;  // for the counted bytes
 };
 
 /// On a GPU it is in shared memory.

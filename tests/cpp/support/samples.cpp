@@ -8,6 +8,8 @@
 #include <map>
 #include <random>
 
+#include "frame/checksum.hpp"
+
 namespace gapless::test {
 namespace {
 
@@ -25,6 +27,11 @@ double bell(engine& random) {
 u64 weight32(engine& random) {
   return std::bit_cast<std::uint32_t>(static_cast<float>(0.02 * bell(random)));
 }
+
+u64 decimal(u64 hundredths) { return std::bit_cast<u64>(static_cast<double>(hundredths) / 100); }
+
+/// A value that looks random, and depends only on `number`.
+u64 scattered(u64 number) { return detail::word_checksum(number, 0); }
 
 /// The lane that would Huffman-code this byte.
 u64 lane_of(u64 byte) { return byte / 16 % 32 ^ byte / 512 % 16; }
@@ -69,10 +76,47 @@ std::map<std::string, recipe> const& recipes() {
       {"fp32_zero_runs",
        {4, [](engine& r, u64 i, u64) { return i % 517 < 300 ? 0 : weight32(r); }}},
       {"sparse_noise", {8, [](engine& r, u64, u64) { return r() % 3 == 0 ? r() : 0; }}},
+      {"sparse_halves", {2, [](engine& r, u64, u64) { return r() % 4 == 0 ? u64{0x3F00} : 0; }}},
       {"sparse_ones", {4, [](engine& r, u64, u64) { return r() % 4 == 0 ? u64{0x3F9D70A4} : 0; }}},
       {"nearly_zero", {1, [](engine& r, u64, u64) { return r() % 3000 == 0 ? r() : 0; }}},
       {"times_and_nulls",
        {8, [](engine& r, u64 i, u64) { return r() % 5 == 0 ? 0 : (u64{17} << 46) + 1000 * i; }}},
+      {"prices", {8, [](engine& r, u64, u64) { return decimal(r() % 100'001); }}},
+      {"prices_and_nans",
+       {8,
+        [](engine& r, u64, u64) {
+          return r() % 4 == 0 ? u64{0x7FF8} << 48 : r() % 200 == 0 ? r() : decimal(r() % 5000);
+        }}},
+      {"price_walk",
+       {8, [](engine& r, u64 i, u64) { return decimal(900'000 + 40 * i + r() % 9); }}},
+      {"scaled_readings",
+       {4,
+        [](engine& r, u64, u64) {
+          return u64{std::bit_cast<std::uint32_t>(
+              static_cast<float>(static_cast<int>(r() % 9000) - 4000) * 0.001F)};
+        }}},
+      {"whole_seconds",
+       {8,
+        [](engine& r, u64 i, u64 t) {
+          return (i == 0 ? 1'700'000'000 : t / 1'000'000'000) * 1'000'000'000 +
+                 r() % 60 * 1'000'000'000;
+        }}},
+      {"int64_categories",
+       {8, [](engine& r, u64, u64) { return scattered(r() % 3000 == 0 ? r() : r() % 1000); }}},
+      {"int32_categories",
+       {4, [](engine& r, u64, u64 last) { return r() % 4 != 0 ? last : scattered(r() % 40); }}},
+      {"int32_outliers",
+       {4, [](engine& r, u64, u64) { return r() % 100 == 0 ? r() >> 34 : r() % 100; }}},
+      {"int64_sentinels",
+       {8, [](engine& r, u64, u64) { return r() % 3 == 0 ? u64{1} << 63 : r() % 100'000; }}},
+      {"int64_runs",
+       {8, [](engine& r, u64, u64 last) { return r() % 20 == 0 ? r() >> 24 : last; }}},
+      {"even_runs", {8, [](engine&, u64 i, u64) { return scattered(i / 20) >> 24; }}},
+      {"prices_among_nans",
+       {8, [](engine& r, u64,
+              u64) { return r() % 20 != 0 ? u64{0x7FF8} << 48 : decimal(r() % 100'001); }}},
+      {"sorted_with_jumps",
+       {4, [](engine& r, u64, u64 last) { return last + (r() % 150 == 0 ? r() >> 40 : r() % 4); }}},
   };
   return all;
 }
