@@ -85,7 +85,10 @@ bench: cpp $(VENV)/.gapless
 	python bench/scaling.py -o docs/scaling.json
 	PYTHONPATH=examples python bench/timeline.py -o docs/timeline.json
 	python bench/linear.py -o docs/linear.json
+	python bench/real_data.py -o docs/real_data.json
 	python bench/report.py
+	python bench/ratios.py
+	python bench/optimizer_steps.py --mid-run
 	PYTHONPATH=examples python bench/zstd_loop.py
 	python bench/torch_model.py
 	python bench/generation.py
