@@ -22,8 +22,6 @@ def _same_length(items: Sequence[Any], others: Iterable[Any], role: str) -> list
 
 
 def read_input(array: Any, call: Call, role: str) -> View:
-    if isinstance(array, Compressed):
-        raise Error(f"{role} is a gapless.Compressed, not an array; decompress it first")
     library = _libraries.of(array)
     require_device(library, array, call.device, role)
     view = library.read(array, call.device, call.stream)

@@ -242,6 +242,7 @@ def test_buffers_and_dlpack_objects_are_arrays_too():
     ("call", "words"),
     [
         (lambda: gapless.compress([1, 2]), "a list is not an array"),
+        (lambda: gapless.compress(gapless.compress(b"abc")), "Compressed is not an array"),
         (lambda: gapless.compress(np.array([None])), "Python objects"),
         (lambda: gapless.compress(np.ones(2, ">f4")), "big-endian"),
         (lambda: gapless.compress(np.ones(2, "M8[s]")), "datetime64"),

@@ -52,6 +52,8 @@ class Gapless(Library):
     def device_of(self, array: Any) -> int:
         if hasattr(array, "__dlpack_device__"):
             return int(array.__dlpack_device__()[1])
+        if not hasattr(array, "__cuda_array_interface__"):
+            raise Error(f"a gapless.{type(array).__name__} is not an array; decompress it first")
         device = _core.gpu_holding(array.__cuda_array_interface__["data"][0])
         return device if device >= 0 else _core.current_gpu()  # managed, pinned or empty
 
