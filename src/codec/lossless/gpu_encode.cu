@@ -10,11 +10,11 @@
 //                 sums the checksum as it writes the payload. An array's last block to finish
 //                 writes the header.
 //
-// The host does not know whether a frame has a value map, so `encode_tiles` has two copies of its
-// main loop, and a block takes one of them for good. A frame with no map never fetches the
-// instructions of the `patched` mode, and pays for no second launch.
+// The host does not know whether a frame has a value map, so it launches `encode_tiles` twice: for
+// the frames with none, and then for the others. The blocks of the wrong kind leave at once. In one
+// kernel, the `patched` mode made the other modes spill registers, and cost them up to a sixth.
 //
-// Where the GPU has programmatic dependent launch, the second and third kernels may start before
+// Where the GPU has programmatic dependent launch, the later kernels may start before
 // their predecessor here has finished. A thread block cluster could sample and plan in one kernel,
 // but its launch waits for other streams' kernels to end even while multiprocessors are free.
 //
@@ -312,6 +312,12 @@ GAPLESS_INLINE void finish_block(encode_call const& call, array_job const& job,
   if (job.length != nullptr && gpu_warp::lane() == 0) *job.length = frame_bytes;
 }
 
+/// Whether plan_frames, which has ended, gave the job a value map.
+GAPLESS_INLINE bool has_map(array_job const& job) {
+  return plans_a_map(job.input_bytes) && __ldcg(job.frame + job.layout().map_at()) != 0;
+}
+
+template <bool HasMap>
 __global__ void __launch_bounds__(encode_warps* warp_lanes, tuning::encode_blocks_per_sm)
     encode_tiles(__grid_constant__ encode_call const call) {
   extern __shared__ encode_workspace encode_workspaces[];
@@ -320,15 +326,25 @@ __global__ void __launch_bounds__(encode_warps* warp_lanes, tuning::encode_block
   __shared__ map_encoder mapping;
   __shared__ array_job job;  // here rather than in registers, which the pending tile needs
 
-  // DRAM is idle while a single array is being planned, so its first tiles are prefetched into L2
-  // before the wait for plan_frames.
-  if (u64 const at = (u64{blockIdx.x} * encode_warps + gpu_warp::index()) * tile_bytes;
-      call.jobs.count == 1 && at + tile_bytes <= call.jobs.only.input_bytes) {
-    gpu_warp::prefetch_range_l2(call.jobs.only.input + at, tile_bytes);
+  if constexpr (HasMap) {
+    // The first launch began this one only once the plans were made. One block always waits for it,
+    // so that later work in the stream does too.
+    bool const is_idle = !has_map(call.jobs.at(call.jobs.index_for(blockIdx.x)));
+    if (!is_idle || blockIdx.x == 0) pdl_wait();
+    if (is_idle) return;
+  } else {
+    // DRAM is idle while a single array is being planned, so its first tiles are prefetched into
+    // L2 before the wait for plan_frames.
+    if (u64 const at = (u64{blockIdx.x} * encode_warps + gpu_warp::index()) * tile_bytes;
+        call.jobs.count == 1 && at + tile_bytes <= call.jobs.only.input_bytes) {
+      gpu_warp::prefetch_range_l2(call.jobs.only.input + at, tile_bytes);
+    }
+    pdl_wait();
+    pdl_trigger();
   }
-  pdl_wait();
   u32 const job_index = call.jobs.index_for(blockIdx.x);
   gpu_block::for_each(1, [&](u32) { job = call.jobs.at(job_index); });
+  if (!HasMap && has_map(job)) return;
   frame_progress& progress = call.progress[job_index];
   encode_workspace& work = encode_workspaces[gpu_warp::index()];
 
@@ -342,14 +358,11 @@ __global__ void __launch_bounds__(encode_warps* warp_lanes, tuning::encode_block
   code.build(gpu_block{}, table);
 
   lookback_scan const scan{call.scan_states + job.first_state};
-  u64 lane_checksum = 0;
-  if (code.book.map.width == 0) [[likely]] {
-    lane_checksum = encode_from<false>(tile, job, work, table, mapping, scan, progress);
-  } else {
+  if constexpr (HasMap) {
     if (threadIdx.x == 0) mapping.map = code.book.map;
     mapping.index.build(gpu_block{}, job.frame + job.layout().payloads_at(), code.book.map.entries);
-    lane_checksum = encode_from<true>(tile, job, work, table, mapping, scan, progress);
   }
+  u64 const lane_checksum = encode_from<HasMap>(tile, job, work, table, mapping, scan, progress);
   u64 const partial_checksum = gpu_warp::sum([&](u32) { return lane_checksum; });
   if (gpu_warp::lane() == 0) atomic_add(&progress.checksum, partial_checksum);
   __syncthreads();
@@ -362,12 +375,13 @@ constexpr u32 encode_shared_bytes = encode_warps * sizeof(encode_workspace);
 }  // namespace
 
 gpu_encoder::gpu_encoder(int /*ordinal*/)
-    : use_pdl_{supports_pdl(encode_tiles)},
+    : use_pdl_{supports_pdl(encode_tiles<false>)},
       multiprocessors_{device_attribute(cudaDevAttrMultiProcessorCount)} {
   load_kernel(sample_frame);
   load_kernel(plan_frames);
-  allow_shared_bytes(encode_tiles, encode_shared_bytes);
-  resident_blocks_ = resident_blocks(encode_tiles, encode_threads, encode_shared_bytes);
+  allow_shared_bytes(encode_tiles<false>, encode_shared_bytes);
+  allow_shared_bytes(encode_tiles<true>, encode_shared_bytes);
+  resident_blocks_ = resident_blocks(encode_tiles<false>, encode_threads, encode_shared_bytes);
 }
 
 void gpu_encoder::enqueue(std::span<encode_job const> jobs, call_memory& memory,
@@ -412,7 +426,9 @@ void gpu_encoder::enqueue(std::span<encode_job const> jobs, call_memory& memory,
   launch(plan_frames,
          {grid_size(u64{count} + call.map_blocks + reset_blocks), plan_threads, 0, is_sampled},
          stream, call, is_sampled);
-  launch(encode_tiles, {blocks, encode_threads, encode_shared_bytes, use_pdl_}, stream, call);
+  launch_shape const shape{blocks, encode_threads, encode_shared_bytes, use_pdl_};
+  launch(encode_tiles<false>, shape, stream, call);
+  if (call.map_blocks != 0) launch(encode_tiles<true>, shape, stream, call);
 }
 
 }  // namespace gapless::detail::lossless

@@ -115,30 +115,35 @@ class map_chooser {
     vec_sample const sample{
         input, bytes,
         static_cast<u32>(max<u64>(128, min<u64>(max_samples, bytes / vec_bytes / 16)))};
-    block.for_each(max_samples, [&](u32 i) {
-      if (i < sample.count) vecs_[i] = sample.at(i);
+    constexpr u32 half = max_samples / 2;
+    static_assert(hash_words == max_samples);
+    block.for_each(half, [&](u32 i) {
+      vec16 values[2] = {};  // both loads are in flight while the counters are cleared
       GAPLESS_UNROLL
-      for (width_stats& stats : stats_) {
-        if (i < hash_words) stats.seen[i] = stats.seen_again[i] = 0;
-        if (i < bins) stats.steps[0][i] = stats.steps[1][i] = 0;
-        if (i < maps) stats.map_costs[i] = 0;
-        if (i == 0) stats.elements = stats.zeros = stats.distinct = stats.repeated = 0;
+      for (u32 k = 0; k < 2; ++k) {
+        if (i + k * half < sample.count) values[k] = sample.at(i + k * half);
       }
-      if (i < 256) byte_counts_[i] = 0;
-      if (i == 0) huffman_bits_ = 0;
+      clear(i);
+      clear(i + half);
+      vecs_[i] = values[0];
+      vecs_[i + half] = values[1];
     });
     block.for_each(2 * maps * trial_parts, [&](u32 i) {
       i < maps* trial_parts ? try_map<4>(block, i, sample.count)
                             : try_map<8>(block, i - maps * trial_parts, sample.count);
     });
-    block.for_each(2, [&](u32 w) { stats_[w].map = cheapest_map(stats_[w], 4 << w); });
+    block.for_each(2 * maps, [&](u32 i) {
+      width_stats& stats = stats_[i / maps];
+      block.keep_least(stats.cheapest_map, u64{stats.map_costs[i % maps]} << 32 | i % maps);
+    });
     block.for_each(2 * tally_parts, [&](u32 i) {
       i < tally_parts ? tally<4>(block, i, sample.count)
                       : tally<8>(block, i - tally_parts, sample.count);
     });
-    block.for_each(256, [&](u32 i) {
-      if (i < 4) estimate(stats_[i / 2], i % 2, 4 << i / 2);
-      block.add(huffman_bits_, huffman_bits(i));
+    block.for_each(4 * unmapped_bin, [&](u32 i) {
+      u32 const histogram = i / unmapped_bin;
+      try_bits(block, stats_[histogram / 2], histogram % 2, 4 << histogram / 2, i % unmapped_bin);
+      if (i < 256) block.add(huffman_bits_, huffman_bits(i));
     });
     return decide(bytes);
   }
@@ -157,20 +162,41 @@ class map_chooser {
 
   struct width_stats {
     u32 map_costs[maps];
-    value_map map;
-    u32 steps[2][bins];    ///< By the bit width of a difference: as they are, and under `map`.
+    u64 cheapest_map;      ///< Its cost, above its number.
+    u32 steps[2][bins];    ///< By the bit width of a difference: as they are, and under that map.
     u32 seen[hash_words];  ///< A bit for each hash.
     u32 seen_again[hash_words];
     u32 elements;
     u32 zeros;
     u32 distinct;  ///< Hashes.
-    u32 repeated;  ///< Those that occur more than once.
+    u32 repeated;  ///< Those that occur again, other than in a run.
 
     // For each element.
+    u64 patched_costs[2];
     u32 packed_cost;
-    u32 patched_costs[2];
     u32 changes;  ///< The share of the elements that differ from the one before, in 256ths.
+
+    [[nodiscard]] GAPLESS_INLINE value_map map(u32 width) const {
+      auto const number = static_cast<u32>(cheapest_map);
+      return {static_cast<u8>(width), static_cast<map_kind>(number / exponents),
+              static_cast<u8>(number % exponents), 0, 0};
+    }
   };
+
+  GAPLESS_INLINE void clear(u32 i) {
+    GAPLESS_UNROLL
+    for (width_stats& stats : stats_) {
+      stats.seen[i] = stats.seen_again[i] = 0;
+      if (i < bins) stats.steps[0][i] = stats.steps[1][i] = 0;
+      if (i < maps) stats.map_costs[i] = 0;
+      if (i != 0) continue;
+      stats.elements = stats.zeros = stats.distinct = stats.repeated = 0;
+      stats.cheapest_map = ~u64{0};
+      stats.patched_costs[0] = stats.patched_costs[1] = ~0U / 4;
+    }
+    if (i < 256) byte_counts_[i] = 0;
+    if (i == 0) huffman_bits_ = 0;
+  }
 
   static GAPLESS_INLINE bool is_nan(u64 element, u32 width) {
     return width == 8 ? element << 1 > u64{0x7FF} << 53
@@ -198,23 +224,16 @@ class map_chooser {
     block.add(stats_[Width / 8].map_costs[map], cost);
   }
 
-  static GAPLESS_INLINE value_map cheapest_map(width_stats const& stats, u32 width) {
-    u32 best = 0;
-    for (u32 map = 1; map < maps; ++map)
-      best = stats.map_costs[map] < stats.map_costs[best] ? map : best;
-    return {static_cast<u8>(width), static_cast<map_kind>(best / exponents),
-            static_cast<u8>(best % exponents), 0, 0};
-  }
-
   /// Vectors of zeros, and pairs with a zero, are not counted. The sparse modes will remove them.
   template <u32 Width, class Block>
   GAPLESS_INLINE void tally(Block block, u32 part, u32 samples) {
     using bits = unsigned_of<Width>;
     constexpr u32 count = vec_bytes / Width;
     width_stats& stats = stats_[Width / 8];
-    scaler<Width> const scale{stats.map.kind, stats.map.exponent};
-    bool const is_real = stats.map.kind != map_kind::multiple;
-    bool const has_map = is_real || stats.map.exponent != 0;
+    value_map const map = stats.map(Width);
+    scaler<Width> const scale{map.kind, map.exponent};
+    bool const is_real = map.kind != map_kind::multiple;
+    bool const has_map = is_real || map.exponent != 0;
     u32 elements = 0;
     u32 zeros = 0;
     u32 distinct = 0;
@@ -232,6 +251,7 @@ class map_chooser {
       GAPLESS_UNROLL
       for (u32 i = 0; i < count; ++i) {
         zeros += element<Width>(value, i) == 0 ? 1 : 0;
+        if (i != 0 && element<Width>(value, i) == element<Width>(value, i - 1)) continue;
         auto const hash = static_cast<u32>(key_of(element<Width>(value, i)) >> 49);
         u32 const flag = 1U << hash % 32;
         if ((block.fetch_or(stats.seen[hash / 32], flag) & flag) == 0) {
@@ -269,16 +289,21 @@ class map_chooser {
     return count == 0 ? 0 : count * max(bit_width(stats_[0].elements * 3 / 2 / count) - 1, 1);
   }
 
-  static GAPLESS_INLINE void estimate(width_stats& stats, u32 which, u32 width) {
+  /// Finds what fields of `bits` would cost, from the histogram `which`.
+  template <class Block>
+  static GAPLESS_INLINE void try_bits(Block block, width_stats& stats, u32 which, u32 width,
+                                      u32 bits) {
     u32 const(&steps)[bins] = stats.steps[which];
-    u32 pairs = 0;
+    u32 pairs = steps[unmapped_bin];
+    u32 outside = 0;
     u32 widest = 0;
-    for (u32 i = 0; i < bins; ++i) {
+    GAPLESS_UNROLL_BY(5)
+    for (u32 i = 0; i < unmapped_bin; ++i) {
       pairs += steps[i];
-      if (steps[i] != 0 && i != unmapped_bin) widest = i;
+      outside += i > bits ? steps[i] : 0;
+      widest = steps[i] != 0 ? i : widest;
     }
-    stats.patched_costs[which] = ~0U / 4;
-    if (which == 0) {
+    if (which == 0 && bits == 0) {
       // With no pair that differs, distinct elements are in runs whose ends no pair has met.
       u32 const packed =
           widest == 0 && stats.distinct > 1 + min(stats.zeros, 1) ? 8 * width : widest;
@@ -286,17 +311,13 @@ class map_chooser {
       stats.packed_cost = min(packed * bit, bit + present);
       stats.changes = pairs == 0 ? 256 : 256 * (pairs - steps[0]) / pairs;
     }
-    if (pairs == 0) return;
+    if (pairs == 0 || bits > widest) return;
 
-    u32 best = ~0U;
     // One odd element spoils a pair, so a few spoiled pairs stand for half that share of elements.
     auto const odd_ones = [&](u32 spoiled) { return spoiled * (pairs + spoiled) / (2 * pairs); };
-    u32 const unmapped = odd_ones(steps[unmapped_bin]) * 8 * width;
-    for (u32 bits = widest, outside = 0; bits <= widest; outside += steps[bits--]) {
-      u32 const exceptions = odd_ones(outside) * widest + unmapped;
-      best = min(best, min(pairs * max(bits, 1), pairs + (pairs - steps[0]) * bits) + exceptions);
-    }
-    stats.patched_costs[which] = best * bit / pairs;
+    u32 const exceptions = odd_ones(outside) * widest + odd_ones(steps[unmapped_bin]) * 8 * width;
+    u32 const fields = min(pairs * max(bits, 1), pairs + (pairs - steps[0]) * bits);
+    block.keep_least(stats.patched_costs[which], (fields + exceptions) * bit / pairs);
   }
 
   [[nodiscard]] GAPLESS_INLINE choices decide(u64 bytes) const {
@@ -309,11 +330,11 @@ class map_chooser {
     value_map best{};
     for (u32 w = 2; w-- > 0;) {
       for (u32 which = 0; which < 2; ++which) {
-        u32 const cost = stats_[w].patched_costs[which] * (2 - w);
+        u32 const cost = static_cast<u32>(stats_[w].patched_costs[which]) * (2 - w);
         if (cost < least && (which != 0 || cost < worthwhile)) {
           least = cost;
           best = which == 0 ? value_map{static_cast<u8>(4 << w), map_kind::multiple, 0, 0, 0}
-                            : stats_[w].map;
+                            : stats_[w].map(4 << w);
         }
       }
     }

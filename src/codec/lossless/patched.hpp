@@ -83,20 +83,21 @@ class patched_reader {
     Warp::each_nosync([&](u32 lane) {
       u32 const unmapped =
           (header_.flags & patched_header::is_unmapped) != 0 ? own[lane].escapes : 0;
+      bits elements[count];
+      u32 const lost = unmap(own[lane].at, elements);
+      if (first + lane < vecs) lost_[lane] |= lost & ~unmapped;
       decoded[lane] = {};
       GAPLESS_UNROLL
-      for (u32 i = 0; i < count; ++i) {
-        bits const number = own[lane].at[i];
-        bool const stays = (unmapped >> i & 1) != 0 || first + lane >= vecs;
-        put_element<Width>(decoded[lane], i, stays ? number : element_of(number, lane));
-      }
+      for (u32 i = 0; i < count; ++i)
+        put_element<Width>(decoded[lane], i,
+                           (unmapped >> i & 1) != 0 ? own[lane].at[i] : elements[i]);
     });
   }
 
   /// Whether all that was read made sense, once every row has been.
   [[nodiscard]] GAPLESS_INLINE bool is_valid() const {
     return used_ == header_.exceptions &&
-           Warp::ballot([&](u32 lane) { return is_lost_[lane]; }) == 0;
+           Warp::ballot([&](u32 lane) { return lost_[lane] != 0; }) == 0;
   }
 
  private:
@@ -142,12 +143,23 @@ class patched_reader {
     carried_ += in_row;
   }
 
-  GAPLESS_INLINE bits element_of(bits integer, u32 lane) {
-    if (shared_.map.kind != map_kind::dictionary) return scale_.element_of(integer);
-    if (integer < shared_.map.entries)
-      return static_cast<bits>(load_u64_inline(shared_.dictionary + 8 * integer));
-    is_lost_[lane] = true;
-    return 0;
+  /// Returns a bit for each integer that is past the dictionary's end.
+  GAPLESS_INLINE u32 unmap(bits const (&integers)[count], bits (&elements)[count]) const {
+    u32 lost = 0;
+    if (shared_.map.kind == map_kind::dictionary) {
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < count; ++i) {
+        bool const is_there = integers[i] < shared_.map.entries;
+        elements[i] = is_there ? static_cast<bits>(load_u64_inline(
+                                     shared_.dictionary + 8 * static_cast<u32>(integers[i])))
+                               : 0;
+        lost |= is_there ? 0 : 1U << i;
+      }
+    } else {
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < count; ++i) elements[i] = scale_.element_of(integers[i]);
+    }
+    return lost;
   }
 
   patched_header header_;
@@ -158,7 +170,7 @@ class patched_reader {
   common::bit_source exceptions_;
   bits carried_;
   u32 used_ = 0;
-  typename Warp::template lanes<bool> is_lost_{};
+  typename Warp::template lanes<u32> lost_{};
 };
 
 /// Vector `index` of a tile with a mask, whose present elements are at `values`. Each other element
@@ -178,61 +190,71 @@ GAPLESS_INLINE vec16 restore_repeats(decode_workspace& work, u8 const* values, u
   return value;
 }
 
-/// `data` is the payload after its mask, which is in the workspace if the tile `has_mask`.
+/// Writes a tile whose decoded elements are at the front of the workspace.
+template <u32 Width, class Warp>
+GAPLESS_INLINE void put_staged_rows(decode_workspace& work, tile_target target) {
+  bool const has_mask = target.sparse_width != 1;
+  target.sparse_width = 1;
+  row_sink<Warp> sink{work, target};
+  typename Warp::template lanes<vec16> values{};
+  GAPLESS_NO_UNROLL
+  for (u32 row = 0; row * row_bytes < target.bytes; ++row) {
+    Warp::each_nosync([&](u32 lane) {
+      u32 const index = row * warp_lanes + lane;
+      if (index * vec_bytes >= target.bytes) return;
+      values[lane] = has_mask ? restore_repeats<Width>(work, work.payload(), index)
+                              : load<vec16>(work.payload() + index * vec_bytes);
+    });
+    sink.put(row, values);
+  }
+}
+
+/// `data` is the payload after its mask, which is in the workspace if the tile has one.
 ///
-/// The fields are staged at the end of the workspace's payload and ring. The present elements of a
-/// tile with a mask are decoded to its front, and never catch up with them.
+/// The fields are staged at the end of the workspace's payload and ring, with the exceptions if
+/// those are no longer than the ring. A whole tile with no mask goes straight to the output. Any
+/// other is decoded to the workspace's front, and never catches up with the fields. So the loop
+/// over the rows makes no call, around which its state would spill.
 template <u32 Width, class Warp>
 GAPLESS_OUTLINE bool decode_patched(decode_workspace& work, tile_target target, frame_map shared,
                                     u8 const* data, u32 bytes, u32 vecs, u32 field_bits) {
   assume_shared(&work);
-  assume_global(data);
   assume_global(shared.dictionary);
   assume_global(target.out);
   bool const has_mask = target.sparse_width != 1;
-  u32 const fields = field_bytes(vecs * (vec_bytes / Width), field_bits);
-  if (field_bits > 8 * Width || sizeof(patched_header) + fields > bytes) return false;
+  u32 const exceptions_at =
+      sizeof(patched_header) + field_bytes(vecs * (vec_bytes / Width), field_bits);
+  if (field_bits > 8 * Width || exceptions_at > bytes) return false;
   if (has_mask && (target.sparse_width != Width || load<u32>(work.mask_word(0)) % 2 == 0))
     return false;
-  u32 const staged_bytes = sizeof(patched_header) + fields;
+  u32 const staged_bytes =
+      bytes - exceptions_at <= decode_workspace::ring_bytes ? bytes : exceptions_at;
   u8* const staged = work.ring() + decode_workspace::ring_bytes - staged_bytes;
   Warp::cp_async(staged, data, staged_bytes);
   Warp::cp_async_wait();
   auto const header = load<patched_header>(staged);
   if (header.exception_bits > 8 * Width || header.flags > patched_header::is_unmapped ||
-      header.reserved != 0 || bytes != staged_bytes + header.exception_bytes())
+      header.reserved != 0 || bytes != exceptions_at + header.exception_bytes())
     return false;
 
   // A source is never empty, so each of these starts within the part before its own.
-  common::bit_source field_source{staged, staged_bytes};
-  common::bit_source exception_source{data, bytes};
+  common::bit_source field_source{staged, exceptions_at};
+  common::bit_source exception_source{staged_bytes == bytes ? staged : data, bytes};
   field_source.skip(8 * sizeof header);
-  exception_source.skip(8 * staged_bytes);
+  exception_source.skip(8 * exceptions_at);
   patched_reader<Width, Warp> reader{header, shared, field_bits, field_source, exception_source};
-  target.sparse_width = 1;
-  row_sink<Warp> sink{work, target};
+  bool const is_direct = target.is_regular();
+  u8* const out = is_direct ? target.out : work.payload();
   typename Warp::template lanes<vec16> decoded;
   GAPLESS_NO_UNROLL
   for (u32 row = 0; row * warp_lanes < vecs; ++row) {
     reader.read(row * warp_lanes, vecs, decoded);
-    if (has_mask) {
-      Warp::barrier();
-      Warp::each([&](u32 lane) {
-        store(work.payload() + row * row_bytes + lane * vec_bytes, decoded[lane]);
-      });
-    } else {
-      sink.put(row, decoded);
-    }
+    Warp::barrier();
+    Warp::each([&](u32 lane) { store(out + row * row_bytes + lane * vec_bytes, decoded[lane]); });
   }
-  GAPLESS_NO_UNROLL
-  for (u32 row = 0; has_mask && row * row_bytes < target.bytes; ++row) {
-    Warp::each_nosync([&](u32 lane) {
-      if (row * row_bytes + lane * vec_bytes < target.bytes)
-        decoded[lane] = restore_repeats<Width>(work, work.payload(), row * warp_lanes + lane);
-    });
-    sink.put(row, decoded);
-  }
-  return reader.is_valid();
+  bool const is_valid = reader.is_valid();
+  if (!is_direct) put_staged_rows<Width, Warp>(work, target);
+  return is_valid;
 }
 
 }  // namespace gapless::detail::lossless

@@ -83,10 +83,7 @@ template <class Warp>
 class row_sink {
  public:
   GAPLESS_INLINE row_sink(decode_workspace& work, tile_target const& target)
-      : work_{work},
-        out_{target.out},
-        is_regular_{target.kept == nullptr && target.sparse_width == 1 &&
-                    target.bytes == tile_bytes && is_directly_accessible<vec16>(target.out)} {
+      : work_{work}, out_{target.out}, is_regular_{target.is_regular()} {
     if (!is_regular_) Warp::for_each(1, [&](u32) { work.target = target; });
   }
 

@@ -58,6 +58,12 @@ struct tile_target {
   u64 first_byte;         ///< Of the tile in the array.
   u32 bytes;
   u32 sparse_width;
+
+  /// Whether each decoded vector goes to the output as it is.
+  [[nodiscard]] GAPLESS_INLINE bool is_regular() const {
+    return kept == nullptr && sparse_width == 1 && bytes == tile_bytes &&
+           is_directly_accessible<vec16>(out);
+  }
 };
 
 /// The decoder stages a payload here, and writes each decoded row straight to the output.
