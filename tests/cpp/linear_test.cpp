@@ -274,16 +274,13 @@ class Experts : public Linear {
     ctx().check(stream());
     return out.read();
   }
-};
-GAPLESS_ON_EVERY_DEVICE(Experts);
 
-TEST_P(Experts, EachTokenIsMultipliedByTheMatrixThatItPicks) {
-  auto const part = [](bytes const& whole, uint64_t index, shape const& extents) {
-    auto const* const first = &whole[2 * index * extents.count()];
-    return field{{dtype::bfloat16, extents}, {first, first + 2 * extents.count()}, "part"};
-  };
-  std::mt19937_64 random{9};
-  for (codec const method : {codec::matrix, codec::matrix_small, codec::lossless}) {
+  void expect_products(codec method, std::string_view route) const {
+    auto const part = [](bytes const& whole, uint64_t index, shape const& extents) {
+      auto const* const first = &whole[2 * index * extents.count()];
+      return field{{dtype::bfloat16, extents}, {first, first + 2 * extents.count()}, "part"};
+    };
+    std::mt19937_64 random{9};
     for (auto const& [extents, tokens] : {std::pair{shape{1, 16, 64}, 1U},
                                           {shape{5, 37, 330}, 8U},
                                           {shape{3, 600, 1152}, 3U},
@@ -295,8 +292,7 @@ TEST_P(Experts, EachTokenIsMultipliedByTheMatrixThatItPicks) {
         experts.push_back(static_cast<std::int64_t>(random() % extents[0]));
       compressed_array const frame = frame_of(w);
       bytes y;
-      EXPECT_EQ(traced_linear([&] { y = routed(x, frame, experts); }).route,
-                method == codec::lossless ? "decoded" : "fused");
+      EXPECT_EQ(traced_linear([&] { y = routed(x, frame, experts); }).route, route);
       for (uint64_t token = 0; token < tokens; ++token) {
         EXPECT_TRUE(
             is_the_product(part(y, token, {extents[1]}), part(x.values, token, {extents[2]}),
@@ -306,6 +302,15 @@ TEST_P(Experts, EachTokenIsMultipliedByTheMatrixThatItPicks) {
       EXPECT_TRUE(same_bytes(routed(x, frame, experts, 3), y));
     }
   }
+};
+GAPLESS_ON_EVERY_DEVICE(Experts);
+
+TEST_P(Experts, EachTokenIsMultipliedByTheMatrixThatItPicks) {
+  for (codec const method : {codec::matrix, codec::matrix_small}) expect_products(method, "fused");
+}
+
+TEST_P(Experts, TheMatricesOfAnotherCodecAreDecodedFirst) {
+  expect_products(codec::lossless, "decoded");
 }
 
 TEST_P(Experts, MoreTokensThanAGridHasLayersEachGetTheirOwn) {

@@ -98,6 +98,17 @@ TEST(Ratio, TheSamplesReachEveryModeAtEveryWidth) {
                                                    tile_mode::huffman, tile_mode::delta}));
 }
 
+// The tiles would fall back to the other modes, so only the encoder's speed would show the fault.
+TEST(Ratio, WeightsAndPlainKeysGetNoValueMap) {
+  for (char const* const kind : {"bf16_weights", "bf16_relu", "fp32_weights", "fp32_zero_runs",
+                                 "fp64_weights", "int8_weights", "int64_keys", "timestamps"}) {
+    for (unsigned seed = 0; seed < 20; ++seed) {
+      bytes const frame = reference_frame(sample(kind, (8 + seed) * tile, seed));
+      EXPECT_EQ(frame[(frame_layout{48, 0}).map_at()], std::byte{0}) << kind << ", seed " << seed;
+    }
+  }
+}
+
 TEST(Ratio, ColumnsPassedAsPlainBytesCompressAsWellAsTyped) {
   for (auto const& [kind, type] : {std::pair{"int64_keys", dtype::int64},
                                    {"timestamps", dtype::int64},

@@ -54,14 +54,14 @@ def test_reused_frames_and_regions_do_not_stall(harness, torch):
     assert stalls_of(harness, torch, round_trip) == []
 
 
-def test_batches_do_not_stall_and_take_three_launches(harness, torch):
+def test_batches_do_not_stall_and_take_four_launches(harness, torch):
     def round_trip(x, y):
         gapless.decompress_many(gapless.compress_many(x), out=y)
 
     assert stalls_of(harness, torch, round_trip) == []
     x, y = torch.randn(2, 2000, 300, device="cuda")
     calls, _ = harness.profiled(lambda: round_trip(x, y))
-    assert sum(call.startswith("cudaLaunchKernel") for call in calls) == 3
+    assert sum(call.startswith("cudaLaunchKernel") for call in calls) == 4
 
 
 def test_the_harness_catches_planted_stalls(harness, torch):

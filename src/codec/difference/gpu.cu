@@ -52,15 +52,6 @@ __global__ void __launch_bounds__(block_threads, 6)
   }
 }
 
-/// Otherwise a warp would wait in turn for the reference, the index and the payload.
-GAPLESS_INLINE void prefetch_tile(decode_job const& job, u64 frame_bytes, u32 tile) {
-  gpu_warp::prefetch_range_l2(job.reference + job.start_of(tile), job.bytes_in(tile));
-  payload_place const place = find_payload(gpu_warp{}, job.frame.bytes, job.layout, tile);
-  if (place.is_valid(job.layout, frame_bytes, job.bytes_in(tile)))
-    gpu_warp::prefetch_range_l2(job.frame.bytes + job.layout.payloads_at() + place.offset,
-                                place.bytes);
-}
-
 /// A job with no tile still has one work item, so that its header is checked.
 __global__ void __launch_bounds__(block_threads, 6)
     decode_tiles(__grid_constant__ work_list<decode_job> const list, u64* checksums,
@@ -78,8 +69,6 @@ __global__ void __launch_bounds__(block_threads, 6)
     for (; item < end_item; item += item_stride()) {
       u32 const tile = item - first_item;
       if (tile == job.layout.tiles) continue;
-      if (is_first_pass && decodes && fault == errc::ok)
-        prefetch_tile(job, header.frame_bytes, tile);
       if (is_first_pass) checksum += read_reference(gpu_warp{}, job, tile, decodes);
       if (decodes && fault == errc::ok)
         fault = decode_tile(gpu_warp{}, job, header.frame_bytes, tile);

@@ -1,4 +1,4 @@
-// Chooses a frame's value map (value_map.hpp), or none, from a sample of up to 1024 vectors.
+// Chooses a frame's value map (value_map.hpp), or none, from a sample of up to 512 vectors.
 //
 //   1. For each width, try every arithmetic map on a few elements, and keep the best.
 //   2. Histogram the bit widths of the differences between neighbours, as they are and under that
@@ -115,18 +115,10 @@ class map_chooser {
     vec_sample const sample{
         input, bytes,
         static_cast<u32>(max<u64>(128, min<u64>(max_samples, bytes / vec_bytes / 16)))};
-    constexpr u32 half = max_samples / 2;
-    static_assert(hash_words == max_samples);
-    block.for_each(half, [&](u32 i) {
-      vec16 values[2] = {};  // both loads are in flight while the counters are cleared
-      GAPLESS_UNROLL
-      for (u32 k = 0; k < 2; ++k) {
-        if (i + k * half < sample.count) values[k] = sample.at(i + k * half);
-      }
+    block.for_each(max_samples, [&](u32 i) {
+      vec16 const value = i < sample.count ? sample.at(i) : vec16{};
       clear(i);
-      clear(i + half);
-      vecs_[i] = values[0];
-      vecs_[i + half] = values[1];
+      vecs_[i] = value;
     });
     block.for_each(2 * maps * trial_parts, [&](u32 i) {
       i < maps* trial_parts ? try_map<4>(block, i, sample.count)
@@ -145,12 +137,13 @@ class map_chooser {
       try_bits(block, stats_[histogram / 2], histogram % 2, 4 << histogram / 2, i % unmapped_bin);
       if (i < 256) block.add(huffman_bits_, huffman_bits(i));
     });
-    return decide(bytes);
+    block.for_each(1, [&](u32) { chosen_ = decide(bytes); });
+    return chosen_;
   }
 
  private:
-  static constexpr u32 max_samples = 1024;
-  static constexpr u32 hash_words = 1024;
+  static constexpr u32 max_samples = 512;
+  static constexpr u32 hash_words = max_samples;
   static constexpr u32 exponents = 16;
   static constexpr u32 maps = 3 * exponents;
   static constexpr u32 trial_parts = 4;
@@ -203,21 +196,32 @@ class map_chooser {
                       : static_cast<u32>(element) << 1 > 0xFFU << 24;
   }
 
+  /// Nearly any float is a decimal whose integer is as long as its significand. Those do not count.
+  template <u32 Width>
+  static GAPLESS_INLINE bool maps_by_design(scaler<Width> const& scale, unsigned_of<Width> element,
+                                            unsigned_of<Width>& integer) {
+    constexpr u32 most_bits = Width == 8 ? 50 : 23;
+    return scale.find_integer(element, integer) &&
+           (!scale.is_real() || common::zigzag_within(integer, 8 * Width) >> most_bits == 0);
+  }
+
   /// The cost of a map is the bits of the integers that it finds, and more for each that it does
   /// not.
   template <u32 Width, class Block>
   GAPLESS_INLINE void try_map(Block block, u32 trial, u32 samples) {
-    u32 const map = trial % maps;
+    // A warp's lanes all try one kind of map.
+    u32 const part = trial / exponents % trial_parts;
+    u32 const map = trial / (exponents * trial_parts) * exponents + trial % exponents;
     if (map % exponents > value_map::max_exponent(Width))
       return block.add(stats_[Width / 8].map_costs[map], 1 << 20);
     scaler<Width> const scale{static_cast<map_kind>(map / exponents), map % exponents};
     u32 cost = 0;
     GAPLESS_NO_UNROLL
     for (u32 i = 0; i < part_trials; ++i) {
-      u32 const index = (trial / maps * part_trials + i) * samples / (trial_parts * part_trials);
+      u32 const index = (part * part_trials + i) * samples / (trial_parts * part_trials);
       auto const value = element<Width>(vecs_[index], 0);
       unsigned_of<Width> integer = 0;
-      bool const is_mapped = scale.find_integer(value, integer);
+      bool const is_mapped = maps_by_design(scale, value, integer);
       if (!is_nan(value, Width) || map < exponents)
         cost += is_mapped ? bit_width(common::zigzag_within(integer, 8 * Width)) : 12 * Width;
     }
@@ -232,8 +236,7 @@ class map_chooser {
     width_stats& stats = stats_[Width / 8];
     value_map const map = stats.map(Width);
     scaler<Width> const scale{map.kind, map.exponent};
-    bool const is_real = map.kind != map_kind::multiple;
-    bool const has_map = is_real || map.exponent != 0;
+    bool const has_map = scale.is_real() || map.exponent != 0;
     u32 elements = 0;
     u32 zeros = 0;
     u32 distinct = 0;
@@ -252,7 +255,7 @@ class map_chooser {
       for (u32 i = 0; i < count; ++i) {
         zeros += element<Width>(value, i) == 0 ? 1 : 0;
         if (i != 0 && element<Width>(value, i) == element<Width>(value, i - 1)) continue;
-        auto const hash = static_cast<u32>(key_of(element<Width>(value, i)) >> 49);
+        auto const hash = static_cast<u32>(key_of(element<Width>(value, i)) >> 50);
         u32 const flag = 1U << hash % 32;
         if ((block.fetch_or(stats.seen[hash / 32], flag) & flag) == 0) {
           ++distinct;
@@ -267,10 +270,11 @@ class map_chooser {
         if (first == 0 || second == 0) continue;
         block.add(stats.steps[0][bit_width(common::zigzag_within<bits>(second - first, 8 * Width))],
                   1);
-        if (!has_map || (is_real && (is_nan(first, Width) || is_nan(second, Width)))) continue;
+        if (!has_map || (scale.is_real() && (is_nan(first, Width) || is_nan(second, Width))))
+          continue;
         bits integers[2] = {};
         bool const are_mapped =
-            scale.find_integer(first, integers[0]) && scale.find_integer(second, integers[1]);
+            maps_by_design(scale, first, integers[0]) && maps_by_design(scale, second, integers[1]);
         block.add(stats.steps[1][are_mapped ? bit_width(common::zigzag_within<bits>(
                                                   integers[1] - integers[0], 8 * Width))
                                             : unmapped_bin],
@@ -340,7 +344,7 @@ class map_chooser {
     }
 
     choices chosen{best, best};
-    least = best.width != 0 ? least - least / 8 : worthwhile;
+    least = best.width != 0 ? least * 3 / 4 : worthwhile;
     // Bytes of few values, such as booleans, also make few words. They need no dictionary.
     least = min(least, huffman * 3 / 4);
     for (u32 w = 2; w-- > 0;) {
@@ -361,6 +365,7 @@ class map_chooser {
 
   vec16 vecs_[max_samples];
   width_stats stats_[2];  // for the widths 4 and 8
+  choices chosen_;
   u32 byte_counts_[256];
   u32 huffman_bits_;  // for the counted bytes
 };

@@ -62,6 +62,9 @@ class scaler {
     if (kind == map_kind::product) reciprocal_ = 1 / real_power_;
   }
 
+  /// Whether the elements are floats.
+  [[nodiscard]] GAPLESS_INLINE bool is_real() const { return kind_ != map_kind::multiple; }
+
   [[nodiscard]] GAPLESS_INLINE bits element_of(bits integer) const {
     if (kind_ == map_kind::multiple) return integer * power_;
     auto const number = static_cast<real>(static_cast<whole>(integer));
