@@ -95,7 +95,8 @@ GAPLESS_INLINE bool apply_changes(Warp warp, u8* values, u32 elements, u32 width
       before[lane] = passed;
     });
     u32 const first = next;
-    if ((next += warp.scan(before)) > elements) return false;
+    next += warp.scan(before);
+    if (next > elements) return false;
 
     auto const add = [&]<class Element>(Element) {
       warp.each_nosync([&](u32 lane) {

@@ -270,7 +270,7 @@ GAPLESS_INLINE u64 write_book_and_padding(Warp warp, code_book const& book, u8* 
   constexpr u32 book_words = code_book_bytes / 8;
   typename Warp::template lanes<u64> partial_checksum{};
   warp.each([&](u32 lane) {
-    bool const in_book = lane < book_words && layout.has_code_book() && !(skips_map && lane == 1);
+    bool const in_book = lane < book_words && layout.has_code_book() && (lane != 1 || !skips_map);
     bool const is_padding = lane == book_words && layout.tiles() % 2 != 0;
     if (!in_book && !is_padding) return;
     u64 const at = in_book ? layout.header_bytes + 8 * lane : layout.entry_at(layout.tiles());
