@@ -54,14 +54,17 @@ def test_reused_frames_and_regions_do_not_stall(harness, torch):
     assert stalls_of(harness, torch, round_trip) == []
 
 
-def test_batches_do_not_stall_and_take_four_launches(harness, torch):
+@pytest.mark.parametrize(("length", "launches"), [(300, 3), (3000, 4)])
+def test_batches_do_not_stall_and_take_a_few_launches(harness, torch, length, launches):
+    """Only arrays that are large enough for a value map need the fourth."""
+
     def round_trip(x, y):
         gapless.decompress_many(gapless.compress_many(x), out=y)
 
     assert stalls_of(harness, torch, round_trip) == []
-    x, y = torch.randn(2, 2000, 300, device="cuda")
+    x, y = torch.randn(2, 2000, length, device="cuda")
     calls, _ = harness.profiled(lambda: round_trip(x, y))
-    assert sum(call.startswith("cudaLaunchKernel") for call in calls) == 4
+    assert sum(call.startswith("cudaLaunchKernel") for call in calls) == launches
 
 
 def test_the_harness_catches_planted_stalls(harness, torch):
