@@ -201,7 +201,10 @@ def main() -> None:
 
     page = DOCS / "performance.md"
     text = page.read_text()
-    card = "They were measured on an {gpu}, with nvCOMP {nvcomp}.\n".format(**load("lossless"))
+    card = (
+        "Unless a section names another card, they were measured on an {gpu}, "
+        "with nvCOMP {nvcomp}.\n"
+    ).format(**load("lossless"))
     for name, content in (("card", card), *((name, markdown(rows)) for name, rows in tables())):
         text = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", content, text, count=1)
     page.write_text(text)
