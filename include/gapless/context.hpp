@@ -210,6 +210,12 @@ class context {
   void measure(array_view const& original, array_view const& restored, error_stats* result,
                stream_ref stream, std::optional<double> fill_value = {}) const;
 
+  /// The same two calls, for arrays that have all of the fill values in `opts`.
+  [[nodiscard]] measurement measure_under(options const& opts, array_view const& original,
+                                          array_view const& restored, stream_ref stream) const;
+  void measure_under(options const& opts, array_view const& original, array_view const& restored,
+                     error_stats* result, stream_ref stream) const;
+
   // -- Calls that wait, and cannot be captured -----------------------------------------------
 
   /// Waits for `stream`. Then throws the first error that its work found, unless that error has

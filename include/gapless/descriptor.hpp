@@ -1,6 +1,7 @@
 // What the host knows about a frame. Everything here is plain arithmetic and needs no GPU.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -29,21 +30,24 @@ enum class codec : std::uint8_t {
 /// The inverse of `name_of`.
 [[nodiscard]] std::optional<codec> codec_named(std::string_view name) noexcept;
 
+/// How many fill values an array can have.
+inline constexpr std::size_t max_fill_values = 4;
+
 /// The choice of a codec and its settings. A bounded codec needs exactly one of `abs_error` and
 /// `rel_error`, except that `lorenzo` with neither keeps every bit. The other codecs accept
 /// neither.
 ///
 /// Under a bound, every finite value comes back within it, with the error taken in exact
-/// arithmetic. NaN, infinities and the fill value come back bit for bit, and no other value turns
-/// into one of them.
+/// arithmetic. NaN, infinities and the fill values come back bit for bit, and no other value turns
+/// into one of them or leaves the range of the others.
 struct options {
   gapless::codec codec = gapless::codec::lossless;
 
   /// The largest error that any value may have. A bound of 0 keeps every bit.
   std::optional<double> abs_error{};
 
-  /// The bound as a fraction of the range of the finite values. The fill value is left out of that
-  /// range.
+  /// The bound as a fraction of the range of the finite values. The fill values are left out of
+  /// that range.
   std::optional<double> rel_error{};
 
   /// A value that marks missing data. It is rounded to the dtype.
@@ -52,6 +56,9 @@ struct options {
   /// The size of a chunk under `zstd` and `lz4`. It is a multiple of 16 from 256 bytes to 16 MiB,
   /// or 0 for the default of 64 KiB.
   std::uint64_t chunk_bytes = 0;
+
+  /// Further values that are treated as `fill_value` is.
+  std::array<std::optional<double>, max_fill_values - 1> more_fill_values{};
 
   friend bool operator==(options const& a, options const& b) noexcept;
 };

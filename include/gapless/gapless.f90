@@ -14,6 +14,7 @@ module gapless
     GAPLESS_LORENZO = 2, GAPLESS_COSINE = 3, GAPLESS_WAVELET = 4, GAPLESS_ZSTD = 5, GAPLESS_LZ4 = 6, &
     GAPLESS_MATRIX = 7, GAPLESS_MATRIX_SMALL = 8, GAPLESS_DIFFERENCE = 9
   integer(c_int), parameter :: GAPLESS_ABS_ERROR = 1, GAPLESS_REL_ERROR = 2, GAPLESS_HAS_FILL = 4
+  integer(c_int), parameter :: GAPLESS_MAX_FILL_VALUES = 4
   integer(c_int), parameter :: GAPLESS_NO_PLAN = 0, GAPLESS_FORWARD = 1, GAPLESS_REVERSE = 2
   integer(c_int), parameter :: GAPLESS_BLOCKING = 1, GAPLESS_REFUSE_HOST_POINTERS = 2, &
     GAPLESS_TRUSTED = 4, GAPLESS_NO_ARRAY_LIMIT = 8
@@ -59,6 +60,19 @@ module gapless
   interface
     integer(c_int) function gapless_gpu_count() bind(c)
       import
+    end function
+
+    integer(c_int) function gapless_add_fill_value(options, value) bind(c)
+      import
+      type(gapless_options), intent(inout) :: options
+      real(c_double), value :: value
+    end function
+
+    integer(c_int) function gapless_fill_values(options, values, count) bind(c)
+      import
+      type(gapless_options), intent(in) :: options
+      real(c_double), intent(out) :: values(GAPLESS_MAX_FILL_VALUES)
+      integer(c_int32_t), intent(out) :: count
     end function
 
     integer(c_int) function gapless_max_frame_bytes(array, options, bytes) bind(c)

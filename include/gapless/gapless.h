@@ -88,6 +88,7 @@ enum gapless_flag {
 
 #define GAPLESS_CPU (-1)
 #define GAPLESS_MAX_RANK 16
+#define GAPLESS_MAX_FILL_VALUES 4
 
 /* All zeros is lossless. */
 typedef struct gapless_options {
@@ -96,7 +97,7 @@ typedef struct gapless_options {
   double bound;
   double fill_value;
   uint64_t chunk_bytes; /* For Zstd and LZ4; 0 for the default. */
-  uint64_t reserved[4]; /* Zeros, where later options will go. */
+  uint64_t reserved[4]; /* Start them at zero. gapless_add_fill_value uses some. */
 } gapless_options;
 
 typedef struct gapless_array {
@@ -165,6 +166,13 @@ char const* gapless_last_error(void);
 
 /* 0 without a driver. */
 int gapless_gpu_count(void);
+
+/* Gives the options one more fill value, up to GAPLESS_MAX_FILL_VALUES. Set their flags first. */
+int gapless_add_fill_value(gapless_options* options, double value);
+
+/* Lists the options' fill values, such as those from gapless_read_header. */
+int gapless_fill_values(gapless_options const* options, double values[GAPLESS_MAX_FILL_VALUES],
+                        int32_t* count);
 
 /* `options` may be null, for lossless, here and below. The array's `data` is not read. */
 int gapless_max_frame_bytes(gapless_array const* array, gapless_options const* options,

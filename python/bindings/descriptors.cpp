@@ -6,9 +6,11 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <cmath>
 #include <new>
 
+#include "codec/fill_values.hpp"
 #include "codec/registry.hpp"
 #include "common.hpp"
 #include "core/fail.hpp"
@@ -40,6 +42,20 @@ std::optional<double> number_from(nb::handle given, char const* name) {
   return number;
 }
 
+std::optional<fill_list> listed(std::vector<double> values) {
+  return values.empty() ? std::nullopt : std::optional{fill_list{std::move(values)}};
+}
+
+std::optional<fill_list> fills_from(nb::handle given) {
+  if (given.is_none()) return std::nullopt;
+  std::vector<double> values(1);
+  if (!nb::try_cast(given, values.front()) && !nb::try_cast(given, values)) {
+    fail(errc::invalid_argument, "fill_value is a number or a list of numbers, not ",
+         nb::repr(given).c_str());
+  }
+  return listed(std::move(values));
+}
+
 std::optional<std::uint64_t> count_from(nb::handle given, char const* name) {
   if (given.is_none()) return std::nullopt;
   std::uint64_t count = 0;
@@ -57,11 +73,10 @@ void def_init_with_options(nb::class_<T>& type, Make make, Names const&... leadi
       "__init__",
       [make](T* self, Leading... leading, std::optional<std::string> method, nb::handle abs_error,
              nb::handle rel_error, nb::handle fill_value, nb::handle chunk_bytes) {
-        new (self)
-            T{make(leading..., given_options{std::move(method), number_from(abs_error, "abs_error"),
-                                             number_from(rel_error, "rel_error"),
-                                             number_from(fill_value, "fill_value"),
-                                             count_from(chunk_bytes, "chunk_bytes")})};
+        new (self) T{make(leading...,
+                          given_options{std::move(method), number_from(abs_error, "abs_error"),
+                                        number_from(rel_error, "rel_error"), fills_from(fill_value),
+                                        count_from(chunk_bytes, "chunk_bytes")})};
       },
       leading_names..., "codec"_a = nb::none(), "abs_error"_a = nb::none(),
       "rel_error"_a = nb::none(), "fill_value"_a = nb::none(), "chunk_bytes"_a = nb::none());
@@ -71,7 +86,8 @@ void def_init_with_options(nb::class_<T>& type, Make make, Names const&... leadi
 given_options options_in(descriptor const& desc) {
   options const& opts = desc.options;
   std::uint64_t const chunk_bytes = detail::chunk_bytes_of(opts);
-  return {std::string{name_of(opts.codec)}, opts.abs_error, opts.rel_error, opts.fill_value,
+  return {std::string{name_of(opts.codec)}, opts.abs_error, opts.rel_error,
+          listed(detail::fill_values_of(opts)),
           chunk_bytes != 0 ? std::optional{chunk_bytes} : std::nullopt};
 }
 
@@ -87,19 +103,10 @@ bool is_empty(given_options const& given) {
   return !has_any;
 }
 
-/// Two NaNs count as the same option.
-template <class T>
-bool is_same_option(std::optional<T> const& a, std::optional<T> const& b) {
-  if constexpr (std::is_floating_point_v<T>) {
-    if (a && b && std::isnan(*a) && std::isnan(*b)) return true;
-  }
-  return a == b;
-}
-
 void require_same_as(given_options const& given, compressed_array const& out) {
   given_options const existing = options_in(out.descriptor());
   for_each_option([&](char const* name, auto member) {
-    if (!(given.*member) || is_same_option(given.*member, existing.*member)) return;
+    if (!(given.*member) || given.*member == existing.*member) return;
     fail(errc::invalid_argument, "out was made with ", name, "=",
          nb::repr(nb::cast(existing.*member)).c_str(), ", not ",
          nb::repr(nb::cast(given.*member)).c_str(), "; a frame keeps its options");
@@ -150,10 +157,21 @@ void bind_options(nb::module_& module) {
 
 }  // namespace
 
+bool operator==(fill_list const& a, fill_list const& b) {
+  return std::ranges::equal(a.values, b.values, [](double one, double other) {
+    return one == other || (std::isnan(one) && std::isnan(other));
+  });
+}
+
 options with_defaults(given_options const& given) {
-  return {given.codec ? codec_from(*given.codec)
-                      : detail::default_codec(given.abs_error || given.rel_error),
-          given.abs_error, given.rel_error, given.fill_value, given.chunk_bytes.value_or(0)};
+  options opts{given.codec ? codec_from(*given.codec)
+                           : detail::default_codec(given.abs_error || given.rel_error),
+               given.abs_error,
+               given.rel_error,
+               {},
+               given.chunk_bytes.value_or(0)};
+  if (given.fill_value) detail::set_fill_values(opts, given.fill_value->values);
+  return opts;
 }
 
 descriptor checked_descriptor(dtype type, nb::handle extents, given_options const& given) {
@@ -164,6 +182,7 @@ descriptor checked_descriptor(dtype type, nb::handle extents, given_options cons
 
 void bind_descriptors(nb::module_& module) {
   bind_options(module);
+  module.attr("max_fill_values") = max_fill_values;
   nb::class_<descriptor> type{module, "Descriptor",
                               "All that the host needs to decode a frame. Picklable."};
   def_init_with_options<std::string_view, nb::handle>(type, &describe_named, "dtype"_a, "shape"_a);

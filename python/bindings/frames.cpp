@@ -180,13 +180,14 @@ void verify(nb::handle frame, int ordinal, address stream, nb::handle keep, nb::
   });
 }
 
-measurement measure(nb::handle original, nb::handle restored, std::optional<double> fill,
+measurement measure(nb::handle original, nb::handle restored, given_options const& given,
                     int ordinal, address stream, nb::handle keep, nb::handle library) {
   view_reader view_from;
   array_view const views[] = {view_from(original), view_from(restored)};
+  options const opts = with_defaults(given);
   std::optional<measurement> made;
   enqueue(ordinal, stream, keep, library, [&](context const& ctx, stream_ref cuda_stream) {
-    made = ctx.measure(views[0], views[1], cuda_stream, fill);
+    made = ctx.measure_under(opts, views[0], views[1], cuda_stream);
   });
   return *made;  // NOLINT(bugprone-unchecked-optional-access)
 }
@@ -268,8 +269,8 @@ void bind_frames(nb::module_& module) {
       .def("ready", &measurement::ready, without_gil{})
       .def("wait", &measurement::wait, without_gil{});
 
-  module.def("measure", &measure, "original"_a, "restored"_a, "fill_value"_a.none(), "device"_a,
-             "stream"_a, "keep"_a.none(), "library"_a = nb::none());
+  module.def("measure", &measure, "original"_a, "restored"_a, "options"_a, "device"_a, "stream"_a,
+             "keep"_a.none(), "library"_a = nb::none());
   module.def("frame_in", &frame_in, "desc"_a, "address"_a, "size"_a, "device"_a, "home"_a,
              "owner"_a.none(), "library"_a = nb::none());
   module.def("checked_frame", &checked_frame, "address"_a, "size"_a, "owner"_a,

@@ -4,10 +4,19 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "common.hpp"
 
 namespace gapless::python {
+
+/// One or more fill values. Python sees a number, or a tuple if there are several.
+struct fill_list {
+  std::vector<double> values;
+
+  /// Two NaNs count as the same value.
+  friend bool operator==(fill_list const& a, fill_list const& b);
+};
 
 /// `_core.Options`. Unlike `gapless::options`, it records which options were left out, and nothing
 /// has checked yet that the others make sense together.
@@ -15,7 +24,7 @@ struct given_options {
   std::optional<std::string> codec;
   std::optional<double> abs_error;
   std::optional<double> rel_error;
-  std::optional<double> fill_value;
+  std::optional<fill_list> fill_value;
   std::optional<std::uint64_t> chunk_bytes;
 };
 
@@ -29,3 +38,14 @@ options with_defaults(given_options const& given);
 descriptor checked_descriptor(dtype type, nb::handle extents, given_options const& given);
 
 }  // namespace gapless::python
+
+template <>
+struct nanobind::detail::type_caster<gapless::python::fill_list> {
+  NB_TYPE_CASTER(gapless::python::fill_list, const_name("float | tuple[float, ...]"))
+
+  static handle from_cpp(Value const& fills, rv_policy /*policy*/, cleanup_list* /*cleanup*/) {
+    list values;
+    for (double const fill : fills.values) values.append(fill);
+    return values.size() == 1 ? object(values[0]).release() : nanobind::tuple(values).release();
+  }
+};

@@ -9,6 +9,7 @@ from gapless._compressed import Compressed, frame_of
 from gapless._core import Options, View
 from gapless._error import Error
 from gapless._libraries.base import Library
+from gapless._missing_data import FillValues, as_plain_array, with_its_mask
 from gapless._places import CPU, stream_handle
 from gapless._region import Region, select, shape_at_level
 from gapless._registry import REFERENCE_CODEC
@@ -43,7 +44,7 @@ def compress(
     codec: str | None = None,
     abs_error: float | None = None,
     rel_error: float | None = None,
-    fill_value: float | None = None,
+    fill_value: FillValues = None,
     chunk_bytes: int | None = None,
     reference: Any = None,
     out: Compressed | None = None,
@@ -52,11 +53,14 @@ def compress(
     """Enqueue the compression of `array` and return at once.
 
     With no bound every bit is kept. With one, each finite value comes back within `abs_error`, or
-    within `rel_error` times the range; NaN, infinities and `fill_value` come back exactly. The
-    codec is then "cosine", unless you choose "lorenzo", for speed, or "wavelet", for the smallest
-    frames of large smooth fields. "zstd" and "lz4" keep every bit, in chunks of `chunk_bytes`.
-    "matrix" and "matrix_small" keep every bit of bfloat16 weights, in a form for `linear`.
-    "lorenzo" with no bound keeps every bit of a field or an image, in fewer bytes than the default.
+    within `rel_error` times the range; NaN, infinities and `fill_value`, which may be a list,
+    come back exactly, and no other value leaves the range of the rest. The codec is then
+    "cosine", unless you choose "lorenzo", for speed, or "wavelet", for the smallest frames of large
+    smooth fields.
+
+    "zstd" and "lz4" keep every bit, in chunks of `chunk_bytes`. "matrix" and "matrix_small" keep
+    every bit of bfloat16 weights, in a form for `linear`. "lorenzo" with no bound keeps every bit
+    of a field or an image, in fewer bytes than the default.
 
     With a `reference` of the same dtype and shape, the frame holds only the changes from it, and
     `decompress` needs the same reference.
@@ -76,7 +80,7 @@ def compress_many(
     codec: str | None = None,
     abs_error: float | None = None,
     rel_error: float | None = None,
-    fill_value: float | None = None,
+    fill_value: FillValues = None,
     chunk_bytes: int | None = None,
     reference: Iterable[Any] | None = None,
     out: Iterable[Compressed] | None = None,
@@ -106,26 +110,27 @@ def _compress_batch(
     stream: object,
     references: list[Any],
 ) -> list[Compressed]:
-    first = _libraries.of(arrays[0])
-    device = first.device_of(arrays[0])
+    inputs = [as_plain_array(array, options) for array in arrays]
+    first = _libraries.of(inputs[0][0])
+    device = first.device_of(inputs[0][0])
     call = Call(first, device, stream)
 
     results = [] if outs is None else outs
     views: list[View] = []
     frames: list[_core.Frame] = []
-    for index, array in enumerate(arrays):
+    for index, (array, own_options) in enumerate(inputs):
         library = _libraries.of(array)
         require_device(library, array, device, "an array")
         views.append(view := library.read(array, device, call.stream))
         call.keep += anchors(library, view, device, call.stream)
         if outs is None:
-            desc = view.describe(options)
+            desc = view.describe(own_options)
             made = Compressed(desc, desc.max_frame_bytes, library.name, device, call.stream_owner)
             results.append(made)
             frames.append(made._frame)
         else:
             frames.append(frame := frame_of(outs[index]))
-            options.require_same_as(frame)
+            own_options.require_same_as(frame)
     against = _read_references(references, call) if references else ()
     _core.compress(frames, views, device, call.stream, call.keep or None, call.allocator, against)
     return results
@@ -257,7 +262,7 @@ def decompress(
     _core.decompress(
         frame, view, slices, device, call.stream, call.keep or None, level, call.allocator, against
     )
-    return library.publish(result, device, call.stream) if out is None else out
+    return with_its_mask(library.publish(result, device, call.stream), desc) if out is None else out
 
 
 def decompress_many(
@@ -311,7 +316,7 @@ def decompress_many(
     if outs is not None:
         return outs
     return [
-        source.library.publish(array, device, call.stream)
+        with_its_mask(source.library.publish(array, device, call.stream), source.descriptor)
         for source, (array, _) in zip(sources, made, strict=True)
     ]
 

@@ -14,6 +14,7 @@ _Key: TypeAlias = int | str
 _Extent: TypeAlias = tuple[int, int]
 
 version: str
+max_fill_values: int
 
 class Descriptor:
     """All that the host needs to decode a frame. Picklable."""
@@ -25,7 +26,7 @@ class Descriptor:
         codec: str | None = None,
         abs_error: float | None = None,
         rel_error: float | None = None,
-        fill_value: float | None = None,
+        fill_value: float | Sequence[float] | None = None,
         chunk_bytes: int | None = None,
     ) -> None: ...
     @property
@@ -39,7 +40,7 @@ class Descriptor:
     @property
     def rel_error(self) -> float | None: ...
     @property
-    def fill_value(self) -> float | None: ...
+    def fill_value(self) -> float | tuple[float, ...] | None: ...
     @property
     def chunk_bytes(self) -> int | None: ...
     @property
@@ -58,7 +59,7 @@ class Options:
         codec: str | None = None,
         abs_error: float | None = None,
         rel_error: float | None = None,
-        fill_value: float | None = None,
+        fill_value: float | Sequence[float] | None = None,
         chunk_bytes: int | None = None,
     ) -> None: ...
     @staticmethod
@@ -72,7 +73,7 @@ class Options:
     @property
     def rel_error(self) -> float | None: ...
     @property
-    def fill_value(self) -> float | None: ...
+    def fill_value(self) -> float | tuple[float, ...] | None: ...
     @property
     def chunk_bytes(self) -> int | None: ...
     @property
@@ -485,7 +486,7 @@ def verify(
 def measure(
     original: View,
     restored: View,
-    fill_value: float | None,
+    options: Options,
     device: int,
     stream: int,
     keep: object,

@@ -5,6 +5,7 @@ from typing import Any
 from gapless import _core, _libraries
 from gapless._arguments import Call, anchors, require_device
 from gapless._core import View
+from gapless._missing_data import FillValues
 
 
 class Measurement:
@@ -52,7 +53,7 @@ class Measurement:
 
 
 def measure(
-    original: Any, restored: Any, *, fill_value: float | None = None, stream: object = None
+    original: Any, restored: Any, *, fill_value: FillValues = None, stream: object = None
 ) -> Measurement:
     """Enqueue a comparison of two float arrays of one dtype and shape, and return at once."""
     first = _libraries.of(original)
@@ -64,9 +65,9 @@ def measure(
         require_device(library, array, device, "the restored array")
         views.append(library.read(array, device, call.stream))
         call.keep += anchors(library, views[-1], device, call.stream)
-    fill = None if fill_value is None else float(fill_value)
+    options = _core.Options(fill_value=fill_value)
     return Measurement(
         _core.measure(
-            views[0], views[1], fill, device, call.stream, call.keep or None, call.allocator
+            views[0], views[1], options, device, call.stream, call.keep or None, call.allocator
         )
     )

@@ -13,6 +13,7 @@ from gapless._core import Options, View
 from gapless._error import Error
 from gapless._key_locks import KeyLocks
 from gapless._libraries.base import Library
+from gapless._missing_data import FillValues
 from gapless._places import CPU, device_name, device_number
 from gapless._registry import check_options
 from gapless._sizes import byte_count
@@ -77,7 +78,7 @@ class Store:
         codec: str | None = None,
         abs_error: float | None = None,
         rel_error: float | None = None,
-        fill_value: float | None = None,
+        fill_value: FillValues = None,
         plan: Plan = None,
         _persisted: Folder | None = None,
         _max_array_bytes: int | None = None,
@@ -139,7 +140,7 @@ class Store:
         codec: str | None = None,
         abs_error: float | None = None,
         rel_error: float | None = None,
-        fill_value: float | None = None,
+        fill_value: FillValues = None,
         stream: object = None,
     ) -> None:
         """Enqueue the storing of `array`, which the very next kernel may overwrite.

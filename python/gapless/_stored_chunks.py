@@ -11,6 +11,7 @@ from gapless._compressed import Compressed
 from gapless._copy import copy
 from gapless._dtypes import dtype_name
 from gapless._error import Error
+from gapless._missing_data import listed
 from gapless._registry import check_options
 
 _HEADER_BYTES = 256
@@ -30,31 +31,21 @@ def is_number(dtype: np.dtype[Any]) -> bool:
 def checked_options(given: dict[str, Any]) -> dict[str, Any]:
     """Every option by name, with the defaults filled in, in a form that JSON can hold.
 
-    A fill value that is not finite is dropped, since such values are kept exactly anyway.
+    A fill value that is not finite is dropped, since such values are kept exactly anyway. An empty
+    list of them stays, because it says that there is none to guess.
     """
     if unknown := given.keys() - _core.Options().as_dict().keys():
         raise Error(f"the gapless codec has no option {min(unknown)!r}; a later release may have")
     options = _core.Options.of(check_options(_core.Options(**given)))
-    if not math.isfinite(options.fill_value or 0):
-        options = options.replace(fill_value=None)
-    return options.as_dict()
-
-
-def likely_fill(values: Any) -> float | None:
-    """The least or the greatest value, if it stands well apart from the rest.
-
-    xarray hides its _FillValue from a codec. A wrong guess only keeps one more value exactly.
-    """
-    if values.dtype.kind != "f" or not (finite := values[np.isfinite(values)]).size:
-        return None
-    low, high = finite.min(), finite.max()
-    if low == high:
-        return float(low)
-    below = float(finite[finite > low].min()) - float(low)
-    above = float(high) - float(finite[finite < high].max())
-    if max(below, above) < (float(high) - float(low)) / 100:
-        return None
-    return float(low if below >= above else high)
+    fills = [fill for fill in listed(options.fill_value) if math.isfinite(fill)]
+    if len(fills) >= _core.max_fill_values:
+        raise Error(
+            f"the gapless codec takes up to {_core.max_fill_values - 1} fill values, since it adds "
+            "the value that Zarr pads chunks with"
+        )
+    checked = options.replace(fill_value=fills).as_dict()
+    is_empty_list = options.fill_value is None and given.get("fill_value") is not None
+    return checked | {"fill_value": ()} if is_empty_list else checked
 
 
 def header_of(frame: Any) -> _core.Descriptor:

@@ -6,6 +6,7 @@ import numpy as np
 from numcodecs.abc import Codec as _Base
 from numcodecs.compat import ensure_ndarray_like, ndarray_copy
 
+from gapless._chunk_fills import options_for_chunk, padding_of
 from gapless._codec import compress_with
 from gapless._core import Options
 from gapless._registry import PREDICTING_CODEC
@@ -14,7 +15,6 @@ from gapless._stored_chunks import (
     decode_checked,
     header_of,
     is_number,
-    likely_fill,
 )
 
 __all__ = ["Codec"]
@@ -71,8 +71,9 @@ class Codec(_Base):
             prefix = _PREFIXES[is_fortran, is_big_endian]
             if is_big_endian:
                 values = _in_other_byte_order(values)
-            if options.has_bound and options.fill_value is None:
-                options = options.replace(fill_value=likely_fill(values))
+            if options.has_bound:
+                options.describe(values.dtype.name, values.shape)
+                options = options_for_chunk(values, vars(self), padding_of(values))
         elif not is_number(values.dtype):
             values = values.ravel().view(np.uint8)
         elif is_fortran:

@@ -12,24 +12,26 @@ import numpy as np
 from zarr.abc.codec import ArrayBytesCodec
 
 import gapless
+from gapless._chunk_fills import options_for_chunk
 from gapless._codec import compress_with
 from gapless._core import Options
+from gapless._dataset_encoding import encoding_for
+from gapless._missing_data import FillValues
 from gapless._stored_chunks import (
     checked_options,
     decode_checked,
     header_of,
     is_number,
-    likely_fill,
 )
 
-__all__ = ["Codec"]
+__all__ = ["Codec", "encoding_for"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Codec(ArrayBytesCodec):
     """The options are those of `gapless.compress`. `rel_error` is of each chunk's own range.
 
-    Under a bound, `fill_value` defaults to the array's own.
+    Under a bound, the array's own fill value is kept exactly too.
     """
 
     is_fixed_size = False
@@ -37,7 +39,7 @@ class Codec(ArrayBytesCodec):
     codec: str | None = None
     abs_error: float | None = None
     rel_error: float | None = None
-    fill_value: float | None = None
+    fill_value: FillValues = None
     chunk_bytes: int | None = None
 
     def __post_init__(self) -> None:
@@ -56,13 +58,6 @@ class Codec(ArrayBytesCodec):
         dtype = array_spec.dtype.to_native_dtype()
         is_named = is_number(dtype) or is_number(dtype.newbyteorder("<"))
         Options(**asdict(self)).describe(dtype.name if is_named else "uint8", ())
-        if self.rel_error is not None and self.fill_value is not None:
-            padding = array_spec.fill_value
-            if np.isfinite(padding) and padding != dtype.type(self.fill_value):
-                raise gapless.Error(
-                    f"Zarr pads chunks with {padding}, which would widen the range of rel_error; "
-                    f"give the array a fill_value of NaN or {self.fill_value}"
-                )
         return self
 
     def compute_encoded_size(self, input_byte_length: int, chunk_spec: Any) -> int:
@@ -78,10 +73,8 @@ class Codec(ArrayBytesCodec):
             values = values.ravel().view(little).reshape(chunk_spec.shape)
         if not is_number(little):
             values = values.ravel().view(np.uint8)
-        if options.has_bound and self.fill_value is None:
-            is_padded = bool((values == chunk_spec.fill_value).any())
-            fill = float(chunk_spec.fill_value) if is_padded else likely_fill(values)
-            options = options.replace(fill_value=fill)
+        if options.has_bound:
+            options = options_for_chunk(values, asdict(self), [float(chunk_spec.fill_value or 0)])
         compressed = compress_with(values, options).compact()
         return chunk_spec.prototype.buffer.from_array_like(compressed.frame)
 

@@ -224,7 +224,7 @@ expected_frame expect_frame(frame_view const& frame, u32 owner) {
 }
 
 measure_job make_measure_job(array_view const& original, array_view const& restored,
-                             std::optional<double> fill, error_stats* result) {
+                             options const& opts, error_stats* result) {
   dtype const type = original.dtype;
   if (restored.dtype != type || restored.shape != original.shape) {
     fail(errc::invalid_argument, "the original is ", to_string(type, original.shape),
@@ -239,7 +239,7 @@ measure_job make_measure_job(array_view const& original, array_view const& resto
   };
   return {pair_values(checked(original, "the original"), checked(restored, "the restored array"),
                       original.shape, static_cast<u32>(size_of(type))),
-          type, fill_bits(fill, type), result};
+          type, fill_set::of(opts, type), result};
 }
 
 }  // namespace gapless::detail

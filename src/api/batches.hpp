@@ -92,6 +92,6 @@ struct decode_batch : request_batch<decode_request> {
 [[nodiscard]] expected_frame expect_frame(frame_view const& frame, u32 owner);
 
 [[nodiscard]] measure_job make_measure_job(array_view const& original, array_view const& restored,
-                                           std::optional<double> fill, error_stats* result);
+                                           options const& opts, error_stats* result);
 
 }  // namespace gapless::detail

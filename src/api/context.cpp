@@ -300,9 +300,19 @@ void context::decompress_chunks(codec method, std::span<const_memory_span const>
 
 measurement context::measure(array_view const& original, array_view const& restored,
                              stream_ref stream, std::optional<double> fill_value) const {
+  return measure_under({.fill_value = fill_value}, original, restored, stream);
+}
+
+void context::measure(array_view const& original, array_view const& restored, error_stats* result,
+                      stream_ref stream, std::optional<double> fill_value) const {
+  measure_under({.fill_value = fill_value}, original, restored, result, stream);
+}
+
+measurement context::measure_under(options const& opts, array_view const& original,
+                                   array_view const& restored, stream_ref stream) const {
   measurement made;
   made.stats_ = backend_->share(error_stats{.max_error = -1});
-  measure(original, restored, made.stats_.get(), stream, fill_value);
+  measure_under(opts, original, restored, made.stats_.get(), stream);
   if (stream_tracker* const tracker = backend_->tracker()) {
     made.written_ = tracker->record(stream);
     tracker->keep_alive(stream, made.stats_);
@@ -310,10 +320,11 @@ measurement context::measure(array_view const& original, array_view const& resto
   return made;
 }
 
-void context::measure(array_view const& original, array_view const& restored, error_stats* result,
-                      stream_ref stream, std::optional<double> fill_value) const {
+void context::measure_under(options const& opts, array_view const& original,
+                            array_view const& restored, error_stats* result,
+                            stream_ref stream) const {
   release_completed(*backend_);
-  measure_job const job = make_measure_job(original, restored, fill_value, result);
+  measure_job const job = make_measure_job(original, restored, opts, result);
   require_reachable(*backend_, original, "the original", stream);
   require_reachable(*backend_, restored, "the restored array", stream);
   backend_->require_reachable(result, "the result", stream);

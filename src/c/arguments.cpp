@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "codec/fill_values.hpp"
 #include "codec/registry.hpp"
 
 #if GAPLESS_WITH_CUDA
@@ -15,7 +16,15 @@ namespace {
 static_assert(GAPLESS_REFERENCE_MISMATCH == static_cast<int>(errc::reference_mismatch) &&
               GAPLESS_COMPLEX128 == static_cast<int>(dtype::complex128) &&
               GAPLESS_REVERSE == static_cast<int>(read_order::reverse) &&
-              GAPLESS_MAX_RANK == shape::max_rank);
+              GAPLESS_MAX_RANK == shape::max_rank && GAPLESS_MAX_FILL_VALUES == max_fill_values);
+
+/// The fill values after the first are in the reserved words, and these flags count them.
+constexpr u32 more_fills_shift = 8;
+constexpr u32 more_fills_flags = (max_fill_values - 1) << more_fills_shift;
+
+u32 more_fills_in(gapless_options const& given) {
+  return (given.flags & more_fills_flags) >> more_fills_shift;
+}
 
 thread_local char last_error[1024];
 
@@ -26,10 +35,32 @@ int failed(int code, char const* message) noexcept {
   return code;
 }
 
+std::vector<double> fill_values_in(gapless_options const& given) {
+  if ((given.flags & GAPLESS_HAS_FILL) == 0) return {};
+  std::vector<double> values(1 + more_fills_in(given), given.fill_value);
+  std::memcpy(values.data() + 1, given.reserved, sizeof(double) * more_fills_in(given));
+  return values;
+}
+
+void add_fill_value(gapless_options& given, double value) {
+  std::vector<double> values = fill_values_in(given);
+  values.push_back(value);
+  options checked;
+  set_fill_values(checked, values);
+  auto const more = static_cast<u32>(values.size() - 1);
+  given.flags = (given.flags & ~more_fills_flags) | GAPLESS_HAS_FILL | more << more_fills_shift;
+  given.fill_value = values.front();
+  std::memcpy(given.reserved, values.data() + 1, sizeof(double) * more);
+}
+
 store_codec codec_from(gapless_options const& given) {
-  if (given.flags > (GAPLESS_ABS_ERROR | GAPLESS_REL_ERROR | GAPLESS_HAS_FILL))
+  if ((given.flags & ~more_fills_flags) >
+      (GAPLESS_ABS_ERROR | GAPLESS_REL_ERROR | GAPLESS_HAS_FILL))
     fail(errc::invalid_argument, "the codec has unknown flags");
-  if (std::ranges::count(given.reserved, 0) != std::ssize(given.reserved))
+  std::vector<double> const fill_values = fill_values_in(given);
+  auto const unused =
+      std::span{given.reserved}.subspan(max<std::size_t>(fill_values.size(), 1) - 1);
+  if (std::ranges::count(unused, 0) != std::ssize(unused))
     fail(errc::invalid_argument, "the options' reserved words are not zero");
   bool const has_bound = (given.flags & (GAPLESS_ABS_ERROR | GAPLESS_REL_ERROR)) != 0;
   if (!has_bound && given.bound != 0)
@@ -43,7 +74,7 @@ store_codec codec_from(gapless_options const& given) {
   if (given.codec != GAPLESS_DEFAULT_CODEC) opts.codec = numbered<codec>(given.codec, "codec");
   if ((given.flags & GAPLESS_ABS_ERROR) != 0) opts.abs_error = given.bound;
   if ((given.flags & GAPLESS_REL_ERROR) != 0) opts.rel_error = given.bound;
-  if ((given.flags & GAPLESS_HAS_FILL) != 0) opts.fill_value = given.fill_value;
+  set_fill_values(opts, fill_values);
   opts.chunk_bytes = given.chunk_bytes;
   return opts;
 }

@@ -79,6 +79,8 @@ Enum numbered(std::int64_t number, char const* role) {
   return number == GAPLESS_CPU ? device::cpu() : device::cuda(number);
 }
 
+[[nodiscard]] std::vector<double> fill_values_in(gapless_options const& given);
+void add_fill_value(gapless_options& given, double value);
 [[nodiscard]] store_codec codec_from(gapless_options const& given);
 [[nodiscard]] mutable_array_view view_from(gapless_array const* pointer);
 

@@ -5,6 +5,7 @@
 
 #include "api/backend.hpp"
 #include "c/arguments.hpp"
+#include "codec/fill_values.hpp"
 #include "copy/transfer.hpp"
 
 using namespace gapless;
@@ -48,9 +49,8 @@ int read_header_into(void const* frame, uint64_t bytes, array_limit limit,
     auto const [desc, frame_bytes] =
         read_header({static_cast<std::byte const*>(given(frame, "the frame")), bytes}, limit);
     gapless::options const& opts = desc.options;
-    uint32_t const flags = (opts.abs_error ? GAPLESS_ABS_ERROR : 0) |
-                           (opts.rel_error ? GAPLESS_REL_ERROR : 0) |
-                           (opts.fill_value ? GAPLESS_HAS_FILL : 0);
+    uint32_t const flags =
+        (opts.abs_error ? GAPLESS_ABS_ERROR : 0) | (opts.rel_error ? GAPLESS_REL_ERROR : 0);
     *given(info, "the result") = {frame_bytes,
                                   static_cast<int32_t>(desc.dtype),
                                   static_cast<int32_t>(desc.shape.rank()),
@@ -58,10 +58,12 @@ int read_header_into(void const* frame, uint64_t bytes, array_limit limit,
                                   {static_cast<int32_t>(opts.codec),
                                    flags,
                                    opts.abs_error.value_or(opts.rel_error.value_or(0)),
-                                   opts.fill_value.value_or(0),
+                                   0,
                                    opts.chunk_bytes,
                                    {}}};
     std::ranges::copy(desc.shape.extents(), info->shape);
+    for (double const value : gapless::detail::fill_values_of(opts))
+      add_fill_value(info->options, value);
   });
 }
 
@@ -83,6 +85,18 @@ int compress(gapless_call const* call, gapless_array const* array, gapless_optio
 }
 
 }  // namespace
+
+int gapless_add_fill_value(gapless_options* options, double value) {
+  return guarded([&] { add_fill_value(*given(options, "the options"), value); });
+}
+
+int gapless_fill_values(gapless_options const* options, double* values, int32_t* count) {
+  return guarded([&] {
+    std::vector<double> const found = fill_values_in(*given(options, "the options"));
+    std::ranges::copy(found, given(values, "the list of values"));
+    *given(count, "the count") = static_cast<int32_t>(found.size());
+  });
+}
 
 int gapless_max_frame_bytes(gapless_array const* array, gapless_options const* options,
                             uint64_t* bytes) {

@@ -204,6 +204,8 @@ struct tiling {
 struct host_frame {
   descriptor desc;
   std::span<u8 const> bytes;
+
+  [[nodiscard]] u32 version() const;
 };
 
 struct codec_entry {

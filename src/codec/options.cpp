@@ -1,8 +1,9 @@
+#include <algorithm>
 #include <tuple>
 
+#include "codec/fill_values.hpp"
 #include "codec/options.hpp"
 #include "codec/registry.hpp"
-#include "core/cpu_floats.hpp"
 #include "core/fail.hpp"
 #include "simt/reals.hpp"
 
@@ -30,19 +31,29 @@ void check_bound(options const& opts, dtype type) {
          "; a bound is a finite number from 0 up");
   }
   require_floats(type, "an error bound");
-  std::ignore = fill_bits(opts.fill_value, type);
+  std::ignore = fill_set::of(opts, type);
 }
 
+/// The parameter counts the fill values after the first, whose word is always there.
 stored_options write_bound(options const& opts) {
-  return {static_cast<u8>((opts.rel_error ? is_relative : 0) | (opts.fill_value ? has_fill : 0)),
-          0,
-          {bit_cast<u64>(given_bound(opts)), bit_cast<u64>(opts.fill_value.value_or(0))}};
+  std::vector<double> const fills = fill_values_of(opts);
+  u32 const more = max(static_cast<u32>(fills.size()), 1) - 1;
+  stored_options stored{
+      static_cast<u8>((opts.rel_error ? is_relative : 0) | (fills.empty() ? 0 : has_fill)),
+      more,
+      2 + more,
+      {bit_cast<u64>(given_bound(opts))}};
+  std::ranges::transform(fills, stored.words + 1, [](double fill) { return bit_cast<u64>(fill); });
+  return stored;
 }
 
 void read_bound(stored_options const& stored, options& opts) {
   ((stored.flags & is_relative) != 0 ? opts.rel_error : opts.abs_error) =
       bit_cast<double>(stored.words[0]);
-  if ((stored.flags & has_fill) != 0) opts.fill_value = bit_cast<double>(stored.words[1]);
+  if ((stored.flags & has_fill) == 0) return;
+  std::vector<double> fills(1 + min<std::size_t>(stored.parameter, max_fill_values - 1));
+  std::memcpy(fills.data(), stored.words + 1, sizeof(double) * fills.size());
+  set_fill_values(opts, fills);
 }
 
 void check_chunk_bytes(options const& opts, dtype /*type*/) {
@@ -54,7 +65,7 @@ void check_chunk_bytes(options const& opts, dtype /*type*/) {
 }
 
 stored_options write_chunk_bytes(options const& opts) {
-  return {0, static_cast<u32>(chunk_bytes_of(opts)), {}};
+  return {0, static_cast<u32>(chunk_bytes_of(opts)), 0, {}};
 }
 
 void read_chunk_bytes(stored_options const& stored, options& opts) {
@@ -63,11 +74,8 @@ void read_chunk_bytes(stored_options const& stored, options& opts) {
 
 }  // namespace
 
-constinit option_format const bound_options{.takes_bound = true,
-                                            .words = 2,
-                                            .check = check_bound,
-                                            .write = write_bound,
-                                            .read = read_bound};
+constinit option_format const bound_options{
+    .takes_bound = true, .check = check_bound, .write = write_bound, .read = read_bound};
 
 constinit option_format const chunk_options{.default_chunk_bytes = 64 << 10,
                                             .check = check_chunk_bytes,
@@ -80,21 +88,6 @@ void require_floats(dtype type, char const* user) {
   fail(errc::invalid_argument, user, " needs float16, bfloat16, float32 or float64 values, not ",
        name_of(type),
        is_complex ? "; view the array as real numbers" : "; compress them losslessly");
-}
-
-u64 fill_bits(std::optional<double> fill, dtype type) {
-  if (!fill || std::isnan(*fill)) return ~u64{0};
-  auto const [bits, fits] = with_exact_floats([&] {
-    return with_float_format(type, [&]<class Format>(Format) {
-      auto const narrowed = Format::narrow(static_cast<typename Format::real>(*fill));
-      double const held = Format::widen(narrowed);
-      return std::pair{u64{narrowed},
-                       is_finite(held) == is_finite(*fill) && (held == 0) == (*fill == 0)};
-    });
-  });
-  if (!fits)
-    fail(errc::invalid_argument, "fill_value ", *fill, " does not fit in a ", name_of(type));
-  return bits;
 }
 
 }  // namespace gapless::detail

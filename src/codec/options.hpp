@@ -8,25 +8,24 @@ namespace gapless::detail {
 
 /// The places that a stored descriptor has for options (docs/format.md, "The frame").
 struct stored_options {
-  static constexpr u32 max_words = 2;
+  static constexpr u32 max_words = 1 + max_fill_values;
 
   u8 flags;
   u32 parameter;
-  u64 words[max_words];  ///< The first `option_format::words` of them follow the extents.
+  u32 count;  ///< So many of the words follow the extents.
+  u64 words[max_words];
 };
 
 /// In `stored_options::flags`, it says that the frame is of its codec's entry `without_bound`.
 inline constexpr u8 no_bound_flag = 4;
 
 struct option_format {
-  /// Whether it takes `abs_error`, `rel_error` and `fill_value`. The body of such a codec's frame
+  /// Whether it takes `abs_error`, `rel_error` and fill values. The body of such a codec's frame
   /// starts with the absolute bound, as a double.
   bool takes_bound = false;
 
   /// 0 if it takes no `chunk_bytes`.
   u32 default_chunk_bytes = 0;
-
-  u32 words = 0;
 
   /// Throws if the options that it takes have wrong values, or do not suit the dtype. The registry
   /// has already refused the options that it does not take.
@@ -41,10 +40,6 @@ struct option_format {
 inline constexpr option_format no_options{};
 extern option_format const bound_options;
 extern option_format const chunk_options;
-
-/// A fill value as the bits of a float dtype, or a NaN's if there is none. Throws if it does not
-/// fit.
-[[nodiscard]] u64 fill_bits(std::optional<double> fill, dtype type);
 
 /// Throws unless `type` is a real float of 16 bits or more. `user` is what needs that.
 void require_floats(dtype type, char const* user);

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 
+#include "codec/fill_values.hpp"
 #include "core/fail.hpp"
 
 // The only list of codecs. Each has an enumerator `codec::NAME`, and its folder defines
@@ -87,7 +88,7 @@ void check_options(options const& opts, dtype type) {
     fail(errc::invalid_argument, "the ", entry.name,
          " codec keeps every bit, so it takes no error bound; choose ", codec_names(takes_bound));
   }
-  if (opts.fill_value && !takes_bound(entry)) {
+  if (!takes_bound(entry) && !fill_values_of(opts).empty()) {
     fail(errc::invalid_argument, "the ", entry.name,
          " codec keeps every bit, so it takes no fill_value; give a bound too, or leave it out");
   }
@@ -131,7 +132,7 @@ bool operator==(options const& a, options const& b) noexcept {
   using detail::same_bits;
   return a.codec == b.codec && detail::chunk_bytes_of(a) == detail::chunk_bytes_of(b) &&
          same_bits(a.abs_error, b.abs_error) && same_bits(a.rel_error, b.rel_error) &&
-         same_bits(a.fill_value, b.fill_value);
+         std::ranges::equal(detail::fill_values_of(a), detail::fill_values_of(b), same_bits);
 }
 
 std::uint64_t array_bytes(descriptor const& desc) {

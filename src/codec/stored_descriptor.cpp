@@ -11,29 +11,22 @@
 
 namespace gapless {
 namespace detail {
-namespace {
 
-u32 words_before_padding(std::size_t rank, option_format const& format) {
-  return 1 + static_cast<u32>(rank) + format.words;
+u32 host_frame::version() const {
+  return parse_header(serial_warp{}, bytes.data(), bytes.size()).version;
 }
 
-}  // namespace
-
-u32 header_bytes_of(descriptor const& desc) {
-  return 8 * (first_descriptor_word +
-              round_up(words_before_padding(desc.shape.rank(), entry_of(desc).options), 2));
-}
+u32 header_bytes_of(descriptor const& desc) { return store_descriptor(desc).header_bytes(); }
 
 stored_descriptor store_descriptor(descriptor const& desc) {
-  option_format const& format = entry_of(desc).options;
-  stored_options const opts = format.write(desc.options);
+  stored_options const opts = entry_of(desc).options.write(desc.options);
   stored_descriptor stored{};
   stored.words[0] = static_cast<u64>(desc.options.codec) | static_cast<u64>(desc.dtype) << 8 |
                     u64{desc.shape.rank()} << 16 | u64{opts.flags} << 24 |
                     u64{opts.parameter} << 32;
-  std::copy_n(opts.words, format.words,
+  std::copy_n(opts.words, opts.count,
               std::ranges::copy(desc.shape.extents(), stored.words + 1).out);
-  stored.count = round_up(words_before_padding(desc.shape.rank(), format), 2);
+  stored.count = round_up(1 + static_cast<u32>(desc.shape.rank()) + opts.count, 2);
   return stored;
 }
 
@@ -46,13 +39,13 @@ descriptor parse_descriptor(std::span<u8 const> bytes) {
   std::ignore = name_of(desc.dtype);  // throws for a number that it does not know
 
   std::size_t const rank = bytes[2];
-  if (rank > shape::max_rank || 8 * words_before_padding(rank, format) > bytes.size())
-    raise_frame_fault(errc::corrupt);
+  if (rank > shape::max_rank || 8 * (1 + rank) > bytes.size()) raise_frame_fault(errc::corrupt);
   std::array<u64, shape::max_rank> extents{};
   std::memcpy(extents.data(), bytes.data() + 8, 8 * rank);
   desc.shape = shape{std::span{extents.data(), rank}};
-  stored_options opts{bytes[3], load<u32>(&bytes[4]), {}};
-  std::memcpy(opts.words, bytes.data() + 8 * (1 + rank), 8 * format.words);
+  stored_options opts{bytes[3], load<u32>(&bytes[4]), 0, {}};
+  std::span<u8 const> const rest = bytes.subspan(8 * (1 + rank));
+  std::memcpy(opts.words, rest.data(), min(rest.size(), sizeof opts.words));
   format.read(opts, desc.options);
 
   stored_descriptor const again = store_descriptor(desc);
@@ -76,8 +69,8 @@ frame_info read_header(std::span<std::byte const> bytes, array_limit max_array_b
   auto const* const frame = reinterpret_cast<u8 const*>(bytes.data());
   parsed_header const header = parse_header(serial_warp{}, frame, bytes.size());
   if (header.fault == errc::unsupported_format) {
-    fail(header.fault, "the frame has format version ", load<u16>(frame + 4),
-         " and this release reads version ", frame_version, "; upgrade gapless");
+    fail(header.fault, "the frame has format version ", header.version,
+         " and this release reads up to version ", latest_frame_version, "; upgrade gapless");
   }
   raise_frame_fault(header.fault);
   descriptor const desc =

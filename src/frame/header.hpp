@@ -5,7 +5,7 @@
 //   2   checksum of the body
 //   3   checksum of the header's other words
 //   4.. the descriptor: codec, dtype, rank, flags, chunk size; the extents; for a bounded codec,
-//       the bound and the fill value; zeros up to a multiple of 16 bytes
+//       the bound and the fill values; zeros up to a multiple of 16 bytes
 //
 // A header has at most 32 words, so a warp reads or writes it with one word per lane. A kernel
 // compares it with the caller's descriptor through a 64-bit digest, and so needs no copy of the
@@ -21,7 +21,10 @@
 namespace gapless::detail {
 
 inline constexpr u32 frame_magic = 0x46504789;  // "\x89GPF"
-inline constexpr u32 frame_version = 1;
+
+/// Version 2 changed only the bodies of the bounded codecs, so the other codecs still write 1.
+inline constexpr u32 latest_frame_version = 2;
+
 inline constexpr u32 length_word = 1;
 inline constexpr u32 body_checksum_word = 2;
 inline constexpr u32 header_checksum_word = 3;
@@ -31,7 +34,7 @@ inline constexpr u32 max_header_bytes = 8 * warp_lanes;
 
 /// A descriptor as a header stores it.
 struct stored_descriptor {
-  u64 words[round_up<std::size_t>(3 + shape::max_rank, 2)];
+  u64 words[round_up<std::size_t>(2 + shape::max_rank + max_fill_values, 2)];
   u32 count;
 
   [[nodiscard]] constexpr u32 header_bytes() const { return 8 * (first_descriptor_word + count); }
@@ -46,6 +49,7 @@ struct stored_descriptor {
 
 struct parsed_header {
   errc fault;  ///< Unless this is `ok`, the rest means nothing.
+  u32 version;
   u32 header_bytes;
   u64 frame_bytes;
   u64 checksum;
@@ -61,8 +65,9 @@ GAPLESS_INLINE parsed_header parse_header(Warp warp, u8 const* frame, u64 capaci
   u64 const first = word(0);
   u64 const stated_check = word(header_checksum_word);
 
-  parsed_header header{errc::ok, static_cast<u32>(first >> 48), word(length_word),
-                       word(body_checksum_word), 0};
+  parsed_header header{
+      errc::ok,          static_cast<u16>(first >> 32), static_cast<u32>(first >> 48),
+      word(length_word), word(body_checksum_word),      0};
   u32 const words = header.header_bytes / 8;
   header.digest = warp.sum([&](u32 lane) {
     return lane >= first_descriptor_word && lane < words ? lane_checksum[lane] : 0;
@@ -77,7 +82,7 @@ GAPLESS_INLINE parsed_header parse_header(Warp warp, u8 const* frame, u64 capaci
 
   if (capacity >= 8 && static_cast<u32>(first) != frame_magic) {
     header.fault = errc::not_gapless_data;
-  } else if (capacity >= 8 && static_cast<u16>(first >> 32) != frame_version) {
+  } else if (capacity >= 8 && (header.version == 0 || header.version > latest_frame_version)) {
     header.fault = errc::unsupported_format;
   } else if (capacity < min_header_bytes || (sizes_hold && capacity < header.header_bytes)) {
     header.fault = errc::truncated;
@@ -117,11 +122,11 @@ template <class Warp>
 /// The last step of writing a frame. `descriptor_words` are those of a `stored_descriptor`.
 template <class Warp>
 GAPLESS_INLINE void write_header(Warp warp, u8* frame, u64 const* descriptor_words,
-                                 u32 header_bytes, u64 frame_bytes, u64 checksum) {
+                                 u32 header_bytes, u64 frame_bytes, u64 checksum, u32 version = 1) {
   u32 const words = header_bytes / 8;
   auto const word = [&](u32 i) -> u64 {
     switch (i) {
-      case 0: return join_words(frame_magic, header_bytes << 16 | frame_version);
+      case 0: return join_words(frame_magic, header_bytes << 16 | version);
       case length_word: return frame_bytes;
       case body_checksum_word: return checksum;
       default: return descriptor_words[i - first_descriptor_word];

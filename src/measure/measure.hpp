@@ -3,6 +3,7 @@
 // The shape and the strides fix the order of summation, so a result repeats from run to run.
 #pragma once
 
+#include "codec/fill_values.hpp"
 #include "core/strides.hpp"
 #include "gapless/device.hpp"
 #include "gapless/measurement.hpp"
@@ -15,7 +16,7 @@ namespace gapless::detail {
 struct measure_job {
   array_pair pair;  ///< The original, then the restored array.
   dtype type;
-  u64 fill;  ///< As the dtype's bits. With no fill value, a NaN.
+  fill_set fills;
   error_stats* result;
 };
 
@@ -45,10 +46,10 @@ struct error_sums {
 
   template <class Format>
   GAPLESS_INLINE void include(typename Format::bits original, typename Format::bits restored,
-                              u64 fill) {
+                              fill_set const& fills) {
     double const value = Format::widen(original);
     double error = std::fabs(value - Format::widen(restored));
-    if (is_finite(value) && original != static_cast<typename Format::bits>(fill)) {
+    if (!fills.is_special(Format::widen(original))) {
       low = min(low, value);
       high = max(high, value);
       ++count;
@@ -95,7 +96,7 @@ GAPLESS_INLINE void include_strip(measure_job const& job, u64 index, u32 first, 
     GAPLESS_UNROLL_BY(8)
     for (u32 i = first; i < strip.values; i += step) {
       sums.include<Format>(load<bits>(strip.first[0] + i * job.pair.run.strides[0]),
-                           load<bits>(strip.first[1] + i * job.pair.run.strides[1]), job.fill);
+                           load<bits>(strip.first[1] + i * job.pair.run.strides[1]), job.fills);
     }
   });
 }

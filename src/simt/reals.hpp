@@ -8,7 +8,7 @@
 #include <cmath>
 
 #include "gapless/array.hpp"
-#include "simt/portable.hpp"
+#include "simt/atomic_word.hpp"
 
 #ifdef __CUDACC__
 #include <cuda_bf16.h>
@@ -37,6 +37,17 @@ GAPLESS_INLINE Real fma(Real a, Real b, Real c) {
 template <class Real>
 GAPLESS_INLINE bool is_finite(Real value) {
   return std::fabs(value) < static_cast<Real>(INFINITY);
+}
+
+/// Neither limit may be -0 or a NaN.
+template <class Real>
+GAPLESS_INLINE Real clamp(Real value, Real low, Real high) {
+#ifdef __CUDACC__
+  return std::fmin(std::fmax(value, low), high);  // in which -0 is less than +0
+#else
+  value = value > low ? value : low;
+  return high < value ? high : value;
+#endif
 }
 
 /// The nearest integer, ties to even, for a value under 2^22. Faster than `rint` on a GPU.
@@ -150,6 +161,12 @@ struct value_range {
   GAPLESS_INLINE void include(double low, double high) {
     low_key = max(low_key, ~key_of(low));
     high_key = max(high_key, key_of(high));
+  }
+
+  /// The same, where other threads may be doing so too.
+  GAPLESS_INLINE void include_atomically(double low, double high) {
+    atomic_word::store_max(low_key, ~key_of(low));
+    atomic_word::store_max(high_key, key_of(high));
   }
 
   [[nodiscard]] constexpr bool is_empty() const { return high_key == 0; }

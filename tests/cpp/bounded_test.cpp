@@ -3,6 +3,7 @@
 #include <cfenv>
 #include <cstdlib>
 #include <limits>
+#include <utility>
 
 #include "simt/portable.hpp"
 #include "support/fields.hpp"
@@ -64,6 +65,31 @@ TEST_P(Bounded, SpecialValuesAndAnOffsetDoLittleHarm) {
   double const plain = ratio_of("smooth", {48, 48, 48}, opts);
   for (char const* kind : {"offset", "specials", "land", "nan_land"}) {
     EXPECT_GT(ratio_of(kind, {48, 48, 48}, opts), 0.8 * plain) << kind;
+  }
+}
+
+TEST_P(Bounded, AFillValueInsideTheRangeCostsLittle) {
+  for (codec const method : bounded_codecs) {
+    double const plain = ratio_of("smooth", {48, 48, 48}, {.codec = method, .abs_error = 0.01});
+    EXPECT_GT(
+        ratio_of("smooth", {48, 48, 48}, {.codec = method, .abs_error = 0.01, .fill_value = 0}),
+        0.98 * plain);
+  }
+}
+
+TEST_P(Bounded, LorenzoCodesItsOwnDecodedValuesToThemselves) {
+  std::mt19937_64 random{static_cast<std::uint64_t>(GTEST_FLAG_GET(random_seed))};
+  for (int i = 0; i < 400 && !HasFailure(); ++i) {
+    field decoded = random_field(random);
+    options& opts = decoded.desc.options;
+    opts.codec = codec::lorenzo;
+    if (opts.rel_error) opts.abs_error = std::exchange(opts.rel_error, std::nullopt);
+    decoded.values = reference_values(reference_frame(decoded), decoded.desc);
+
+    fenced const values = put(decoded.values);
+    ctx().decompress(ctx().compress(decoded.in(values), opts, stream()), decoded.in(values),
+                     stream());
+    EXPECT_TRUE(same_bytes(values.read(), decoded.values)) << decoded;
   }
 }
 
@@ -144,6 +170,7 @@ TEST_P(Bounded, UnsoundOptionsNameTheirCause) {
   constexpr double nan = std::numeric_limits<double>::quiet_NaN();
   EXPECT_THAT(attempt({.abs_error = 1}), says("choose lorenzo, cosine or wavelet"));
   EXPECT_THAT(attempt({.fill_value = 1}), says("takes no fill_value"));
+  EXPECT_THAT(attempt({.more_fill_values = {1}}), says("takes no fill_value"));
   EXPECT_THAT(attempt({codec::cosine}), says("needs either abs_error or rel_error"));
   EXPECT_THAT(attempt({codec::cosine, 1, 1}), says("not both"));
   EXPECT_THAT(attempt({codec::cosine, -1}), says("abs_error is negative"));

@@ -61,7 +61,7 @@ TEST_P(Damage, EachKindOfBadFrameIsNamed) {
   bytes const cut(sound.begin(), sound.end() - 16);
 
   EXPECT_EQ(decode_verdict(sample("noise", 3 * tile), desc), errc::not_gapless_data);
-  EXPECT_EQ(decode_verdict(with(4, 2), desc), errc::unsupported_format);
+  EXPECT_EQ(decode_verdict(with(4, 3), desc), errc::unsupported_format);
   EXPECT_EQ(decode_verdict(with(41, 1), desc), errc::corrupt) << "an extent";
   EXPECT_EQ(decode_verdict(with(70, 0x11), desc), errc::corrupt) << "the code book";
   EXPECT_EQ(decode_verdict(with(192 + 6, 0x1E), desc), errc::unsupported_format) << "a mode";
@@ -71,8 +71,8 @@ TEST_P(Damage, EachKindOfBadFrameIsNamed) {
   EXPECT_EQ(decode_verdict(sound, {dtype::uint8, {3, tile}}), errc::descriptor_mismatch);
   EXPECT_EQ(decode_verdict(sound, desc), errc::ok) << "the context lives on";
 
-  EXPECT_THAT([&] { return ctx().from_bytes(with(4, 2), stream()); },
-              Fails(errc::unsupported_format, "format version 2"));
+  EXPECT_THAT([&] { return ctx().from_bytes(with(4, 3), stream()); },
+              Fails(errc::unsupported_format, "format version 3"));
   EXPECT_THAT([&] { return ctx().from_bytes(cut, stream()); }, Fails(errc::truncated));
   EXPECT_THAT([&] { return ctx().from_bytes({}, stream()); }, Fails(errc::truncated));
 }

@@ -8,11 +8,11 @@ from fractions import Fraction
 from functools import cache
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 
+from plain_exact import MAX_CLASSES
+
 PAGE = (Path(__file__).parents[2] / "docs" / "format-bounded.md").read_text()
-DTYPES = {10: np.float16, 11: ml_dtypes.bfloat16, 12: np.float32, 13: np.float64}
 ESCAPE = 8
 f32 = np.float32
 
@@ -90,7 +90,7 @@ def read_group(stream, state, coder, uncoded, quads, integers, seen):
     return state
 
 
-def read_integers(stream, rank, is_cosine, in_box, seen, is_tall=False):
+def read_integers(stream, rank, is_cosine, in_box, seen, has_other_shape=False):
     integers = np.zeros(4096, f32)
     groups = stream.golomb(1)
     if groups == 0:
@@ -105,7 +105,8 @@ def read_integers(stream, rank, is_cosine, in_box, seen, is_tall=False):
     seen["family", family] += 1
 
     places = "13024" if rank == 3 else "12034" if is_cosine else "02134" if rank == 2 else "01234"
-    places = "23014" if is_tall else places
+    if has_other_shape:
+        places = "01234" if rank == 3 else "23014"
     for groups, length in itertools.zip_longest(runs, lengths):
         start, state = stream.at, stream.take(8)
         for g in groups:
@@ -124,11 +125,14 @@ def read_integers(stream, rank, is_cosine, in_box, seen, is_tall=False):
     return integers
 
 
-def undo_prediction(cells, order):
-    rank = cells.ndim
-    for axis in [0] * order if rank == 1 or order == 0 else reversed(range(rank)):
-        part = cells if axis < order else cells[(..., *[slice(1)] * axis)]
-        part[...] = part.cumsum(-1 - axis, f32)
+def undo_prediction(cells, axes, skipped):
+    """`axes` is a list, in which a tile of one dimension repeats x."""
+    others = [axis for axis in range(cells.ndim) if axes and axis not in axes]
+    for axis in [*reversed(others), *reversed(axes)]:
+        at_zero = [] if axis in axes else [*axes, *range(axis)]
+        lines = tuple(slice(1 if a in at_zero else None) for a in reversed(range(cells.ndim)))
+        cells[skipped] = 0
+        cells[lines] = cells[lines].cumsum(-1 - axis, f32)
 
 
 def weight(n, k, i):
@@ -161,49 +165,71 @@ def undo_transform(box, seen, axes=7):
             run[...] = out
 
 
-def decode_tile(payload, dtype, step, sizes, seen):
-    rank, bits = len(sizes), 8 * np.dtype(dtype).itemsize
-    cube, box = (2 ** (12 // rank),) * rank, tuple(map(slice, sizes))
-    in_box = np.zeros(cube, bool)
-    in_box[box] = True
+def read_cells(stream, is_cosine, sizes, in_box, skipped, version, seen):
+    """The cells once the prediction or the transform is undone, and their step multiplier."""
+    rank = len(sizes)
+    cube = (2 ** (12 // rank),) * rank
+    has_axes = not is_cosine and rank > 1 and version > 1
+    level = stream.take(5 if is_cosine else rank if has_axes else 2)
+    has_other_shape, corner = stream.take(has_axes), stream.signed(2)
+    cells = read_integers(stream, rank, is_cosine, in_box & ~skipped, seen, has_other_shape)
+    cells[0] = corner
+    if is_cosine:
+        seen["cosine", rank] += 1
+        undo_transform(cells.reshape(cube)[tuple(map(slice, sizes))], seen)
+        r = f32((8 + level % 8) * 2 ** (level // 8) / 16)
+        for cell, is_down in stream.cells(1).items():
+            seen["corrections"] += 1
+            cells[cell] += f32(-1 if is_down else 1) / r
+        return cells, r
+
+    seen["lorenzo axes" if has_axes else "lorenzo", rank, level] += 1
+    seen["other groups", rank] += has_other_shape
+    axes = [axis for axis in range(rank) if level >> axis & 1] if has_axes else [*range(level)]
+    undo_prediction(cells.reshape(cube), [0] * level if rank == 1 else axes, skipped.reshape(cube))
+    return cells, f32(1)
+
+
+def decode_tile(payload, values, step, limits, sizes, seen):
+    rank, real, is_new = len(sizes), values.real, values.version > 1
+    in_box = np.zeros((2 ** (12 // rank),) * rank, bool)
+    in_box[tuple(map(slice, sizes))] = True
     in_box = in_box.ravel()
 
     stream = Stream(payload)
     is_cosine, is_irregular = stream.take(1), stream.take(1)
     shrink, low = stream.take(5 * is_irregular), stream.take(5 * is_irregular)
-    origin = stream.take(bits) if stream.take(is_irregular) else 0
-    hole = stream.take(bits) if stream.take(is_irregular) else None
+    origin = values.real_of(stream.take(values.bits) if stream.take(is_irregular) else 0)
+    hole = values.read_class_value(stream, seen) if stream.take(is_irregular) else None
     lows = np.zeros(4096)
     lows[in_box] = [stream.take(low) for _ in range(in_box.sum())]
-    edges = {} if hole is None else stream.cells(0)
-    level, corner = stream.take(5 if is_cosine else 2), stream.signed(2)
-    cells = read_integers(stream, rank, is_cosine, in_box, seen)
-    corrections = stream.cells(1) if is_cosine else {}
-    patches = stream.cells(bits)
-    seen.update({"shrink": shrink, "low bits": low, "origin": origin, "holes": len(edges)})
-    seen.update({"corrections": len(corrections), "patches": len(patches)})
-    seen[("cosine", rank) if is_cosine else ("lorenzo", rank, level)] += 1
+    mask = np.zeros(4096, bool) if hole is None else values.read_mask(stream, rank, in_box, seen)
+    seen.update({"shrink": shrink, "low bits": low, "origin": origin != 0, "holes": mask.sum()})
 
-    cells[0] = corner
-    if is_cosine:
-        undo_transform(cells.reshape(cube)[box], seen)
+    words = np.zeros(4096, values.words)
+    if is_new and (mask == in_box).all():
+        seen["all masked"] += 1
     else:
-        undo_prediction(cells.reshape(cube), level)
-    r = f32((8 + level % 8) * 2 ** (level // 8) / 16 if is_cosine else 1)
-    for cell, is_down in corrections.items():
-        cells[cell] += f32(-1 if is_down else 1) / r
-
-    real, fused = (np.float64, fma64) if bits == 64 else (f32, fma)
-    words = np.dtype(f"u{bits // 8}")
-    unit = real(step) * real((32 - shrink) / 32) * real(r)
-    counts = fused(cells, 2**low, real(lows)) if low else cells
-    values = (
-        fused(counts, unit, real(np.array(origin, words).view(dtype))).astype(dtype).view(words)
-    )
-    values[np.isin(np.arange(4096), list(edges)).cumsum() % 2 == 1] = hole or 0
-    for cell, record in patches.items():
-        values[cell] = record
-    return values[in_box].tobytes()
+        has_grid = is_new and not is_cosine
+        cells, r = read_cells(
+            stream, is_cosine, sizes, in_box, mask & has_grid, values.version, seen
+        )
+        fused = fma64 if values.bits == 64 else fma
+        unit = real(step) * real((32 - shrink) / 32) * real(r)
+        counts = fused(cells, 2**low, real(lows)) if low else cells.astype(real)
+        if has_grid:
+            for cell, is_down in stream.cells(1).items():
+                seen["half steps"] += 1
+                counts[cell] += real(-0.5 if is_down else 0.5)
+            seen["skipped cells"] += mask.any()
+            if origin and abs(origin / unit) < 2 ** np.finfo(real).nmant:
+                seen["snapped origin"] += 1
+                counts, origin = counts + np.rint(origin / unit), real(0)
+        reals = fused(counts[in_box], unit, origin)
+        words[in_box] = values.limited(reals, limits, seen).view(values.words)
+    words[mask] = hole or 0
+    seen["patches"] += values.read_exact(stream, words, rank, in_box, MAX_CLASSES * is_new, seen)[1]
+    return words[in_box].tobytes()
 
 
 def spanned_axes(shape):
@@ -228,13 +254,13 @@ def tiles_of(array):
     return [array[box] for box in itertools.product(*cuts)]
 
 
-def decode_pages(body, tiles, decode_coded, seen, label):
+def decode_pages(body, tiles, decode_coded, seen, label, index_at=16):
     """Fills the tiles whose payloads are not empty. decode_coded(payload, tile) gives bytes."""
-    payloads = -(-(16 + 8 * -(-len(tiles) // 64) + 2 * len(tiles)) // 16) * 16
+    payloads = -(-(index_at + 8 * -(-len(tiles) // 64) + 2 * len(tiles)) // 16) * 16
     assert payloads <= len(body)
     seen["several pages"] += len(tiles) > 64
     for index, tile in enumerate(tiles):
-        page = 16 + index // 64 * 136
+        page = index_at + index // 64 * 136
         if index % 64 == 0:
             at = payloads + struct.unpack_from("<Q", body, page)[0]
         (length,) = struct.unpack_from("<H", body, page + 8 + index % 64 * 2)
@@ -248,14 +274,15 @@ def decode_pages(body, tiles, decode_coded, seen, label):
             tile[...] = np.frombuffer(values, tile.dtype).reshape(tile.shape)
 
 
-def decode_body(body, dtype_number, shape, seen):
-    dtype = DTYPES[dtype_number]
-    seen["dtype", dtype_number] += 1
+def decode_body(body, values, shape, seen):
+    seen["dtype", values.number] += 1
     (step,) = struct.unpack_from("<d", body, 8)
-    array = np.zeros(shape or 1, f"u{np.dtype(dtype).itemsize}")
+    limits = values.read_limits(body, 16)
+    empty = 0 if 0 in values.fills else values.clamped(values.real(0), limits)
+    array = np.full(shape or 1, empty, values.dtype).view(values.words)
 
     def decode_coded(payload, tile):
-        return decode_tile(payload, dtype, step, tile.shape, seen)
+        return decode_tile(payload, values, step, limits, tile.shape, seen)
 
-    decode_pages(body, tiles_of(array), decode_coded, seen, "bounded")
+    decode_pages(body, tiles_of(array), decode_coded, seen, "bounded", 16 * values.version)
     return array.tobytes()

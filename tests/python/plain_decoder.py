@@ -12,6 +12,7 @@ import numpy as np
 import zstandard
 
 import plain_bounded
+import plain_exact
 import plain_fields
 import plain_matrix
 import plain_wavelet
@@ -236,7 +237,8 @@ def standard_chunks(frame, header, size):
 def decode_frame(frame, reference=None):
     """The shape and the bytes of the array. `reference` is the bytes of another."""
     magic, version, header, length, checksum, check = struct.unpack_from("<4sHHQQQ", frame)
-    assert (magic, version) == (b"\x89GPF", 1)
+    assert magic == b"\x89GPF"
+    assert version in (1, 2)
     assert check == (terms(frame, 0, 24) + terms(frame, 32, header)) % WORD
     assert checksum == terms(frame, header, length)
     shape, size = read_descriptor(frame[32:header])
@@ -255,7 +257,11 @@ def decode_frame(frame, reference=None):
         return shape, standard_chunks(frame, header, size)
     if frame[32] != 1:
         codec = plain_wavelet if frame[32] == 4 else plain_bounded
-        return shape, codec.decode_body(body, dtype, shape, seen)
+        count = (frame[35] >> 1 & 1) + number(frame[36:40])
+        fills = struct.unpack_from(f"<{count}d", frame, 48 + 8 * len(shape))
+        return shape, codec.decode_body(
+            body, plain_exact.Values(dtype, fills, version), shape, seen
+        )
     book = read_code_book(frame[header:]) if size >= 512 else None
     index = header + (144 if size >= 512 else 0)
     entries = struct.unpack_from(f"<{-(-size // TILE)}Q", frame, index)

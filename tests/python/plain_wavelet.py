@@ -6,7 +6,6 @@ import struct
 import numpy as np
 
 from plain_bounded import (
-    DTYPES,
     Stream,
     f32,
     fma,
@@ -15,6 +14,7 @@ from plain_bounded import (
     spanned_axes,
     undo_transform,
 )
+from plain_exact import MAX_CLASSES
 
 WEIGHTS = -1.586134342059924, -0.052980118572961, 0.882911075530934, 0.443506852043971
 LIMITS = {1: (2**26, 12, 64), 2: (8192, 9, 16), 3: (512, 6, 8)}
@@ -78,34 +78,30 @@ def undo_level(cells):
             lines[at] = fused(around, cells.dtype.type(-weight), lines[at])
 
 
-def mend(payload, tile, correction, seen):
-    words = np.dtype(f"u{tile.itemsize}")
+def mend(payload, tile, values, limits, correction, seen):
     if len(payload) == tile.nbytes:
         seen["raw mends"] += 1
-        tile.view(words)[...] = np.frombuffer(payload, words).reshape(tile.shape)
+        tile.view(values.words)[...] = np.frombuffer(payload, values.words).reshape(tile.shape)
         return
-    stream, held, values = Stream(payload), cells_in_box(tile), np.zeros(4096, words)
-    values[held] = tile.view(words)
+    stream, held, words = Stream(payload), cells_in_box(tile), np.zeros(4096, values.words)
+    words[held] = tile.view(values.words)
     if stream.take(1):
-        if stream.take(1):
-            hole, edges = stream.take(8 * tile.itemsize), stream.cells(0)
-            values[np.isin(np.arange(4096), list(edges)).cumsum() % 2 == 1] = hole
-            seen["mended holes"] += 1
-        for cell, record in stream.cells(8 * tile.itemsize).items():
-            values[cell] = record
-            seen["mended patches"] += 1
-    floats = values.view(tile.dtype)
+        in_box, most = np.isin(np.arange(4096), held), MAX_CLASSES if values.version > 1 else 1
+        classes, outliers = values.read_exact(stream, words, tile.ndim, in_box, most, seen)
+        seen.update({"mended holes": classes, "mended patches": outliers})
+    floats = words.view(tile.dtype)
     for cell, is_down in stream.cells(1).items():
-        floats[cell] = type(correction)(floats[cell]) + (-correction if is_down else correction)
+        moved = floats[[cell]].astype(values.real) + (-correction if is_down else correction)
+        floats[[cell]] = values.limited(moved, limits, seen)
         seen["mended corrections"] += 1
-    tile.view(words)[...] = values[held]
+    tile.view(values.words)[...] = words[held]
 
 
-def decode_block(values, depth, step, scaling, payloads, seen):
-    origin, shrink, rung = struct.unpack("<QII", scaling)
-    seen.update({"block origin": origin, "block shrink": shrink, ("wavelet", values.ndim): 1})
-    real = np.float64 if values.itemsize == 8 else f32
-    cells = np.zeros(values.shape, real)
+def decode_block(block, values, depth, step, head, payloads, seen):
+    origin, shrink, rung = struct.unpack_from("<QII", head)
+    limits, real = values.read_limits(head, 16), values.real
+    seen.update({"block origin": origin, "block shrink": shrink, ("wavelet", block.ndim): 1})
+    cells = np.zeros(block.shape, real)
     cut = (32 - shrink) / 32
     block_unit = f32((8 + rung % 8) * 2 ** (rung // 8) / 16 * cut)
     for band, exponent in bands_of(cells, depth):
@@ -114,11 +110,10 @@ def decode_block(values, depth, step, scaling, payloads, seen):
                 read_band_tile(payload, tile, block_unit * f32(1.149604398860241**-exponent), seen)
     for j in reversed(range(depth)):
         undo_level(every(cells, 2**j))
-    zero = real(np.array(origin, f"u{values.itemsize}").view(values.dtype))
-    values[...] = fused(cells, real(step), zero)
-    for tile in tiles_of(values):
+    block[...] = values.limited(fused(cells, real(step), values.real_of(origin)), limits, seen)
+    for tile in tiles_of(block):
         if payload := next(payloads):
-            mend(payload, tile, real(step) * real(cut), seen)
+            mend(payload, tile, values, limits, real(step) * real(cut), seen)
 
 
 def payloads_in(entries, pages):
@@ -130,8 +125,8 @@ def payloads_in(entries, pages):
             yield pages[at : (at := at + size)]
 
 
-def decode_body(body, dtype_number, shape, seen):
-    array = np.zeros(shape or (1,), DTYPES[dtype_number])
+def decode_body(body, values, shape, seen):
+    array = np.zeros(shape or (1,), values.dtype)
     spanned = spanned_axes(array.shape)
     longest, most_levels, coarsest = LIMITS[len(spanned)]
 
@@ -147,10 +142,13 @@ def decode_body(body, dtype_number, shape, seen):
     depths = (d for d in range(1, most_levels) if max(every(blocks[0], 2**d).shape) <= coarsest)
     depth = next(depths, most_levels)
     parts = [blocks[0], *(band for band, _ in bands_of(blocks[0], depth))]
-    each = 16 * (1 + -(-sum(len(list(tiles_of(part))) for part in parts) // 64))
+    head = 16 * values.version
+    each = head + 16 * (-(-sum(len(list(tiles_of(part))) for part in parts) // 64))
     (step,) = struct.unpack_from("<d", body, 8)
     pages = body[16 + each * len(blocks) :]
     for number, block in enumerate(blocks):
         index = body[16 + each * number :][:each]
-        decode_block(block, depth, step, index[:16], payloads_in(index[16:], pages), seen)
+        decode_block(
+            block, values, depth, step, index[:head], payloads_in(index[head:], pages), seen
+        )
     return array.tobytes()

@@ -79,6 +79,27 @@ def every_bounded_feature():
     land = field((70, 80)) + 3000
     land[land > 3000.5] = -999
     land[5, 5:8] = np.nan, np.inf, 1e30
+
+    def along_each_set_of_axes(*tile):
+        """Walks whose sizes differ along the other axes, so that both shapes of group are used."""
+        walks = []
+        for axes in range(2 ** len(tile)):
+            walk = np.rint(rng.normal(size=tile))
+            for axis in range(len(tile)):
+                walk = walk.cumsum(axis) if axes >> axis & 1 else walk
+            for axis in range(len(tile)):
+                sizes = rng.integers(1, 9, [n if i == axis else 1 for i, n in enumerate(tile)])
+                walk = walk if axes >> axis & 1 else walk * sizes
+            walks.append(walk)
+        return np.concatenate(walks).astype("f4")
+
+    sea = np.maximum(field((20, 34, 36)), -0.4)
+    depth = np.arange(20)[:, None, None] + 6 * field((34, 36), seed=1)
+    sea[depth > 9] = np.nan
+    sea[depth > 13] = -999
+    sea[:3, :9], sea[:, -2:], sea[8, 3, 3] = 0, np.inf, -np.nan
+    sea[:16, 16:32, :16][rng.random((16, 16, 16)) < 0.5] = np.nan
+    marks = {"abs_error": 0.02, "fill_value": [0, -999]}
     lorenzo = {"codec": "lorenzo", "abs_error": 0.5}
     wavelet = {"codec": "wavelet"}
     return {
@@ -92,6 +113,13 @@ def every_bounded_feature():
         "tight": (field((9, 9, 9), "f8"), {"abs_error": 1e-11}),
         "exact": (noise((3, 4, 5, 2), "float32"), {"abs_error": 0}),
         "scalar": (np.array(2.5, "f8"), {"abs_error": 0.1}),
+        "axes2": (along_each_set_of_axes(64, 64), lorenzo),
+        "axes3": (along_each_set_of_axes(16, 16, 16), lorenzo),
+        "half-steps": (field((70, 30), "bfloat16") + 1, lorenzo | {"abs_error": 0.005}),
+        "masked-line": (sea.ravel()[:9000].astype("f8") + 50, lorenzo | {"abs_error": 1e-3}),
+        "masked-lorenzo": (sea, lorenzo | marks),
+        "masked-cosine": (sea, marks),
+        "masked-wavelet": (sea, wavelet | marks),
         "wavelet1": (field((5001,), "float16"), wavelet | {"abs_error": 0.002}),
         "wavelet2": (land.astype("f4"), wavelet | {"abs_error": 0.01, "fill_value": -999}),
         "wavelet3": (field((2, 33, 35, 37)), wavelet | {"rel_error": 1e-3}),

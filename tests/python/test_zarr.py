@@ -89,10 +89,110 @@ def test_the_codec_that_needs_a_reference_is_refused(zarr_format):
         coded(zarr_format, codec="difference")
 
 
-def test_the_padding_of_an_edge_chunk_does_not_widen_a_relative_bound(tmp_path):
-    values = field((30, 30), "f8") + 1000
-    back = stored(tmp_path, values, (64, 64), rel_error=1e-3)[...]
-    assert 0 < np.abs(back - values).max() <= 1e-3 * np.ptp(values)
+@FORMATS
+@pytest.mark.parametrize("mark", [None, -9999, 1e20])
+@pytest.mark.parametrize("is_named", [False, True])
+def test_the_padding_of_an_edge_chunk_does_not_widen_a_relative_bound(
+    tmp_path, zarr_format, mark, is_named
+):
+    clean = field((30, 30), "f8") + 1000
+    values = clean.copy()
+    values[::7, ::5] = mark or values[::7, ::5]
+    options = {"rel_error": 1e-3, "fill_value": mark if is_named else None}
+    back = stored(tmp_path, values, (64, 64), zarr_format, **options)[...]
+    assert 0 < np.abs(back - values).max() <= 1e-3 * np.ptp(clean)
+
+
+@FORMATS
+@pytest.mark.parametrize("codec", ["lorenzo", "cosine", "wavelet"])
+def test_padding_costs_a_chunk_little(zarr_format, codec):
+    values = field((200, 170)) + 300 + np.random.default_rng(0).normal(size=(200, 170)) / 30
+
+    def size(chunks):
+        files = {}
+        options = coded(zarr_format, codec=codec, abs_error=1e-3)
+        zarr.create_array(files, data=values, chunks=chunks, zarr_format=zarr_format, **options)
+        return sum(len(data) for name, data in files.items() if name[-1] == "0")
+
+    assert size((256, 256)) < (1.2 if codec == "wavelet" else 1.1) * size(values.shape)
+
+
+@FORMATS
+@pytest.mark.parametrize("mark", [-1.0, 3001.0, 1500.0], ids=["below", "above", "inside"])
+def test_a_mark_that_is_not_named_survives_close_to_the_data(tmp_path, zarr_format, mark):
+    heights = 1500 + 1500 * field((100, 120))
+    heights[::9, ::7] = np.nan
+    encoding = {"h": {"_FillValue": mark, **coded(zarr_format, abs_error=0.4)}}
+    data = xarray.Dataset({"h": (("y", "x"), heights)})
+    data.to_zarr(tmp_path, encoding=encoding, zarr_format=zarr_format)
+    np.testing.assert_allclose(xarray.open_zarr(tmp_path).h, heights, rtol=0, atol=0.4)
+
+
+@FORMATS
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+@pytest.mark.parametrize("offset", [0, 20, 3000])
+@pytest.mark.parametrize("padding", [0, np.nan])
+def test_lorenzo_keeps_its_bound_through_appends(zarr_format, dtype, offset, padding):
+    rng = np.random.default_rng(0)
+    growth = np.geomspace(0.1, 100, 20)[:, None, None]
+    values = (offset + growth * (field((20, 30, 40)) + rng.normal(size=(20, 1, 1)))).astype(dtype)
+    array = zarr.create_array(
+        {},
+        shape=(0, 30, 40),
+        dtype=dtype,
+        chunks=values.shape,
+        fill_value=padding,
+        zarr_format=zarr_format,
+        **coded(zarr_format, codec="lorenzo", abs_error=0.01),
+    )
+    for plane in values:
+        array.append(plane[None])
+    assert np.abs(array[...].astype("f8") - values).max() <= 0.01
+
+
+@FORMATS
+def test_a_datasets_encoding_keeps_each_variables_bound_and_marks(tmp_path, zarr_format):
+    wind, heat = field((60, 80)), 290 + 5 * field((60, 80), "f8", seed=1)
+    wind[5, 7] = heat[:9] = np.nan
+    heat[30:] *= 1.1
+    grid = ("y", "x")
+    data = xarray.Dataset(
+        {"wind": (grid, wind), "heat": (grid, heat), "exact": (grid, wind), "name": ("n", ["a"])},
+        {"x": np.linspace(0, 1, 80)},
+    )
+    data.wind.encoding = {"_FillValue": 0.25}
+    data.heat.encoding = {"dtype": "int16", "scale_factor": 0.1, "_FillValue": -32767}
+    encoding = gapless.zarr.encoding_for(
+        data, abs_error={"wind": 0.02}, rel_error={"heat": 1e-4}, zarr_format=zarr_format
+    )
+    data.to_zarr(tmp_path, encoding=encoding, zarr_format=zarr_format)
+
+    back = xarray.open_zarr(tmp_path)
+    np.testing.assert_allclose(back.wind, wind, rtol=0, atol=0.02)
+    bound = 1e-4 * (np.nanmax(heat) - np.nanmin(heat))
+    np.testing.assert_allclose(back.heat, heat, rtol=0, atol=bound)
+    assert abs(back.heat - heat).max() > bound / 2
+    xarray.testing.assert_equal(back[["exact", "name"]], data[["exact", "name"]])
+
+
+@pytest.mark.parametrize(
+    ("bounds", "words"),
+    [
+        ({"abs_error": 0.1}, "by its name"),
+        ({"abs_error": {"hat": 1}}, "no variable 'hat'"),
+        ({"abs_error": {"heat": 1}, "rel_error": {"heat": 1}}, "has both"),
+        ({"abs_error": {"count": 1}}, "'count' holds int64"),
+        ({"abs_error": {"packed": 1}}, "still has its scale_factor"),
+        ({"abs_error": {"heat": -1}}, "negative"),
+        ({"rel_error": {"heat": -1}}, "rel_error is negative"),
+    ],
+)
+def test_a_wrong_bound_for_a_dataset_names_its_cause(bounds, words):
+    data = xarray.Dataset(
+        {"heat": ("x", [1.0]), "count": ("x", [1]), "packed": ("x", [1.0], {"scale_factor": 2})}
+    )
+    with pytest.raises(gapless.Error, match=words):
+        gapless.zarr.encoding_for(data, **bounds)
 
 
 @FORMATS
@@ -154,8 +254,8 @@ def test_wrong_options_are_refused_before_anything_is_written(tmp_path):
         gapless.zarr.Codec(abs_error=-1)
     with pytest.raises(gapless.Error, match="not int64"):
         stored(tmp_path, np.arange(9), (9,), abs_error=1)
-    with pytest.raises(gapless.Error, match="would widen the range"):
-        stored(tmp_path, field((9,)), (16,), rel_error=0.1, fill_value=-999)
+    with pytest.raises(gapless.Error, match="up to 3 fill values"):
+        stored(tmp_path, field((9,)), (16,), rel_error=0.1, fill_value=[1, 2, 3, 4])
     with pytest.raises(gapless.Error, match="no option 'level'"):
         numcodecs.get_codec({"id": "gapless", "level": 3})
     assert size_of(tmp_path) == 0

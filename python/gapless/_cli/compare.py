@@ -21,6 +21,7 @@ from gapless._cli.sentinels import warn_of_sentinels
 from gapless._cli.trial import Trial, choose_device, describe_device, round_trip, timed_round_trip
 from gapless._device_array import upload
 from gapless._dtypes import numpy_dtype
+from gapless._missing_data import FillValues
 from gapless._places import CPU
 from gapless._registry import BOUNDED_CODECS, DEFAULT_CODEC, PREDICTING_CODEC, suits
 
@@ -119,7 +120,7 @@ def _tabulate(
     raw: RawFlags,
     abs_error: list[float] | None,
     rel_error: list[float] | None,
-    fill_value: float | None,
+    fill_value: FillValues,
     is_plotted: bool,
 ) -> tuple[NDArray[Any], list[Row]]:
     """Prints the table. Returns the values that it tried, and the rows that have a bound."""

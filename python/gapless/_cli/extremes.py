@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gapless._missing_data import FillValues, listed
+
 _DEPTH = 4  # distinct values that are kept at each end
 _STEP = 1 << 17  # values that are searched at once, so that they stay in the cache
 
 
-def ordinary(values: NDArray[Any], fill_value: float | None) -> NDArray[np.bool_]:
-    """Which values are finite and not the fill value, whose bits alone count."""
+def ordinary(values: NDArray[Any], fill_value: FillValues) -> NDArray[np.bool_]:
+    """Which values are finite and not a fill value."""
     with np.errstate(invalid="ignore"):
         mask = np.isfinite(values)
-    if fill_value is None:
-        return mask
-    bits = f"u{values.itemsize}"
-    fill = np.array(fill_value, "f8" if values.itemsize == 8 else "f4").astype(values.dtype)
-    return mask & (values.view(bits) != fill.view(bits))
+        for fill in np.array(listed(fill_value), "f8" if values.itemsize == 8 else "f4"):
+            mask &= values != fill.astype(values.dtype)
+    return mask
 
 
 def _count_least(counts: Counter[float], values: NDArray[Any]) -> None:
@@ -36,7 +36,7 @@ def _count_least(counts: Counter[float], values: NDArray[Any]) -> None:
 class Extremes:
     """The few distinct ordinary values at each end of the range, and how often each occurs."""
 
-    def __init__(self, dtype: np.dtype[Any], fill_value: float | None) -> None:
+    def __init__(self, dtype: np.dtype[Any], fill_value: FillValues) -> None:
         self.dtype = dtype
         self.fill_value = fill_value
         self._least: Counter[float] = Counter()

@@ -7,6 +7,7 @@ from pathlib import Path
 from gapless import _core
 from gapless._cli import folders, pipes, tensors
 from gapless._cli.display import print_facts
+from gapless._missing_data import listed
 from gapless._registry import REFERENCE_CODEC
 from gapless._safetensors import looks_like_one
 
@@ -43,8 +44,9 @@ def describe_file(*, source: Path, as_json: bool) -> None:
         "ratio": round(original / stored, 4),
     }
     if as_json:
-        if isinstance(fill := facts.get("fill_value"), float) and not math.isfinite(fill):
-            facts["fill_value"] = str(fill)  # JSON has no such number
+        if fills := listed(facts.get("fill_value")):  # JSON has no NaN or infinity
+            named = [fill if math.isfinite(fill) else str(fill) for fill in fills]
+            facts["fill_value"] = named if len(named) > 1 else named[0]
         print(json.dumps(facts))
     else:
         print_facts({name.replace("_", " "): value for name, value in facts.items()})

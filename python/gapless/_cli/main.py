@@ -132,8 +132,9 @@ def _parser() -> argparse.ArgumentParser:
         typed.add_argument(
             "--fill-value",
             type=float,
+            action="append",
             metavar="V",
-            help="marks missing data: kept exactly, and out of the range",
+            help="marks missing data: kept exactly, and out of the range; repeat it for several",
         )
         typed.add_argument("--array", metavar="NAME", help="which array of a .npz file")
         typed.add_argument("--dtype", help="of a raw file's values, such as f32, bf16 or '<f4'")

@@ -79,11 +79,9 @@ def warn_of_sentinels(extremes: Extremes) -> None:
         str(sentinel if extremes.dtype.itemsize == 8 else np.float32(sentinel))
         for sentinel in sentinels
     ]
-    remedy = f"pass --fill-value {names[0]}"
-    if len(sentinels) > 1:
-        remedy = "--fill-value takes one mark, so replace the others with NaN, or use --abs-error"
-    elif extremes.fill_value is not None:
-        remedy += f" in place of {extremes.fill_value}, or use --abs-error if the file has both"
+    remedy = "pass " + " ".join(f"--fill-value {name}" for name in names)
+    if extremes.fill_value is not None:
+        remedy += " too"
     warn(
         f"the range of --rel-error is set by {' and '.join(names)}, which may mark missing data; "
         f"the other values lie from {low:.6g} to {high:.6g}. If so, {remedy}"

@@ -14,8 +14,11 @@ from gapless._places import CPU
 
 def _as_numpy(array: Any) -> NDArray[Any]:
     """The same memory as a NumPy array."""
-    if isinstance(array, np.ma.MaskedArray):
-        raise Error("gapless would lose a masked array's mask; compress .data and .mask apart")
+    if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
+        raise Error(
+            "gapless would lose the mask of a masked array here; it keeps one in compress, under a "
+            "bound. Otherwise pass .data and .mask apart"
+        )
     if isinstance(array, np.ndarray | np.generic) or hasattr(array, "__array_interface__"):
         return np.asarray(array)
     if hasattr(array, "__dlpack__"):
@@ -45,7 +48,9 @@ class NumPy(Library):
         return False
 
     def read(self, array: Any, device: int, stream: int) -> View:
-        values = _as_numpy(array)
+        # Such an object, an h5py dataset for one, may give a copy. So it cannot be an output.
+        is_convertible = hasattr(array, "__array__") and not hasattr(array, "__dlpack__")
+        values = _as_numpy(np.asanyarray(array) if is_convertible else array)
         dtype_name(values.dtype)
         is_regular = values.flags.aligned and not any(s % values.itemsize for s in values.strides)
         return _view(values if is_regular else values.copy())

@@ -21,16 +21,17 @@ void encode_on_cpu(encode_job const& job, unsigned threads) {
   encode_tables const tables{host_tables().encode, host_tables().cosines};
   double const bound = absolute_bound(job, threads);
   frame_scale const scale = with_exact_floats([&] { return scale_for(job.type, bound); });
+  value_range range;
   write_paged_frame(
       job.output(), tile_cells * width_of(job.type), threads,
       [&](u32 tile, u8* room) {
         encode_workspace work;
         return with_exact_floats([&] {
           return encode_tile(serial_warp{}, work, job, scale, view_tile(job.grid, job.input, tile),
-                             tables, room);
+                             tables, range, room);
         });
       },
-      [&] { return preface{{bit_cast<u64>(bound), bit_cast<u64>(scale.step)}}; });
+      [&] { return preface{{bit_cast<u64>(bound), bit_cast<u64>(scale.step)}, range}; });
 }
 
 }  // namespace gapless::detail::bounded

@@ -1,7 +1,7 @@
 // Decoding one tile, by one warp, on either back end. encode_tile.hpp shows the payload.
 //
 // The warp decodes the tANS streams into its workspace, undoes the Lorenzo prediction or the DCT in
-// place, and dequantises as it stores. Outliers then overwrite their cells in the output.
+// place, and dequantises as it stores. The exact values then overwrite their cells in the output.
 //
 // Nothing in the frame is trusted. A payload is read only after it is found to lie in the frame,
 // reads stay within its words, every loop is bounded by the tile, and only kept cells are written.
@@ -9,9 +9,8 @@
 
 #include "codec/bounded/jobs.hpp"
 #include "codec/bounded/lorenzo.hpp"
+#include "codec/bounded/tile_scaling.hpp"
 #include "codec/common/dct.hpp"
-#include "codec/common/scaling.hpp"
-#include "codec/common/special_values.hpp"
 #include "codec/common/tans.hpp"
 #include "codec/common/tile_io.hpp"
 #include "codec/common/uncoded_tiles.hpp"
@@ -26,68 +25,166 @@ struct decode_tables {
 /// What a frame says of itself, once that has been checked.
 struct opened_frame {
   errc fault;
+  u32 version;
   u64 frame_bytes;
   double step;
+  value_limits limits{};
+
+  [[nodiscard]] constexpr paged_layout layout(decode_job const& job) const {
+    paged_layout in_version = job.layout;
+    in_version.version = version;
+    return in_version;
+  }
+
+  template <class Format>
+  [[nodiscard]] GAPLESS_INLINE limiter<Format> limiter_for(decode_job const& job) const {
+    return {limits, version > 1 && !job.fills.is_empty() ? &job.fills : nullptr};
+  }
 };
 
 template <class Warp>
 GAPLESS_INLINE opened_frame open_frame(Warp warp, decode_job const& job) {
   parsed_header const header = check_header(warp, job.frame);
   auto const step = bit_cast<double>(load_u64(job.frame.bytes + step_at(job.layout)));
-  bool const is_valid = step >= 0 && step <= largest_step(job.type);
-  return {header.fault == errc::ok && !is_valid ? errc::corrupt : header.fault, header.frame_bytes,
-          step};
+  opened_frame frame{header.fault, header.version, header.frame_bytes, step};
+  if (frame.fault != errc::ok) return frame;
+  bool const has_index = frame.frame_bytes >= frame.layout(job).frame_bytes(0);
+  if (has_index && frame.version > 1)
+    frame.limits = value_limits::at(job.frame.bytes + job.layout.limits_at());
+  if (!has_index || !(step >= 0 && step <= largest_step(job.type)) || !frame.limits.is_valid())
+    frame.fault = errc::corrupt;
+  return frame;
 }
 
-/// Writes the workspace out as values. `lows_at` is where the low bits are in `source`.
-template <class Format, class Warp>
-GAPLESS_INLINE void write_values(Warp warp, workspace const& work, tile_view const& view,
-                                 tile_scaling const& scaling, dequantiser<Format> const& dequantise,
-                                 bit_source const& source, u32 lows_at) {
+/// The way from the workspace's cells to a tile's values.
+template <class Format>
+struct value_decoder {
   using real = typename Format::real;
   using bits = typename Format::bits;
-  if (!scaling.has_fill_mask && scaling.low_bits == 0 && moves_in_quads<bits>(view)) {
-    quad_addresses<bits> const address{view};
-    return warp.template pipeline<4>(
-        tile_quads, [&](slot at) { return work.at_offset(quad_offset(at)); },
-        [&](slot at, quad const& cells) {
-          store(address(at), four<bits>{{dequantise(cells[0]), dequantise(cells[1]),
-                                         dequantise(cells[2]), dequantise(cells[3])}});
-        });
+
+  workspace const& work;
+  tile_box const& box;
+  tile_scaling const& scaling;
+  dequantiser<Format> dequantise;
+  limiter<Format> limit;
+  bit_source const& source;
+  u32 lows_at;  ///< Where the low bits are in `source`.
+
+  [[nodiscard]] GAPLESS_INLINE bits at(u32 cell, float correction = 0) const {
+    if (scaling.has_mask && work.mask.test(cell)) return static_cast<bits>(scaling.masked_value);
+    real count = work.cell(cell);
+    if (scaling.low_bits != 0) {
+      u32 const low = source.peek(lows_at + box.ordinal(cell) * scaling.low_bits);
+      count = fma(count, static_cast<real>(1U << scaling.low_bits),
+                  static_cast<real>(low & low_bits(scaling.low_bits)));
+    }
+    return limit(dequantise(count + correction));
   }
-  write_one_by_one<bits>(warp, view, [&](u32 cell) {
-    if (scaling.has_fill_mask && work.mask.test(cell))
-      return static_cast<bits>(scaling.masked_value);
-    if (scaling.low_bits == 0) return dequantise(work.cell(cell));
-    u32 const low = source.peek(lows_at + view.box.ordinal(cell) * scaling.low_bits);
-    return dequantise(fma<real>(work.cell(cell), static_cast<real>(1U << scaling.low_bits),
-                                static_cast<real>(low & low_bits(scaling.low_bits))));
+};
+
+/// Writes the workspace out as values.
+template <class Format, class Warp>
+GAPLESS_INLINE void write_values(Warp warp, tile_view const& view,
+                                 value_decoder<Format> const& values) {
+  using bits = typename Format::bits;
+  if (values.scaling.low_bits != 0 || !moves_in_quads<bits>(view))
+    return write_one_by_one<bits>(warp, view, [&](u32 cell) { return values.at(cell); });
+
+  quad_addresses<bits> const address{view};
+  auto const cells_at = [&](slot at) { return values.work.at_offset(quad_offset(at)); };
+  if (!values.scaling.has_mask && values.dequantise.shift == 0 && !values.limit.moves_aside()) {
+    return warp.template pipeline<4>(tile_quads, cells_at, [&](slot at, quad const& cells) {
+      auto const value = [&](u32 i) {
+        return values.limit.clamped(values.dequantise.without_shift(cells[i]));
+      };
+      store(address(at), four<bits>{{value(0), value(1), value(2), value(3)}});
+    });
+  }
+  warp.template pipeline<2>(tile_quads, cells_at, [&](slot at, quad const& cells) {
+    u32 const masked = values.scaling.has_mask ? values.work.mask.of_quad(at.index()) : 0;
+    auto const value = [&](u32 i) {
+      return (masked >> i & 1) != 0 ? static_cast<bits>(values.scaling.masked_value)
+                                    : values.limit(values.dequantise(cells[i]));
+    };
+    store(address(at), four<bits>{{value(0), value(1), value(2), value(3)}});
   });
 }
 
 /// Reads the integers and undoes the transform or the prediction. Sets `steps` to the unit that the
 /// workspace then counts in.
 template <class Warp>
-GAPLESS_INLINE bool read_field(Warp warp, workspace& work, integer_context const& tile,
+GAPLESS_INLINE bool read_field(Warp warp, workspace& work, integer_context tile, u32 version,
                                decode_tables const& tables, bit_source& source, float& steps) {
-  u32 const order_or_step_index =
-      source.take(tile.is_cosine ? field::step_index : field::lorenzo_order);
+  u32 const dimensions = tile.box.dimensions;
+  u32 axes_or_step_index = source.take(tile.is_cosine ? field::step_index
+                                       : version > 1  ? field::axes(dimensions)
+                                                      : field::lorenzo_order);
+  if (!tile.is_cosine && dimensions > 1 && version > 1) {
+    tile.has_other_shape = source.take(1) != 0;
+  } else if (!tile.is_cosine && dimensions > 1) {
+    if (axes_or_step_index > dimensions) return false;
+    axes_or_step_index = low_bits(axes_or_step_index);
+  }
   auto const dc_value = static_cast<float>(unzigzag(source.take_golomb(field::dc_order)));
   u32 active = 0;
   if (!read_integers(warp, work, tile, tables.coders, source, active)) return false;
   warp.for_each(1, [&](u32) { work.set_cell(0, dc_value); });
   if (!tile.is_cosine) {
-    if (order_or_step_index > highest_order(tile.box.dimensions)) return false;
-    predict<false>(warp, work, tile.box, order_or_step_index);
+    predict<false>(warp, work, tile.box, axes_or_step_index, tile.skips_masked);
     return true;
   }
 
   transform<false>(warp, work, tile.box, tables.cosines,
                    planes_in_use(warp, work, tile.box, active));
-  steps = step_multiplier(order_or_step_index);
-  float const correction = correction_magnitude(order_or_step_index);
+  steps = step_multiplier(axes_or_step_index);
+  float const correction = correction_magnitude(axes_or_step_index);
   return read_list(warp, source, 1, [&](u32 cell, u32 at) {
     work.set_cell(cell, work.cell(cell) + (source.peek(at) % 2 != 0 ? -correction : correction));
+  });
+}
+
+/// Reads a coded tile up to its exact values, and writes it out.
+template <class Warp>
+GAPLESS_INLINE bool read_values(Warp warp, workspace& work, decode_job const& job,
+                                opened_frame const& frame, tile_view const& view,
+                                decode_tables const& tables, bit_source& source) {
+  u32 const width = width_of(job.type);
+  bool const is_cosine = source.take(1) != 0;
+  bool const has_grid = !is_cosine && frame.version > 1;
+  tile_scaling const scaling = tile_scaling::read(source, width, job.fills, frame.version);
+  u32 const lows_at = source.skip(view.box.count() * scaling.low_bits);
+  if (scaling.has_mask && !read_mask(warp, work.mask, view.box, frame.version, source))
+    return false;
+  if (scaling.has_mask && frame.version > 1 && work.mask.count(warp) == view.box.count()) {
+    with_bits(width, [&]<class Bits>(Bits) {
+      write_constant(warp, view, static_cast<Bits>(scaling.masked_value));
+    });
+    return true;
+  }
+
+  float steps = 1;
+  integer_context const integers{view.box, is_cosine, false, has_grid && scaling.has_mask};
+  if (!read_field(warp, work, integers, frame.version, tables, source, steps)) return false;
+  return with_float_format(job.type, [&]<class Format>(Format) {
+    dequantiser<Format> const dequantise{frame.step, scaling, has_grid, steps};
+    if (!is_finite(dequantise.origin)) return false;
+    value_decoder<Format> const values{
+        work, view.box, scaling, dequantise, frame.limiter_for<Format>(job), source, lows_at};
+    write_values(warp, view, values);
+    return !has_grid || read_list(warp, source, 1, [&](u32 cell, u32 at) {
+      float const correction = source.peek(at) % 2 != 0 ? -lorenzo_correction : lorenzo_correction;
+      if (u8* const address = view.find(cell)) store(address, values.at(cell, correction));
+    });
+  });
+}
+
+/// The bits of every value of a tile that has no payload: 0, within the limits unless it is a fill
+/// value.
+GAPLESS_INLINE u64 value_of_empty_tile(decode_job const& job, value_limits const& limits) {
+  if (limits.low <= 0 && limits.high >= 0) return 0;
+  return with_float_format(job.type, [&]<class Format>(Format) -> u64 {
+    constexpr typename Format::real zero = 0;
+    return job.fills.holds(zero) ? 0 : limiter<Format>{limits, nullptr}.clamped(zero);
   });
 }
 
@@ -96,16 +193,18 @@ template <class Warp>
 GAPLESS_INLINE errc decode_tile(Warp warp, workspace& work, decode_job const& job,
                                 opened_frame const& frame, u32 tile, tile_view const& view,
                                 decode_tables const& tables) {
-  dtype const type = job.type;
-  u32 const width = width_of(type);
+  u32 const width = width_of(job.type);
   u32 const raw_bytes = view.box.count() * width;
-  payload_place const place = find_payload(warp, job.frame.bytes, job.layout, tile);
-  if (!place.is_valid(job.layout, frame.frame_bytes, raw_bytes)) return errc::corrupt;
+  paged_layout const layout = frame.layout(job);
+  payload_place const place = find_payload(warp, job.frame.bytes, layout, tile);
+  if (!place.is_valid(layout, frame.frame_bytes, raw_bytes)) return errc::corrupt;
   if (place.bytes == 0) {
-    write_zeros(warp, width, view);
+    u64 const value = value_of_empty_tile(job, frame.limits);
+    with_bits(width,
+              [&]<class Bits>(Bits) { write_constant(warp, view, static_cast<Bits>(value)); });
     return errc::ok;
   }
-  u8 const* const payload = job.frame.bytes + job.layout.payloads_at() + place.offset;
+  u8 const* const payload = job.frame.bytes + layout.payloads_at() + place.offset;
   warp.prefetch_l1(payload, place.bytes);
   bit_source source{payload, place.bytes};
   if (place.bytes == raw_bytes) {
@@ -113,21 +212,9 @@ GAPLESS_INLINE errc decode_tile(Warp warp, workspace& work, decode_job const& jo
     return errc::ok;
   }
 
-  integer_context const integers{view.box, source.take(1) != 0};
-  tile_scaling const scaling = tile_scaling::read(source, width);
-  u32 const lows_at = source.skip(view.box.count() * scaling.low_bits);
-  float steps = 1;
-  bool const is_valid =
-      (!scaling.has_fill_mask || read_fill_mask(warp, work.mask, source)) &&
-      read_field(warp, work, integers, tables, source, steps) &&
-      with_float_format(type,
-                        [&]<class Format>(Format) {
-                          dequantiser<Format> const dequantise{frame.step, scaling, steps};
-                          if (!is_finite(dequantise.origin)) return false;
-                          write_values(warp, work, view, scaling, dequantise, source, lows_at);
-                          return true;
-                        }) &&
-      read_outliers(warp, width, view, source);
+  bool const is_valid = read_values(warp, work, job, frame, view, tables, source) &&
+                        read_exact_values(warp, view, width, job.fills, frame.version,
+                                          frame.version > 1 ? max_classes : 0, work.mask, source);
   warp.barrier();  // no lane may start the next tile while another reads this one
   return is_valid ? errc::ok : errc::corrupt;
 }

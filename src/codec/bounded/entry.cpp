@@ -14,7 +14,9 @@ extern codec_entry const lossless_lorenzo_entry;
 namespace bounded {
 namespace {
 
-codec_sizes frame_sizes(descriptor const& desc) { return paged_sizes(paged_layout::of(desc)); }
+codec_sizes frame_sizes(descriptor const& desc) {
+  return paged_sizes(paged_layout::of(desc, latest_frame_version));
+}
 
 void encode_batch_on_cpu(std::span<encode_request const> requests, codec_call const& call) {
   run_each(requests, call.threads, [](encode_request const& request, unsigned threads) {

@@ -61,9 +61,9 @@ __global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
       u32 const tile = work_index - first;
       tile_view const view = view_tile(job.grid, job.input, tile);
       tile_slot const slot{job.frame, job.layout, tile, view.values_before * width_of(job.type)};
-      slot.record(
-          scratch, work_index,
-          encode_tile(gpu_warp{}, work, job, scale, view, {coders, tables->cosines}, slot.room()));
+      slot.record(scratch, work_index,
+                  encode_tile(gpu_warp{}, work, job, scale, view, {coders, tables->cosines},
+                              scratch.frames[index].first_words.range, slot.room()));
     }
   }
 
@@ -72,8 +72,8 @@ __global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
        i += gridDim.x * blockDim.x) {
     encode_job const& job = list.jobs[i].job;
     double const bound = absolute_bound(job, scratch.frames[i]);
-    scratch.frames[i].first_words = {
-        {bit_cast<u64>(bound), bit_cast<u64>(scale_for(job.type, bound).step)}};
+    scratch.frames[i].first_words.words[0] = bit_cast<u64>(bound);
+    scratch.frames[i].first_words.words[1] = bit_cast<u64>(scale_for(job.type, bound).step);
   }
 }
 

@@ -2,11 +2,12 @@
 // workspace. Values are rounded to integers first, as in cuSZ's dual quantisation (Tian et al.,
 // 2020). The residuals are then finite differences along each axis, and prefix sums undo them.
 //
-// The *order* is the number of axes, counted from x, that are differenced everywhere. Each further
-// axis is differenced only where all faster axes are at 0, which leaves one large value, in cell 0.
-// In a 1-D tile, orders 2 and 3 difference x again. Order 0 predicts nothing, and suits noise. Each
-// difference doubles the variance of the quantisation noise, so the encoder chooses the order from
-// a sample of the tile.
+// A tile chooses the *axes* that are differenced everywhere. Each other axis is differenced only on
+// one face, which leaves one large value, in cell 0. With no axes nothing is predicted, which suits
+// noise. A 1-D tile has an *order* in their place, and differences x so many times. Each difference
+// doubles the variance of the quantisation noise, so the encoder chooses from a sample of the tile.
+//
+// Masked cells are passed over: a cell is paired with the last one before it that is not masked.
 //
 // Along x, a lane holds 16 cells in registers, and shuffles carry the sums from lane to lane. Along
 // y and z, a lane walks four neighbouring lines.
@@ -15,16 +16,14 @@
 #pragma once
 
 #include "codec/bounded/format.hpp"
-#include "codec/common/tile_grid.hpp"
-#include "codec/common/workspace.hpp"
+#include "codec/bounded/tuning.hpp"
+#include "codec/common/inpainting.hpp"
 
 namespace gapless::detail::bounded {
 
 /// Integers have at most this many bits, so that their differences of any order are exact as
 /// floats.
 inline constexpr u32 lorenzo_bits = 20;
-
-constexpr u32 highest_order(u32 dimensions) { return dimensions == 2 ? 2 : 3; }
 
 /// One step of differencing, or of its inverse. `previous` is the undifferenced value before this
 /// one, and is updated.
@@ -94,14 +93,17 @@ GAPLESS_INLINE void predict_along(Warp warp, workspace& work, tile_box const& bo
   });
 }
 
-/// Along `axis`, only where every faster axis is at 0.
+/// Along `axis`, only on the lines whose cells have none of `zero_bits`.
 template <bool Forward, class Warp>
-GAPLESS_INLINE void predict_on_face(Warp warp, workspace& work, tile_box const& box, u32 axis) {
-  warp.for_each(tile_cells / box.stride(axis + 1), [&](u32 line) {
+GAPLESS_INLINE void predict_on_face(Warp warp, workspace& work, tile_box const& box, u32 axis,
+                                    u32 zero_bits, bool has_mask) {
+  u32 const free_bits = (tile_cells - 1) & ~zero_bits & ~((box.edge() - 1) * box.stride(axis));
+  warp.for_each(free_bits == 0 ? 1 : box.edge(), [&](u32 line) {  // at most one axis is free
     float previous = 0;
     GAPLESS_UNROLL_BY(4)
     for (u32 i = 0; i < box.edge(); ++i) {
-      u32 const cell = line * box.stride(axis + 1) + i * box.stride(axis);
+      u32 const cell = line * (free_bits & (0 - free_bits)) + i * box.stride(axis);
+      if (has_mask && work.mask.test(cell)) continue;
       float value = work.cell(cell);
       advance<Forward>(value, previous);
       work.set_cell(cell, value);
@@ -109,34 +111,68 @@ GAPLESS_INLINE void predict_on_face(Warp warp, workspace& work, tile_box const& 
   });
 }
 
-/// Turns integers into residuals, or back.
+/// Makes plain differences along `axis` pass over the masked cells: each repeats the cell before.
+template <class Warp>
+GAPLESS_INLINE void repeat_into_masked(Warp warp, workspace& work, tile_box const& box, u32 axis) {
+  for_each_line(warp, box, axis, [&](cell_line const& line) {
+    float previous = value_before(work, box, line, 0);
+    GAPLESS_UNROLL_BY(4)
+    for (u32 cell = line.first; cell < line.end; cell += line.stride)
+      work.mask.test(cell) ? work.set_cell(cell, previous) : void(previous = work.cell(cell));
+  });
+}
+
+/// The same for prefix sums.
+template <class Warp>
+GAPLESS_INLINE void zero_masked(Warp warp, workspace& work) {
+  warp.for_each(tile_quads, [&](u32 index) {
+    u32 const masked = work.mask.of_quad(index);
+    if (masked == 0) return;
+    quad cells = work.at_offset(quad_offset(index));
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < 4; ++i) cells[i] = (masked >> i & 1) != 0 ? 0 : cells[i];
+    work.set_at_offset(quad_offset(index), cells);
+  });
+}
+
+/// Turns integers into residuals, or back. The chosen axes come first, and then the faces.
 template <bool Forward, class Warp>
-GAPLESS_INLINE void predict(Warp warp, workspace& work, tile_box const& box, u32 order) {
-  u32 const passes = box.dimensions == 1 || order == 0 ? order : box.dimensions;
+GAPLESS_INLINE void predict(Warp warp, workspace& work, tile_box const& box, u32 axes,
+                            bool has_mask) {
+  bool const is_line = box.dimensions == 1;
+  u32 const passes = is_line || axes == 0 ? axes : 2 * box.dimensions;
   GAPLESS_NO_UNROLL
-  for (u32 pass = 0; pass < passes; ++pass) {
-    u32 const axis = Forward ? pass : passes - 1 - pass;
-    if (axis == 0 || box.dimensions == 1) {
-      predict_along_x<Forward>(warp, work, box);
-    } else if (axis < order) {
-      predict_along<Forward>(warp, work, box, axis);
-    } else {
-      predict_on_face<Forward>(warp, work, box, axis);
+  for (u32 i = 0; i < passes; ++i) {
+    u32 const pass = is_line ? 0 : Forward ? i : passes - 1 - i;
+    bool const is_face = pass >= box.dimensions;
+    u32 const axis = is_face ? pass - box.dimensions : pass;
+    if (!is_line && ((axes >> axis & 1) == 0) != is_face) continue;
+    if (is_face) {
+      u32 zero_bits = box.stride(axis) - 1;
+      GAPLESS_UNROLL
+      for (u32 other = 0; other < 3; ++other)
+        zero_bits |= (axes >> other & 1) * (box.edge() - 1) * box.stride(other);
+      predict_on_face<Forward>(warp, work, box, axis, zero_bits, has_mask);
+      continue;
     }
+    if (has_mask) Forward ? repeat_into_masked(warp, work, box, axis) : zero_masked(warp, work);
+    axis == 0 ? predict_along_x<Forward>(warp, work, box)
+              : predict_along<Forward>(warp, work, box, axis);
   }
 }
 
 struct lorenzo_estimate {
-  u32 order;
-  u32 bytes;  ///< A guess at the payload.
+  u32 axes;   ///< Or the order of a 1-D tile.
+  u32 bytes;  ///< A guess at the integers.
 };
 
-/// Estimates the cost of each order from 64 cells, and returns the cheapest. The workspace's values
-/// need not be rounded yet.
+/// Estimates the cost of each choice of axes from a sample of the cells, and returns the cheapest.
+/// The workspace's values need not be rounded yet. Its masked cells are NaNs, and a cell that is
+/// next to one is not counted.
 template <class Warp>
 GAPLESS_INLINE lorenzo_estimate estimate_lorenzo(Warp warp, workspace const& work,
-                                                 tile_box const box) {
-  constexpr u32 lane_samples = 2;
+                                                 tile_box const box, bool has_mask) {
+  u32 const lane_samples = has_mask ? 16 : 2;
   u32 reach[3];  // from a cell to its neighbour in each difference; 0 if it has none
   GAPLESS_UNROLL
   for (u32 i = 0; i < 3; ++i) {
@@ -145,9 +181,9 @@ GAPLESS_INLINE lorenzo_estimate estimate_lorenzo(Warp warp, workspace const& wor
                                    : 0;
   }
 
-  // Twice the bits of each order's residuals, in 16 bits each.
-  u64 const costs = warp.sum([&](u32 lane) {
-    u64 lane_costs = 0;
+  // Twice the bits of the residuals under each choice, in 16 bits each.
+  typename Warp::template lanes<vec16> lane_costs{};
+  warp.each_nosync([&](u32 lane) {
     GAPLESS_NO_UNROLL
     for (u32 sample = 0; sample < lane_samples; ++sample) {
       u32 cell = 0;
@@ -167,22 +203,35 @@ GAPLESS_INLINE lorenzo_estimate estimate_lorenzo(Warp warp, workspace const& wor
         stencil[i] = nearest_integer(work.cell(cell - back));
       }
       GAPLESS_UNROLL
-      for (u32 order = 0; order < 4; ++order) {
-        u32 const half_octaves = (bit_cast<u32>(std::fabs(stencil[0])) >> 22) - 2 * 127;
-        lane_costs += u64{stencil[0] == 0 ? 0 : 5 + half_octaves} << 16 * order;
-        GAPLESS_UNROLL
-        for (u32 i = 0; i < 4U >> order; ++i) {
-          stencil[i] = stencil[2 * i] - (reach[order % 3] == 0 ? 0 : stencil[2 * i + 1]);
-        }
+      for (u32 i = 0; i < 3 * 8; ++i) {  // which leaves in stencil[axes] the residual under them
+        u32 const bit = 1U << i / 8;
+        if ((i % 8 & bit) != 0)
+          stencil[i % 8] = stencil[i % 8 ^ bit] - (reach[i / 8] == 0 ? 0 : stencil[i % 8]);
+      }
+      if (!is_finite(stencil[7])) continue;
+      GAPLESS_UNROLL
+      for (u32 axes = 0; axes < 8; ++axes) {
+        u32 const half_octaves = (bit_cast<u32>(std::fabs(stencil[axes])) >> 22) - 2 * 127;
+        lane_costs[lane].word[axes / 2] += (stencil[axes] == 0 ? 0 : 5 + half_octaves)
+                                           << axes % 2 * 16;
       }
     }
-    return lane_costs;
   });
+  vec16 const costs =
+      vec_of([&](u32 i) { return warp.sum([&](u32 lane) { return lane_costs[lane].word[i]; }); });
 
-  auto const cost = [&](u32 order) { return static_cast<u32>(costs >> 16 * order) & 0xFFFF; };
-  u32 best = highest_order(box.dimensions);
-  for (u32 order = best; order-- > 0;) best = cost(order) < cost(best) ? order : best;
-  return {best, cost(best) * box.count() / (16 * lane_samples * warp_lanes)};
+  lorenzo_estimate best{};
+  u32 least = ~0U;
+  GAPLESS_UNROLL
+  for (u32 axes = 0; axes < 8; ++axes) {
+    bool const exists =
+        box.dimensions == 1 ? (axes & (axes + 1)) == 0 : axes >> box.dimensions == 0;
+    u32 const cost = costs.word[axes / 2] >> axes % 2 * 16 & 0xFFFF;
+    if (!exists || cost + tuning::handicap(axes, cost) > least) continue;
+    least = cost + tuning::handicap(axes, cost);
+    best = {box.dimensions == 1 ? popcount(axes) : axes, cost};
+  }
+  return {best.axes, best.bytes * box.count() / (16 * lane_samples * warp_lanes)};
 }
 
 }  // namespace gapless::detail::bounded

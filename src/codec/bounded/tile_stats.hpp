@@ -3,9 +3,8 @@
 #pragma once
 
 #include "codec/bounded/lorenzo.hpp"
-#include "codec/common/reductions.hpp"
-#include "codec/common/scaling.hpp"
-#include "codec/common/tile_io.hpp"
+#include "codec/bounded/tile_input.hpp"
+#include "codec/bounded/tuning.hpp"
 
 namespace gapless::detail::bounded {
 
@@ -16,65 +15,104 @@ inline constexpr float exact_steps = sizeof(Real) == 8 ? 0x1p19F : 0x1p13F;
 /// The DCT works in floats, which are precise enough only up to this many steps.
 inline constexpr float most_cosine_steps = 0x1p19F;
 
-struct tile_stats {
-  tile_scaling scaling;
-  bool suits_cosine;
+/// What one pass over a tile finds, given which of its values are masked.
+template <class Real>
+struct tile_survey {
+  extremes<Real> unmasked;
+  u64 median;        ///< Of a sample of the unmasked values.
+  u64 masked_value;  ///< The most common in a sample of the masked values.
+  bool has_masked;
+  bool has_one_masked_value;
 };
 
-/// For a tile that has special values, fill values, or values far from zero.
-template <class Format, class Warp>
-GAPLESS_INLINE tile_stats gather_tile_stats(Warp warp, tile_view const& view,
-                                            frame_scale const& scale, u64 fill) {
-  using real = typename Format::real;
+template <class Format, class Warp, class Real>
+GAPLESS_INLINE tile_survey<Real> survey_tile(Warp warp, tile_view const& view,
+                                             masking_rule<Real> const& rule) {
   using bits = typename Format::bits;
-  real const inverse = scale.step > 0 ? 1 / static_cast<real>(scale.step) : 0;
-  auto const is_ordinary = [&](bits value) {
-    return is_finite(Format::widen(value)) && value != static_cast<bits>(fill) && inverse > 0;
-  };
-
-  typename Warp::template lanes<u64> samples{};
-  typename Warp::template lanes<bool> has_sample{};
-  real largest = 0;
-  u64 special = 0;
-  u32 specials = 0;  // 1 if there are any, 2 if the fill value is one
-  read_one_by_one<bits>(warp, view, [&](u32 cell, bits value) {
-    if (is_ordinary(value)) {
-      samples[cell % warp_lanes] = value;
-      has_sample[cell % warp_lanes] = true;
-      largest = max(largest, std::fabs(Format::widen(value)));
-    } else {
-      special = max<u64>(special, value);
-      specials = max(specials, value == static_cast<bits>(fill) ? 2 : 1);
+  typename Warp::template lanes<u64> samples[2] = {};  // unmasked, and masked
+  typename Warp::template lanes<u32> has_sample{};     // a bit for each
+  extremes_finder<Real> finder;
+  bits ones = 0;  // the bits that are set in some masked value
+  bits zeros = 0;
+  read_held_quads<bits>(warp, view, [&](slot at, four<bits> const& values, u32 held) {
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < 4; ++i) {
+      bits const value = values.of[i];
+      if ((held >> i & 1) == 0) continue;
+      if (rule.masks(Format::widen(value))) {
+        samples[1][at.lane] = value;
+        has_sample[at.lane] |= 2;
+        ones |= value;
+        zeros |= static_cast<bits>(~value);
+      } else {
+        samples[0][at.lane] = value;
+        has_sample[at.lane] |= 1;
+        finder.include(i, Format::widen(value));
+      }
     }
   });
-  tile_scaling scaling{};
-  specials = warp.max([&](u32) { return specials; });
-  scaling.has_fill_mask = specials != 0;
-  scaling.masked_value =
-      specials == 2 ? static_cast<bits>(fill) : warp.max([&](u32) { return special; });
-  if (inverse == 0) return {scaling, false};
+  auto const lanes_with = [&](u32 kind) {
+    return warp.ballot([&](u32 lane) { return (has_sample[lane] & kind) != 0; });
+  };
+  u32 const with_masked = lanes_with(2);
+  u64 const mode = mode_of(warp, samples[1], with_masked);
+  u32 const with_others = with_masked & warp.ballot([&](u32 lane) {
+    return (ones & zeros) != 0 || samples[1][lane] != mode;
+  });
+  return {finder.in_warp(warp), median_of<Format>(warp, samples[0], lanes_with(1)), mode,
+          with_masked != 0, with_others == 0};
+}
 
-  largest = largest_in_warp(warp, largest);
-  real steps = largest * inverse;
-  if (steps >= exact_steps<real>) {
-    scaling.origin =
-        median_of<Format>(warp, samples, warp.ballot([&](u32 lane) { return has_sample[lane]; }));
-    real const origin = Format::widen(static_cast<bits>(scaling.origin));
-    constexpr real farthest = sizeof(real) == 8 ? real{0x1p48} : real{0x1p21};
-    largest = steps = 0;
-    read_one_by_one<bits>(warp, view, [&](u32, bits value) {
-      real const distance = std::fabs(Format::widen(value) - origin) * inverse;
-      if (!is_ordinary(value) || !(distance < farthest)) return;
-      steps = max(steps, distance);
-      largest = max(largest, std::fabs(Format::widen(value)));
-    });
-    steps = largest_in_warp(warp, steps);
-    largest = largest_in_warp(warp, largest);
+template <class Real>
+struct tile_stats {
+  extremes<Real> ordinary;
+  tile_scaling scaling;
+  bool suits_cosine;
+  bool is_constant;  ///< Every value is the masked one.
+};
+
+/// For a tile that has special values, values near a fill value, or values far from zero.
+///
+/// The first survey masks only the special values. If it finds that others lie out of the origin's
+/// reach, a second one masks those too.
+template <class Format, class Warp>
+GAPLESS_INLINE tile_stats<typename Format::real> gather_tile_stats(Warp warp,
+                                                                   tile_input const& tile) {
+  using real = typename Format::real;
+  auto const step = static_cast<real>(tile.scale.step);
+  tile_stats<real> stats{};
+  masking_rule<real> rule{*tile.fills, 0, INFINITY};
+  tile_survey<real> survey;
+  GAPLESS_NO_UNROLL
+  for (bool is_first = true;; is_first = false) {
+    survey = survey_tile<Format>(warp, tile.view, rule);
+    if (!is_first) break;
+    stats.ordinary = survey.unmasked;
+    if (survey.unmasked.is_empty()) break;
+    real const median = Format::widen(static_cast<typename Format::bits>(survey.median));
+    bool const is_far = !(survey.unmasked.largest() < exact_steps<real> * step);
+    bool const helps_prediction =
+        survey.has_masked && std::fabs(median) > tuning::least_origin_steps * step;
+    stats.scaling.origin = step > 0 && (is_far || helps_prediction) ? survey.median : 0;
+    rule = masking_rule<real>::template of<Format>(tile, stats.scaling.origin);
+    if (!rule.masks(survey.unmasked.low) && !rule.masks(survey.unmasked.high)) break;
   }
-  scaling.step_reduction = step_reduction_for<Format>(scale, largest, steps);
-  steps = steps / reduced_step(real{1}, scaling.step_reduction) + 2;
-  scaling.low_bits = max(bit_width(static_cast<u64>(steps)), lorenzo_bits) - lorenzo_bits;
-  return {scaling, steps < most_cosine_steps};
+  stats.scaling.has_mask = survey.has_masked;
+  stats.scaling.masked_value = survey.masked_value;
+  if (survey.unmasked.is_empty()) {
+    stats.is_constant = survey.has_one_masked_value;
+    return stats;
+  }
+
+  real steps = max(rule.origin - survey.unmasked.low, survey.unmasked.high - rule.origin) / step;
+  if (!tile.keeps_grid || !(std::fabs(rule.origin / step) < grid_steps<real>)) {
+    stats.scaling.step_reduction =
+        step_reduction_for<Format>(tile.scale, survey.unmasked.largest(), steps);
+  }
+  steps = steps / reduced_step(real{1}, stats.scaling.step_reduction) + 2;
+  stats.scaling.low_bits = max(bit_width(static_cast<u64>(steps)), lorenzo_bits) - lorenzo_bits;
+  stats.suits_cosine = steps < most_cosine_steps;
+  return stats;
 }
 
 }  // namespace gapless::detail::bounded

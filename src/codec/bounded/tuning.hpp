@@ -14,4 +14,17 @@ constexpr bool is_worth_trying(u32 estimate, u32 bytes) {
   return estimate + estimate / 8 + 12 < bytes;
 }
 
+/// A masked line starts from the origin, so a tile with a mask gets one if it is this far from 0.
+inline constexpr float least_origin_steps = 4;
+
+/// A small sample flatters some of the many choices of axes. So a choice that skips a faster axis
+/// must win by this much.
+constexpr u32 handicap(u32 axes, u32 cost) { return (axes & (axes + 1)) == 0 ? 0 : cost / 16; }
+
+/// Whether a Lorenzo tile tries both shapes of group. Where a whole cube is predicted along z, its
+/// planes are alike.
+constexpr bool weighs_group_shapes(u32 dimensions, u32 axes, bool has_mask) {
+  return dimensions == 2 || has_mask || axes < 4;
+}
+
 }  // namespace gapless::detail::bounded::tuning

@@ -50,11 +50,14 @@ void write_paged_frame(paged_frame const& frame, u32 tile_bytes, unsigned thread
     }
   });
 
-  store(frame.bytes + layout.preface_at(), make_preface());
+  preface const first_words = make_preface();
+  for (u32 i = 0; i < layout.words_before_index(); ++i)
+    store(frame.bytes + layout.preface_at() + 8 * i, first_words.stored_word(i));
   u64 const frame_bytes = layout.frame_bytes(offsets.end());
   std::memset(first_payload + offsets.end(), 0, frame_bytes - layout.payloads_at() - offsets.end());
   write_header(serial_warp{}, frame.bytes, frame.descriptor.words, layout.header_bytes, frame_bytes,
-               checksum_on_cpu(frame.bytes, layout.header_bytes, frame_bytes, threads));
+               checksum_on_cpu(frame.bytes, layout.header_bytes, frame_bytes, threads),
+               layout.version);
   if (frame.length != nullptr) *frame.length = frame_bytes;
 }
 

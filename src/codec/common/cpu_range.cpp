@@ -16,7 +16,7 @@ value_range range_on_cpu(tiled_input const& array, unsigned threads) {
     with_exact_floats([&] {
       for (u32 tile = first; tile < min(first + run_tiles, array.grid.tiles); ++tile) {
         with_float_format(array.type, [&]<class Format>(Format) {
-          include_tile<Format>(serial_warp{}, view_tile(array.grid, array.input, tile), array.fill,
+          include_tile<Format>(serial_warp{}, view_tile(array.grid, array.input, tile), array.fills,
                                in_run);
         });
       }

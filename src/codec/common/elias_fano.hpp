@@ -1,5 +1,5 @@
 // Elias-Fano coding (Elias, 1974; Fano, 1971) of a sorted list of a tile's cells. Each cell carries
-// a record of a fixed width. Corrections, outliers and the edges of a fill mask are such lists.
+// a record of a fixed width. Corrections, outliers and the edges of a mask are such lists.
 //
 //   list := count     Exp-Golomb
 //           entries   for each cell: the low bits of its index, then its record
@@ -16,6 +16,13 @@ namespace gapless::detail::common {
 
 GAPLESS_INLINE u32 list_low_bits(u32 count) { return 12 - bit_width(count - 1); }
 
+/// About what a list of so many cells takes.
+GAPLESS_INLINE u32 list_bits(u32 count, u32 record_bits) {
+  if (count == 0) return 1;
+  u32 const low = list_low_bits(count);
+  return 2 * bit_width(count) + count * (low + record_bits + 1) + (tile_cells >> low);
+}
+
 /// Lists the cells whose bits are set. flags(lane) returns that lane's 128 bits, as in `cell_mask`,
 /// and record(cell, at) writes a cell's record at bit `at`.
 template <class Warp, class Flags, class Record>
@@ -25,8 +32,7 @@ GAPLESS_INLINE void write_list(Warp warp, bit_sink<Warp>& sink, Flags const& fla
   typename Warp::template lanes<u32> before;
   warp.each_nosync([&](u32 lane) {
     lane_flags[lane] = flags(lane);
-    before[lane] = 0;
-    for (u32 const word : lane_flags[lane].word) before[lane] += popcount(word);
+    before[lane] = count_bits(lane_flags[lane]);
   });
   u32 const count = warp.scan(before);
   sink.append_golomb(count, 0);

@@ -17,7 +17,8 @@ GAPLESS_INLINE void finalize_frame(Warp warp, encode_job const& job, double boun
   u64 const scale[] = {bit_cast<u64>(bound), bit_cast<u64>(scale_for(job.type, bound).step)};
   write_header(warp, job.frame, job.descriptor.words, bound_at, frame_bytes,
                partial_checksum + word_checksum(scale[0], bound_at / 8) +
-                   word_checksum(scale[1], step_at / 8));
+                   word_checksum(scale[1], step_at / 8),
+               latest_frame_version);
   warp.for_each(1, [&](u32) {
     store_u64(job.frame + bound_at, scale[0]);
     store_u64(job.frame + step_at, scale[1]);

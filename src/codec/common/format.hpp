@@ -24,8 +24,7 @@ inline constexpr u32 end_margin_bytes = 4;
 
 /// The widths in bits of a payload's fixed fields, and the order of an Exp-Golomb code.
 namespace field {
-inline constexpr u32 step_reduction = 5;
-inline constexpr u32 low_bits = 5;
+inline constexpr u32 fill_index = 2;
 inline constexpr u32 groups_order = 1;
 inline constexpr u32 tail_shape = 2;
 inline constexpr u32 top_class = 6;

@@ -163,11 +163,15 @@ struct payload_map {
 GAPLESS_INLINE void finalize_frame(paged_frame const& frame, preface const& first_words,
                                    u64 frame_bytes, u64 partial_checksum) {
   u32 const at = frame.layout.header_bytes;
-  write_header(gpu_warp{}, frame.bytes, frame.descriptor.words, at, frame_bytes,
-               partial_checksum + word_checksum(first_words.words[0], at / 8) +
-                   word_checksum(first_words.words[1], at / 8 + 1));
-  gpu_warp::for_each(2, [&](u32 i) {
-    store_u64(frame.bytes + at + 8 * i, first_words.words[i]);
+  u32 const words = frame.layout.words_before_index();
+  u64 const checksum =
+      partial_checksum + gpu_warp::sum([&](u32 i) {
+        return i < words ? word_checksum(first_words.stored_word(i), at / 8 + i) : 0;
+      });
+  write_header(gpu_warp{}, frame.bytes, frame.descriptor.words, at, frame_bytes, checksum,
+               frame.layout.version);
+  gpu_warp::for_each(words, [&](u32 i) {
+    store_u64(frame.bytes + at + 8 * i, first_words.stored_word(i));
     if (i == 0 && frame.length != nullptr) *frame.length = frame_bytes;
   });
 }

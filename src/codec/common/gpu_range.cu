@@ -26,7 +26,7 @@ __global__ void __launch_bounds__(tuning::range_threads)
     for (; tile - first < array.grid.tiles; tile += gridDim.x * range_warps) {
       tile_view const view = view_tile(array.grid, array.input, tile - first);
       with_float_format(array.type, [&]<class Format>(Format) {
-        include_tile<Format>(gpu_warp{}, view, array.fill, range);
+        include_tile<Format>(gpu_warp{}, view, array.fills, range);
       });
     }
     if (gpu_warp::lane() != 0 || range.is_empty()) continue;

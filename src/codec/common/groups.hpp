@@ -19,11 +19,12 @@ namespace gapless::detail::common {
 /// three the groups, so that a group's cells are alike: neighbours, or the same few frequencies.
 class grouping {
  public:
-  /// In a plane that is not a spectrum a group is 16 cells by 4, or 4 by 16 if it `is_tall`.
-  GAPLESS_INLINE grouping(u32 dimensions, bool is_cosine, bool is_tall)
-      : shifts_{dimensions == 3   ? 0x84062U
+  /// Where the tile is not a spectrum, a group has one of two shapes. In a cube it is 4 x 4 x 4
+  /// cells, or else 16 x 4 x 1. In a plane it is 16 x 4, or else 4 x 16.
+  GAPLESS_INLINE grouping(u32 dimensions, bool is_cosine, bool has_other_shape)
+      : shifts_{dimensions == 3   ? (has_other_shape ? 0x86420U : 0x84062U)
                 : is_cosine       ? 0x86042U
-                : is_tall         ? 0x82064U
+                : has_other_shape ? 0x82064U
                 : dimensions == 2 ? 0x86240U
                                   : 0x86420U} {}
 
@@ -53,13 +54,29 @@ class grouping {
   u32 shifts_;
 };
 
-/// Calls body(count_at), where count_at(offset) says how many cells of the quad at that offset hold
-/// values. A full tile gets its own instance of `body`, in which the count is a constant.
+/// What the encoder and the decoder both know of a tile before its integers are coded.
+struct integer_context {
+  tile_box box;
+  bool is_cosine;
+  bool has_other_shape = false;  ///< Of its groups.
+  bool skips_masked = false;     ///< The cells of the workspace's mask have no integers.
+
+  [[nodiscard]] GAPLESS_INLINE grouping groups() const {
+    return {box.dimensions, is_cosine, has_other_shape};
+  }
+};
+
+/// Calls body(coded_at), where coded_at(offset) has a bit for each cell of the quad at that offset
+/// that has an integer. A full tile gets its own instance of `body`, in which that is a constant.
 template <class Body>
-GAPLESS_INLINE auto with_quad_counts(tile_box const& box, Body const& body) {
-  if (box.is_full()) [[likely]]
-    return body([](u32) { return 4U; });
-  return body([&](u32 offset) { return box.run_from(4 * swizzled(offset / vec_bytes), 0, 4); });
+GAPLESS_INLINE auto with_coded_cells(workspace const& work, integer_context const& tile,
+                                     Body const& body) {
+  if (tile.box.is_full() && !tile.skips_masked) [[likely]]
+    return body([](u32) { return 15U; });
+  return body([&](u32 offset) {
+    u32 const index = swizzled(offset / vec_bytes);
+    return tile.box.quad_bits(index) & ~(tile.skips_masked ? work.mask.of_quad(index) : 0);
+  });
 }
 
 GAPLESS_INLINE u32 count_groups(u64 mask) {

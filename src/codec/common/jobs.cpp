@@ -4,7 +4,7 @@
 namespace gapless::detail::common {
 
 tiled_input tiled_input_for(descriptor const& desc, strided_array const& input) {
-  return {grid_for(desc.shape), input, fill_bits(desc.options.fill_value, desc.dtype), desc.dtype};
+  return {grid_for(desc.shape), input, fill_set::of(desc.options, desc.dtype), desc.dtype};
 }
 
 encode_job job_for(encode_request const& request) {
@@ -19,7 +19,9 @@ encode_job job_for(encode_request const& request) {
 }
 
 decode_job job_for(decode_request const& request) {
-  return {request.frame, grid_for(request.desc.shape), request.out, request.desc.dtype};
+  descriptor const& desc = request.desc;
+  return {request.frame, grid_for(desc.shape), request.out, fill_set::of(desc.options, desc.dtype),
+          desc.dtype};
 }
 
 tile_region cells_of(decode_request const& request) {

@@ -3,6 +3,7 @@
 
 #include "codec/codec.hpp"
 #include "codec/common/tile_grid.hpp"
+#include "codec/fill_values.hpp"
 
 namespace gapless::detail::common {
 
@@ -10,7 +11,7 @@ namespace gapless::detail::common {
 struct tiled_input {
   tile_grid grid;
   strided_array input;
-  u64 fill;  ///< The bits of the fill value, or of a NaN if there is none.
+  fill_set fills;
   dtype type;
 };
 
@@ -29,6 +30,7 @@ struct decode_job {
   expected_frame frame;
   tile_grid grid;
   strided_array out;
+  fill_set fills;
   dtype type;
 };
 

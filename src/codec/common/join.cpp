@@ -24,15 +24,27 @@ bool shares_tiles(shape const& whole, shape const& slab, u64 values_before) {
 
 std::vector<std::byte> join_frames(descriptor const& whole, std::span<host_frame const> parts) {
   if (parts.empty() || whole.shape.count() == 0) return {};
-  paged_layout const layout = paged_layout::of(whole);
-  u8 const* const first_words = parts.front().bytes.data() + layout.preface_at();
+  u32 const version = entry_of(whole).options.takes_bound ? parts.front().version() : 1;
+  paged_layout const layout = paged_layout::of(whole, version);
+  preface first_words{};
+  std::memcpy(first_words.words, &parts.front().bytes[layout.preface_at()],
+              sizeof first_words.words);
   u64 values = 0;
   u64 most_bytes = 0;
   for (host_frame const& part : parts) {
     descriptor const& desc = part.desc;
     if (desc.options != whole.options || !shares_tiles(whole.shape, desc.shape, values) ||
-        std::memcmp(part.bytes.data() + layout.preface_at(), first_words, sizeof(preface)) != 0) {
+        std::memcmp(part.bytes.data() + layout.preface_at(), first_words.words,
+                    sizeof first_words.words) != 0 ||
+        part.version() != parts.front().version()) {
       return {};
+    }
+    if (part.bytes.size() < paged_layout::of(desc, version).frame_bytes(0))
+      raise_frame_fault(errc::corrupt);
+    if (version > 1) {
+      auto const limits = value_limits::at(&part.bytes[layout.limits_at()]);
+      if (!limits.is_valid()) raise_frame_fault(errc::corrupt);
+      if (is_finite(limits.low)) first_words.range.include(limits.low, limits.high);
     }
     values += desc.shape.count();
     most_bytes += part.bytes.size();
@@ -40,11 +52,12 @@ std::vector<std::byte> join_frames(descriptor const& whole, std::span<host_frame
 
   std::vector<std::byte> joined(layout.frame_bytes(most_bytes));
   auto* const frame = reinterpret_cast<u8*>(joined.data());
-  std::memcpy(frame + layout.preface_at(), first_words, sizeof(preface));
+  for (u32 i = 0; i < layout.words_before_index(); ++i)
+    store(frame + layout.preface_at() + 8 * i, first_words.stored_word(i));
   u32 tile = 0;
   u64 end = 0;
   for (host_frame const& part : parts) {
-    paged_layout const part_layout = paged_layout::of(part.desc);
+    paged_layout const part_layout = paged_layout::of(part.desc, version);
     u64 const room = part.bytes.size() - part_layout.payloads_at();
     for (u32 i = 0; i < part_layout.tiles; ++i, ++tile) {
       payload_place const place = find_payload(serial_warp{}, part.bytes.data(), part_layout, i);
@@ -62,7 +75,7 @@ std::vector<std::byte> join_frames(descriptor const& whole, std::span<host_frame
   joined.resize(layout.frame_bytes(end));
   write_header(serial_warp{}, frame, store_descriptor(whole).words, layout.header_bytes,
                joined.size(),
-               checksum_on_cpu(frame, layout.header_bytes, joined.size(), usable_cores()));
+               checksum_on_cpu(frame, layout.header_bytes, joined.size(), usable_cores()), version);
   return joined;
 }
 

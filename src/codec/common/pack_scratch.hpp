@@ -72,7 +72,9 @@ constexpr u64 scratch_bytes(u64 jobs, u64 tiles, u64 pages, u64 segments) {
 }
 
 inline codec_sizes paged_sizes(paged_layout const& layout) {
-  return {layout.frame_bytes(0), layout.max_frame_bytes(),
+  paged_layout oldest = layout;
+  oldest.version = 1;
+  return {oldest.frame_bytes(0), layout.max_frame_bytes(),
           scratch_bytes(1, layout.tiles, layout.pages(), segments_in(layout))};
 }
 

@@ -1,6 +1,7 @@
 // The *paged body* that `lorenzo`, `cosine` and `difference` share (docs/format-bounded.md).
 //
 //   body := preface       two words, whose meaning is the codec's
+//           limits        under a bound, from version 2 of the frame on (limits.hpp)
 //           index         for each page of 64 tiles: where its payloads start, and their sizes
 //           payloads      whole bytes, end to end
 //           4 to 19 zeros so that any payload can be read in aligned words
@@ -8,6 +9,7 @@
 // A payload is never longer than its tile's raw values, and one of just that size holds them.
 #pragma once
 
+#include "codec/common/limits.hpp"
 #include "codec/common/tile_grid.hpp"
 #include "codec/registry.hpp"
 #include "simt/unaligned.hpp"
@@ -21,17 +23,25 @@ inline constexpr u32 slot_margin_bytes = 12;
 
 struct preface {
   u64 words[2];
+  value_range range;  ///< Of the ordinary values, for a frame that has limits.
+
+  /// The words that the frame has, where the limits follow the preface.
+  [[nodiscard]] GAPLESS_INLINE u64 stored_word(u32 index) const {
+    value_limits const limits = value_limits::of(range);
+    return index < 2 ? words[index] : bit_cast<u64>(index == 2 ? limits.low : limits.high);
+  }
 };
 
-/// Where the parts of a frame lie. All of it follows from the descriptor.
+/// Where the parts of a frame lie. All of it follows from the descriptor and the version.
 struct paged_layout {
   u32 header_bytes;
   u32 tiles;
   u64 array_bytes;
+  u32 version = 1;  ///< It is 1 for a codec with no bound, whatever the header says.
 
   /// For a codec whose tiles are those of `grid_for`.
-  [[nodiscard]] static paged_layout of(descriptor const& desc) {
-    return {header_bytes_of(desc), grid_for(desc.shape).tiles, gapless::array_bytes(desc)};
+  [[nodiscard]] static paged_layout of(descriptor const& desc, u32 version = 1) {
+    return {header_bytes_of(desc), grid_for(desc.shape).tiles, gapless::array_bytes(desc), version};
   }
 
   [[nodiscard]] constexpr u32 pages() const { return ceil_div(tiles, page_tiles); }
@@ -39,8 +49,10 @@ struct paged_layout {
     return min(page_tiles, tiles - page * page_tiles);
   }
   [[nodiscard]] constexpr u64 preface_at() const { return header_bytes; }
+  [[nodiscard]] constexpr u64 limits_at() const { return header_bytes + 16; }
+  [[nodiscard]] constexpr u32 words_before_index() const { return version > 1 ? 4 : 2; }
   [[nodiscard]] constexpr u64 page_at(u32 page) const {
-    return header_bytes + sizeof(preface) + u64{page} * (8 + 2 * page_tiles);
+    return header_bytes + 8 * words_before_index() + u64{page} * (8 + 2 * page_tiles);
   }
   [[nodiscard]] constexpr u64 size_at(u32 tile) const {
     return page_at(tile / page_tiles) + 8 + 2 * (tile % page_tiles);

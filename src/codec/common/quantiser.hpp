@@ -34,9 +34,9 @@ struct group_sums {
   float product;  ///< The sum of each value times the integer that it rounds to.
 };
 
-/// count_at(offset) says how many cells of a quad hold values.
-template <class Rounding, class Count>
-GAPLESS_INLINE group_sums sum_group(workspace& work, u32 base, float scale, Count const& count_at) {
+/// `coded_at` is from `with_coded_cells`.
+template <class Rounding, class Coded>
+GAPLESS_INLINE group_sums sum_group(workspace& work, u32 base, float scale, Coded const& coded_at) {
   quad magnitudes{};
   quad products{};
   bit_sums logs;
@@ -44,12 +44,12 @@ GAPLESS_INLINE group_sums sum_group(workspace& work, u32 base, float scale, Coun
   GAPLESS_UNROLL_BY(2)
   for (u32 i = 0; i < group_quads; ++i) {
     u32 const offset = base ^ work.group_offsets[i];
-    u32 const held = count_at(offset);
+    coded_cells const coded{coded_at(offset)};
     quad values = work.at_offset(offset);
-    count += held;
+    count += coded.count();
     GAPLESS_UNROLL
     for (u32 j = 0; j < 4; ++j) {
-      if (j >= held) values[j] = 0;
+      if (!coded.has(j)) values[j] = 0;
     }
     if constexpr (!std::is_void_v<Rounding>) {
       quad const scaled = values * scale;
@@ -77,9 +77,9 @@ GAPLESS_INLINE u32 quantise(Warp warp, workspace& work, integer_context const& t
   typename Warp::template lanes<u32> weight{};
   warp.for_each(tile_groups, [&](u32 group) {
     u32 const base = tile.groups().offset_of(group);
-    auto [count, log_sum, magnitude_sum, product] = with_quad_counts(
-        tile.box,
-        [&](auto const& count_at) { return sum_group<Rounding>(work, base, scale, count_at); });
+    auto [count, log_sum, magnitude_sum, product] = with_coded_cells(
+        work, tile,
+        [&](auto const& coded_at) { return sum_group<Rounding>(work, base, scale, coded_at); });
     if constexpr (!std::is_void_v<Rounding>) {
       if (magnitude_sum > 0 &&
           Rounding::is_worth_dropping(magnitude_sum, 2 * product - magnitude_sum)) {
@@ -96,6 +96,33 @@ GAPLESS_INLINE u32 quantise(Warp warp, workspace& work, integer_context const& t
   });
   return tuning::tail_shape_for(warp.sum([&](u32 lane) { return excess[lane]; }),
                                 warp.sum([&](u32 lane) { return weight[lane]; }));
+}
+
+/// Whether magnitudes are more uniform within groups of the other shape than within the usual ones.
+template <class Warp>
+GAPLESS_INLINE bool prefers_other_groups(Warp warp, workspace& work, integer_context tile) {
+  u32 saved = 0;
+  GAPLESS_NO_UNROLL
+  for (u32 shape = 0; shape < 2; ++shape) {
+    tile.has_other_shape = shape != 0;
+    tile.groups().prepare_group_offsets(warp, work);
+    u32 const cost = warp.sum([&](u32 lane) {
+      u32 lane_cost = 0;
+      GAPLESS_NO_UNROLL
+      for (u32 group = lane; group < tile_groups; group += warp_lanes) {
+        group_sums const sums = with_coded_cells(work, tile, [&](auto const& coded_at) {
+          return sum_group<void>(work, tile.groups().offset_of(group), 1, coded_at);
+        });
+        if (sums.count == 0) continue;
+        float const mean = sums.magnitude_sum / static_cast<float>(sums.count);
+        lane_cost += sums.count * (rough_log(4 * mean) >> 4);
+      }
+      return lane_cost;
+    });
+    saved = shape == 0 ? cost : saved - cost;
+    warp.barrier();
+  }
+  return static_cast<i32>(saved) > 0;
 }
 
 /// `mean_square` is that of the coefficients, measured in bounds and each capped at 1. The less

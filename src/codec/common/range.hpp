@@ -1,4 +1,4 @@
-// The range of an array's finite values, leaving out the fill value: the first step of encoding
+// The range of an array's ordinary values: the first step of encoding
 // under a relative bound.
 #pragma once
 
@@ -7,18 +7,20 @@
 
 namespace gapless::detail::common {
 
-/// Widens `range`, in every lane, by a tile's values that are finite and not the fill value.
+/// Widens `range`, in every lane, by a tile's ordinary values.
 template <class Format, class Warp>
-GAPLESS_INLINE void include_tile(Warp warp, tile_view const& view, u64 fill, value_range& range) {
+GAPLESS_INLINE void include_tile(Warp warp, tile_view const& view, fill_set const fills,
+                                 value_range& range) {
   using real = typename Format::real;
   constexpr auto infinity = static_cast<real>(INFINITY);
   real low = infinity;
   real high = -infinity;
-  read_quads(warp, view, static_cast<typename Format::bits>(fill), [&](slot, auto const& values) {
+  auto const nan = static_cast<typename Format::bits>(~u64{0});
+  read_quads(warp, view, nan, [&](slot, auto const& values) {
     GAPLESS_UNROLL
     for (auto const bits : values.of) {
       real const value = Format::widen(bits);
-      bool const counts = is_finite(value) && bits != static_cast<typename Format::bits>(fill);
+      bool const counts = !fills.is_special(value);
       low = min(low, counts ? value : infinity);
       high = max(high, counts ? value : -infinity);
     }

@@ -32,6 +32,79 @@ GAPLESS_INLINE u64 median_of(Warp warp, Lanes const& samples, u32 valid) {
   return median;
 }
 
+/// The most common of the samples in the lanes of `valid`, or the first of several such.
+template <class Warp, class Lanes>
+GAPLESS_INLINE u64 mode_of(Warp warp, Lanes const& samples, u32 valid) {
+  u64 mode = 0;
+  u32 most = 0;
+  GAPLESS_NO_UNROLL
+  for (u32 rest = valid; popcount(rest) > most;) {
+    u64 const sample = warp.broadcast(samples, countr_zero(rest));
+    u32 const same = rest & warp.ballot([&](u32 lane) { return samples[lane] == sample; });
+    rest ^= same;
+    if (popcount(same) <= most) continue;
+    most = popcount(same);
+    mode = sample;
+  }
+  return mode;
+}
+
+/// The least and the greatest of some values. If there are none, `low` is above `high`.
+template <class Real>
+struct extremes {
+  Real low;
+  Real high;
+
+  [[nodiscard]] GAPLESS_INLINE bool is_empty() const { return low > high; }
+  [[nodiscard]] GAPLESS_INLINE Real largest() const { return max(-low, high); }
+};
+
+/// Finds `extremes` in integer arithmetic, which is the same on every device, and in which a NaN
+/// wins. A CPU keeps four of each bound, which it updates as one vector.
+template <class Real>
+class extremes_finder {
+ public:
+  GAPLESS_INLINE void include(u32 i, Real value) {
+    auto const word = bit_cast<bits>(value);
+    i %= ways;
+    least_[i] = min(least_[i], word);
+    most_[i] = max(most_[i], word);
+    most_signed_[i] = max(most_signed_[i], static_cast<signed_bits>(word));
+  }
+
+  /// Neither is -0.
+  template <class Warp>
+  [[nodiscard]] GAPLESS_INLINE extremes<Real> in_warp(Warp warp) const {
+    bits const least =
+        warp.min([&](u32) { return min(min(least_[0], least_[1]), min(least_[2], least_[3])); });
+    bits const most = warp.max([&](u32) { return largest_of(most_); });
+    bits const most_signed =
+        sign ^ warp.max([&](u32) { return sign ^ static_cast<bits>(largest_of(most_signed_)); });
+    if (least > most) return {INFINITY, -INFINITY};
+    return {bit_cast<Real>(most >= sign ? most : least) + 0,
+            bit_cast<Real>(least < sign ? most_signed : least) + 0};
+  }
+
+ private:
+  using bits = unsigned_of<sizeof(Real)>;
+  using signed_bits = std::make_signed_t<bits>;
+#ifdef __CUDACC__
+  static constexpr u32 ways = 1;
+#else
+  static constexpr u32 ways = 4;
+#endif
+  static constexpr bits sign = bits{1} << (8 * sizeof(Real) - 1);
+
+  template <class T>
+  static GAPLESS_INLINE T largest_of(T const (&words)[4]) {
+    return max(max(words[0], words[1]), max(words[2], words[3]));
+  }
+
+  bits least_[4] = {~bits{0}, ~bits{0}, ~bits{0}, ~bits{0}};
+  bits most_[4] = {};
+  signed_bits most_signed_[4] = {};  // It is used only if some value is not negative.
+};
+
 /// The largest magnitude among some reals, or a NaN if there is one. It keeps four maxima, so that
 /// a CPU can update them as one vector.
 template <class Real>

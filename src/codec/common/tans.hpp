@@ -25,20 +25,24 @@ namespace gapless::detail::common {
 
 inline constexpr u32 stream_groups = tile_groups / warp_lanes;
 
-/// What the encoder and the decoder both know of a tile before its integers are coded.
-struct integer_context {
-  tile_box box;
-  bool is_cosine;
-  bool is_tall = false;
+/// The lowest frequencies fall off fastest, so they always take the heaviest tails.
+GAPLESS_INLINE u32 table_for(integer_context const& tile, u32 tail_shape, u32 group,
+                             u32 group_class) {
+  return table_of(tile.is_cosine && group == 0 ? tail_shapes - 1 : tail_shape, group_class);
+}
 
-  [[nodiscard]] GAPLESS_INLINE grouping groups() const {
-    return {box.dimensions, is_cosine, is_tall};
-  }
+/// Which cells of a quad have integers, as a bit for each.
+struct coded_cells {
+  u32 bits;
 
-  /// The lowest frequencies fall off fastest, so they always take the heaviest tails.
-  [[nodiscard]] GAPLESS_INLINE u32 table_for(u32 tail_shape, u32 group, u32 group_class) const {
-    return table_of(is_cosine && group == 0 ? tail_shapes - 1 : tail_shape, group_class);
+  [[nodiscard]] constexpr bool has(u32 i) const { return (bits >> i & 1) != 0; }
+
+  /// How many of the cells before cell `i` have one. It is a sum, which a compiler can fold.
+  [[nodiscard]] constexpr u32 before(u32 i) const {
+    u32 const earlier = bits & ((1U << i) - 1);
+    return earlier - (earlier >> 1) - (earlier >> 2) - (earlier >> 3);
   }
+  [[nodiscard]] constexpr u32 count() const { return before(4); }
 };
 
 /// One lane's stream. ANS is last in, first out, so it grows from its end.
@@ -93,15 +97,16 @@ class stream_writer {
 struct quad_symbols {
   i32 whole[4];
   u32 entry[4];
-  u32 count;
+  coded_cells coded;
 
-  GAPLESS_INLINE quad_symbols(quad const& values, u32 held, encode_table const& table, u32 uncoded)
-      : count{held} {
+  GAPLESS_INLINE quad_symbols(quad const& values, coded_cells cells, encode_table const& table,
+                              u32 uncoded)
+      : coded{cells} {
     GAPLESS_UNROLL
     for (u32 i = 0; i < 4; ++i) {
-      whole[i] = static_cast<i32>(values[i]);
+      whole[i] = coded.has(i) ? static_cast<i32>(values[i]) : 0;
       entry[i] =
-          i < count ? table.symbol_tt[min(static_cast<u32>((whole[i] >> uncoded) + 7), 15)] : 0;
+          coded.has(i) ? table.symbol_tt[min(static_cast<u32>((whole[i] >> uncoded) + 7), 15)] : 0;
     }
   }
 
@@ -131,14 +136,17 @@ struct quad_symbols {
       }
       if (uncoded > 8) {
         GAPLESS_NO_UNROLL
-        for (u32 i = count; i-- > 0;) prepend(value(i) & mask, uncoded);
+        for (u32 i = 4; i-- > 0;) {
+          if (coded.has(i)) prepend(value(i) & mask, uncoded);
+        }
         return;
       }
     }
     u32 bits = 0;
     GAPLESS_UNROLL
-    for (u32 i = 0; i < 4; ++i) bits |= i < count ? (whole[i] & mask) << i * uncoded : 0;
-    prepend(bits, count * uncoded);
+    for (u32 i = 0; i < 4; ++i)
+      bits |= coded.has(i) ? (whole[i] & mask) << coded.before(i) * uncoded : 0;
+    prepend(bits, coded.count() * uncoded);
   }
 
   /// `state` is 256 to 511.
@@ -149,7 +157,7 @@ struct quad_symbols {
     u32 length = 0;
     GAPLESS_UNROLL
     for (u32 i = 3; i < 4; --i) {
-      if (i >= count) continue;
+      if (!coded.has(i)) continue;
       u32 const nb_bits_out = ((state << 16) + entry[i]) >> 25;
       u32 const rest = state >> nb_bits_out;
       bits = ((bits - rest) << nb_bits_out) + state;
@@ -171,15 +179,15 @@ GAPLESS_INLINE void encode_stream(workspace const& work, integer_context const& 
   for (u32 active_index = end; active_index-- > first;) {
     u32 const group = work.active[active_index];
     encode_table const& table =
-        coders.tables[tile.table_for(tail_shape, group, work.classes[group])];
+        coders.tables[table_for(tile, tail_shape, group, work.classes[group])];
     u32 const uncoded = uncoded_bits_of(work.classes[group]);
     u32 const base = tile.groups().offset_of(group);
-    with_quad_counts(tile.box, [&](auto const& count_at) {
+    with_coded_cells(work, tile, [&](auto const& coded_at) {
       u32 offset = base ^ work.group_offsets[group_quads - 1];
       quad values = work.at_offset(offset);
       GAPLESS_NO_UNROLL
       for (u32 i = group_quads; i-- > 0;) {
-        quad_symbols const symbols{values, count_at(offset), table, uncoded};
+        quad_symbols const symbols{values, {coded_at(offset)}, table, uncoded};
         offset = base ^ work.group_offsets[(i - 1) % group_quads];
         values = work.at_offset(offset);
         if (uncoded != 0 || symbols.has_escapes()) symbols.write_extras(uncoded, prepend);
@@ -230,15 +238,15 @@ GAPLESS_INLINE u32 write_integers(Warp warp, workspace& work, integer_context co
   return active;
 }
 
-/// Decodes the first `count` values of a quad, and sets the rest to zero. `state` is 0 to 255.
-GAPLESS_INLINE quad decode_quad(u32 count, decode_table const& table, u32 uncoded, u32& state,
-                                bit_source& in) {
+/// Decodes the `coded` cells of a quad, and sets the rest to zero. `state` is 0 to 255.
+GAPLESS_INLINE quad decode_quad(coded_cells coded, decode_table const& table, u32 uncoded,
+                                u32& state, bit_source& in) {
   i32 symbol[4] = {};
   u32 const window = in.peek(in.position());
   u32 length = 0;
   GAPLESS_UNROLL
   for (u32 i = 0; i < 4; ++i) {
-    if (i >= count) continue;
+    if (!coded.has(i)) continue;
     auto const entry = static_cast<std::int16_t>(table.entries[state]);
     u32 const nb_bits = entry >> 8 & 15;
     state = (entry & 0xFF) | (window >> length & ((1U << nb_bits) - 1));
@@ -247,7 +255,7 @@ GAPLESS_INLINE quad decode_quad(u32 count, decode_table const& table, u32 uncode
   }
   in.skip(length);
 
-  u32 const uncoded_at = in.skip(count * uncoded);
+  u32 const uncoded_at = in.skip(coded.count() * uncoded);
   if (min(min(symbol[0], symbol[1]), min(symbol[2], symbol[3])) == escape) [[unlikely]] {
     GAPLESS_UNROLL
     for (i32& value : symbol) {
@@ -258,8 +266,9 @@ GAPLESS_INLINE quad decode_quad(u32 count, decode_table const& table, u32 uncode
     u32 const first = in.peek(uncoded_at);
     GAPLESS_UNROLL
     for (u32 i = 0; i < 4; ++i) {
-      if (i >= count) continue;
-      u32 const bits = uncoded <= 8 ? first >> i * uncoded : in.peek(uncoded_at + i * uncoded);
+      if (!coded.has(i)) continue;
+      u32 const skipped = coded.before(i) * uncoded;
+      u32 const bits = uncoded <= 8 ? first >> skipped : in.peek(uncoded_at + skipped);
       symbol[i] =
           static_cast<i32>(static_cast<u32>(symbol[i]) << uncoded | (bits & ((1U << uncoded) - 1)));
     }
@@ -276,14 +285,14 @@ GAPLESS_INLINE void decode_stream(workspace& work, integer_context const& tile,
   for (u32 active_index = first; active_index < end; ++active_index) {
     u32 const group = work.active[active_index];
     decode_table const& table =
-        coders.tables[tile.table_for(tail_shape, group, work.classes[group])];
+        coders.tables[table_for(tile, tail_shape, group, work.classes[group])];
     u32 const uncoded = uncoded_bits_of(work.classes[group]);
     u32 const base = tile.groups().offset_of(group);
-    with_quad_counts(tile.box, [&](auto const& count_at) {
+    with_coded_cells(work, tile, [&](auto const& coded_at) {
       GAPLESS_NO_UNROLL
       for (u32 i = 0; i < group_quads; ++i) {
         u32 const offset = base ^ work.group_offsets[i];
-        work.set_at_offset(offset, decode_quad(count_at(offset), table, uncoded, state, in));
+        work.set_at_offset(offset, decode_quad({coded_at(offset)}, table, uncoded, state, in));
       }
     });
   }

@@ -77,6 +77,11 @@ struct tile_box {
     return holds(cell) ? min(length, size_along(axis) - coordinate(cell, axis)) : 0;
   }
 
+  /// A bit for each cell of a quad that holds a value.
+  [[nodiscard]] constexpr u32 quad_bits(u32 index) const {
+    return (1U << run_from(4 * index, 0, 4)) - 1;
+  }
+
   /// A cell's position in C order among those that hold values.
   [[nodiscard]] constexpr u32 ordinal(u32 cell) const {
     return (coordinate(cell, 2) * size[1] + coordinate(cell, 1)) * size[0] + coordinate(cell, 0);

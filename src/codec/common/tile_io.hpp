@@ -123,25 +123,49 @@ GAPLESS_INLINE void read_quads(Warp warp, tile_view const& view, Bits absent, Us
   gather_quads(warp, view, absent, use);
 }
 
-/// The same as `read_quads`, for a `use` that overwrites the quad's place in the workspace. The
-/// values can be staged in that place with cp.async, so all of the tile's loads are in flight at
-/// once.
+/// The same as `read_quads`, but calls use(slot, values, held), where `held` has a bit for each
+/// cell in the box. The others are 0. It suits a long `use`, of which a kernel gets only two
+/// copies.
+template <class Bits, class Warp, class Use>
+GAPLESS_INLINE void read_held_quads(Warp warp, tile_view const& view, Use const& use) {
+  bool const has_quads = moves_in_quads<Bits>(view);
+  quad_addresses<Bits> const address{view};
+  if (has_quads) address.prefetch_l2(warp);
+  warp.template pipeline<2>(
+      tile_quads,
+      [&](slot at) {
+        return has_quads ? load<four<Bits>>(address(at)) : gather_quad(view, at.index(), Bits{0});
+      },
+      [&](slot at, four<Bits> const& values) {
+        use(at, values, has_quads ? 15 : view.box.quad_bits(at.index()));
+      });
+}
+
+/// The same as `read_held_quads`, for a `use` that overwrites the quad's place in the workspace.
+/// The values can be staged in that place with cp.async, so all of the tile's loads are in flight
+/// at once.
 template <class Bits, class Warp, class Use>
 GAPLESS_INLINE void read_quads_into(Warp warp, workspace& work, tile_view const& view,
                                     Use const& use) {
+  if (!moves_in_quads<Bits>(view)) [[unlikely]] {
+    return gather_quads(warp, view, Bits{0}, [&](slot at, four<Bits> const& values) {
+      use(at, values, view.box.quad_bits(at.index()));
+    });
+  }
+  quad_addresses<Bits> const address{view};
+  auto const use_all = [&](slot at, four<Bits> const& values) { use(at, values, 15U); };
   if constexpr (Warp::prefers_cp_async && sizeof(four<Bits>) <= sizeof(quad)) {
-    if (!moves_in_quads<Bits>(view)) [[unlikely]]
-      return gather_quads(warp, view, Bits{0}, use);
-    quad_addresses<Bits> const address{view};
     warp.template pipeline<4>(tile_quads, address, [&](slot at, u8 const* source) {
       warp.template cp_async_value<four<Bits>>(work.cells + quad_offset(at), source);
     });
     warp.cp_async_wait();
     warp.template pipeline<2>(
-        tile_quads, [&](slot at) { return load<four<Bits>>(work.cells + quad_offset(at)); }, use);
+        tile_quads, [&](slot at) { return load<four<Bits>>(work.cells + quad_offset(at)); },
+        use_all);
   } else {
-    prefetch_values(warp, view, sizeof(Bits));
-    read_quads(warp, view, Bits{0}, use);
+    address.prefetch_l2(warp);
+    warp.template pipeline<4>(
+        tile_quads, [&](slot at) { return load<four<Bits>>(address(at)); }, use_all);
   }
 }
 

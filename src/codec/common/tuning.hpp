@@ -33,6 +33,14 @@ constexpr u32 tail_shape_for(u32 excess, u32 even) {
   return 4 * excess < 5 * even ? 0 : 4 * excess < 9 * even ? 1 : 2;
 }
 
+/// How far a masked value may lie outside the `range` of its tile's others and be left as it is.
+/// Both are in steps.
+constexpr float plausible_margin(float range) { return range / 8 + 1; }
+
+/// How often inpainted cells are smoothed along each axis, and how hard in each round.
+inline constexpr u32 smoothing_rounds = 2;
+constexpr float smoothing_weight(u32 round) { return round == 0 ? 0.8F : 0.5F; }
+
 // -- Launch shapes, for an H100. ---------------------------------------------------------------
 
 /// Twelve tiles and the tables fill a multiprocessor's shared memory.

@@ -30,6 +30,16 @@ constexpr u32 quad_offset(slot at) {
 }
 constexpr u32 cell_offset(u32 index) { return quad_offset(index / 4) + index % 4 * 4; }
 
+template <class Each>
+GAPLESS_INLINE vec16 vec_of(Each const& each) {
+  return {{each(0), each(1), each(2), each(3)}};
+}
+
+GAPLESS_INLINE u32 count_bits(vec16 const& bits) {
+  return popcount(bits.word[0]) + popcount(bits.word[1]) + popcount(bits.word[2]) +
+         popcount(bits.word[3]);
+}
+
 /// One bit for each cell. Lane i looks after cells 128 i to 128 i + 127, which is one vec16.
 struct alignas(16) cell_mask {
   u8 bytes[tile_cells / 8];
@@ -37,6 +47,12 @@ struct alignas(16) cell_mask {
   [[nodiscard]] GAPLESS_INLINE bool test(u32 cell) const {
     return (bytes[cell / 8] >> cell % 8 & 1) != 0;
   }
+  [[nodiscard]] GAPLESS_INLINE u32 of_quad(u32 index) const {
+    return bytes[index / 2] >> index % 2 * 4 & 15;
+  }
+  [[nodiscard]] GAPLESS_INLINE u32 of_run(u32 run) const { return load<u16>(bytes + 2 * run); }
+  GAPLESS_INLINE void set_run(u32 run, u32 bits) { store(bytes + 2 * run, static_cast<u16>(bits)); }
+
   [[nodiscard]] GAPLESS_INLINE vec16 of_lane(u32 lane) const {
     return load<vec16>(bytes + lane * vec_bytes);
   }
@@ -49,11 +65,33 @@ struct alignas(16) cell_mask {
   GAPLESS_INLINE void set(Warp warp, u32 cell, u32 bits) {
     if (bits != 0) warp.set_bits(bytes + cell / 32 * 4, bits << cell % 32);
   }
+
+  /// Like the next, it waits for the lanes that still read the mask, and ends with a barrier.
+  template <class Warp>
+  GAPLESS_INLINE void clear(Warp warp) {
+    warp.barrier();
+    warp.each([&](u32 lane) { set_lane(lane, {}); });
+  }
+
+  template <class Warp>
+  GAPLESS_INLINE void remove(Warp warp, cell_mask const& cells) {
+    warp.barrier();
+    warp.each([&](u32 lane) {
+      vec16 const own = of_lane(lane);
+      vec16 const removed = cells.of_lane(lane);
+      set_lane(lane, vec_of([&](u32 i) { return own.word[i] & ~removed.word[i]; }));
+    });
+  }
+
+  template <class Warp>
+  [[nodiscard]] GAPLESS_INLINE u32 count(Warp warp) const {
+    return warp.sum([&](u32 lane) { return count_bits(of_lane(lane)); });
+  }
 };
 
 struct alignas(16) workspace {
   u8 cells[tile_cells * sizeof(float)];
-  cell_mask mask;                  ///< The decoder's fill mask, or the encoder's correction mask.
+  cell_mask mask;  ///< The cells that are masked. The encoder reuses it for corrections.
   u16 group_offsets[group_quads];  ///< XOR these with the offset of a group's first quad.
   u8 classes[tile_groups];         ///< By group: how large its integers are. 0 if all are zero.
   u8 active[tile_groups];          ///< The groups whose class is not 0, in order.

@@ -59,7 +59,7 @@ void encode_batch_on_cpu(std::span<encode_request const> requests, codec_call co
           checksum += coded.checksum;
           return coded.bytes;
         },
-        [&] { return preface{{checksum, 0}}; });
+        [&] { return preface{{checksum, 0}, {}}; });
   });
 }
 

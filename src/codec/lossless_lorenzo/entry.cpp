@@ -31,7 +31,7 @@ void require_reals(options const& /*opts*/, dtype type) {
 }
 
 constexpr option_format no_bound{.check = require_reals, .write = [](options const&) {
-                                   return stored_options{no_bound_flag, 0, {}};
+                                   return stored_options{no_bound_flag, 0, 0, {}};
                                  }};
 
 codec_sizes frame_sizes(descriptor const& desc) { return paged_sizes(paged_layout::of(desc)); }

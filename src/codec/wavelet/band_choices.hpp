@@ -1,5 +1,4 @@
-// The encoder's choices for a band's tile: the axes along which it takes the DCT, and the shape of
-// its groups.
+// The encoder's choice for a band's tile: the axes along which it takes the DCT.
 //
 // A band is often still smooth along the axes in which it is low-pass, or rings at one frequency.
 // The DCT then gathers it into a few coefficients, whereas it would scatter a sharp feature over
@@ -46,31 +45,6 @@ GAPLESS_INLINE u32 choose_axes(Warp warp, common::workspace const& work,
   }
   warp.barrier();
   return axes;
-}
-
-/// For a 2-D tile: whether magnitudes are more uniform within groups of 4 by 16 cells than within
-/// groups of 16 by 4.
-template <class Warp>
-GAPLESS_INLINE bool prefers_tall_groups(Warp warp, common::workspace& work) {
-  auto const cost = [&](bool is_tall) {
-    common::grouping const groups{2, false, is_tall};
-    groups.prepare_group_offsets(warp, work);
-    u32 const all = warp.sum([&](u32 lane) {
-      u32 lane_sum = 0;
-      GAPLESS_NO_UNROLL
-      for (u32 group = lane; group < common::tile_groups; group += warp_lanes) {
-        quad magnitudes{};
-        GAPLESS_UNROLL_BY(4)
-        for (u16 const step : work.group_offsets)
-          magnitudes = magnitudes + abs(work.at_offset(groups.offset_of(group) ^ step));
-        lane_sum += common::rough_log(horizontal_sum(magnitudes) / 16);
-      }
-      return lane_sum;
-    });
-    warp.barrier();
-    return all;
-  };
-  return cost(true) < cost(false);
 }
 
 }  // namespace gapless::detail::wavelet

@@ -12,7 +12,6 @@
 
 #include "codec/common/quantiser.hpp"
 #include "codec/common/reductions.hpp"
-#include "codec/common/special_values.hpp"
 #include "codec/common/tans.hpp"
 #include "codec/common/uncoded_tiles.hpp"
 #include "codec/wavelet/band_choices.hpp"
@@ -98,8 +97,8 @@ struct encode_bands {
     common::transform<true>(warp, cells, box, tables.cosines, 16, axes);
     common::integer_context integers{box, axes % 2 != 0};
     if (tile.may_be_tall(axes)) {
-      integers.is_tall = prefers_tall_groups(warp, cells);
-      sink.append(integers.is_tall ? 1 : 0, 1);
+      integers.has_other_shape = common::prefers_other_groups(warp, cells, integers);
+      sink.append(integers.has_other_shape ? 1 : 0, 1);
     }
     u32 const tail_shape =
         low == 0 ? common::quantise<common::tuning::rounding>(warp, cells, integers, 1)
@@ -128,7 +127,7 @@ struct encode_bands {
   static GAPLESS_INLINE float load_coefficients(Warp warp, memory& cells, band_tile const& tile) {
     Real const per_unit = 1 / Real{tile.unit};
     quad magnitudes{};
-    common::read_quads_into<Real>(warp, cells, tile.view, [&](slot at, auto const& values) {
+    common::read_quads_into<Real>(warp, cells, tile.view, [&](slot at, auto const& values, u32) {
       auto const scaled = [&](u32 i) { return static_cast<float>(values.of[i] * per_unit); };
       quad const in_units{scaled(0), scaled(1), scaled(2), scaled(3)};
       cells.set_at_offset(common::quad_offset(at), in_units);

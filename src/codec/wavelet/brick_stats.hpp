@@ -1,13 +1,14 @@
 // The encoder's passes that look at a brick before it is transformed. None of this is part of the
 // format.
 //
-// A value is *special* if it is not finite, is the fill value, or lies too many steps from the
-// brick's origin for the arithmetic. All others are *ordinary*. A special value is inpainted: the
-// transform sees a neighbour's value in its place, and a fixup restores it.
+// A value is *masked* if it is special (codec/fill_values.hpp), or lies too many steps from the
+// brick's origin for the arithmetic. A masked value is inpainted: the transform sees one like its
+// neighbours in its place, and a fixup restores it.
 #pragma once
 
+#include "codec/common/inpainting.hpp"
 #include "codec/common/reductions.hpp"
-#include "codec/common/special_values.hpp"
+#include "codec/common/uncoded_tiles.hpp"
 #include "codec/wavelet/plan.hpp"
 #include "codec/wavelet/tuning.hpp"
 
@@ -18,23 +19,25 @@ struct value_classifier {
   using real = typename Format::real;
   using bits = typename Format::bits;
 
-  GAPLESS_INLINE value_classifier(brick_state const& brick, u64 fill_bits)
+  GAPLESS_INLINE value_classifier(brick_state const& brick, fill_set const& fill_values)
       : origin{Format::widen(static_cast<bits>(brick.scaling.origin))},
         per_step{1 / static_cast<real>(brick.step)},
-        fill{static_cast<bits>(fill_bits)} {}
+        fills{fill_values} {}
 
   [[nodiscard]] GAPLESS_INLINE real steps(bits value) const {
     return (Format::widen(value) - origin) * per_step;
   }
 
-  /// With a step of 0, no value is ordinary.
-  [[nodiscard]] GAPLESS_INLINE bool is_ordinary(bits value) const {
-    return std::fabs(steps(value)) < tuning::farthest_steps<real> && value != fill;
+  /// With a step of 0, it masks every value.
+  [[nodiscard]] GAPLESS_INLINE bool masks(bits value) const {
+    return !(std::fabs(steps(value)) < tuning::farthest_steps<real>) ||
+           (has_fills && fills.holds(Format::widen(value)));
   }
 
   real origin;
   real per_step;
-  bits fill;
+  fill_set fills;
+  bool has_fills = !fills.is_empty();
 };
 
 /// A pseudo-random position below `count`, which is the same on every device.
@@ -80,7 +83,7 @@ struct start_bricks {
         bits const value =
             load<bits>(values.at(at % size[0], at / size[0] % size[1], at / size[0] / size[1]));
         samples[lane] = value;
-        if (is_finite(Format::widen(value)) && value != static_cast<bits>(work.fill)) return true;
+        if (!work.fills.is_special(Format::widen(value))) return true;
       }
       return false;
     });
@@ -90,45 +93,52 @@ struct start_bricks {
   }
 };
 
-/// Finds the largest magnitude of a brick's ordinary values, and whether it has special ones.
+/// Finds the range of a brick's values that are not masked. It puts the others in their tiles' sign
+/// masks, so that they are stored exactly.
 struct gather_brick_stats {
-  using memory = no_memory;
+  using memory = common::cell_mask;
 
   batch_work work;
+  fixup_masks* masks;
 
   template <class Warp>
-  GAPLESS_INLINE void operator()(Warp warp, memory&, u32 work_index) const {
+  GAPLESS_INLINE void operator()(Warp warp, memory& masked, u32 work_index) const {
     brick_part const part{work_index, work.value_tiles};
     brick_state& brick = work.bricks[part.brick];
     tile_view const view = brick.values.tile(work.dimensions, part.index);
-    bool has_specials = false;
-    double const largest = with_float_format(work.type, [&]<class Format>(Format) -> double {
-      value_classifier<Format> const classifier{brick, work.fill};
-      common::max_magnitude<typename Format::real> magnitudes;
-      auto const absent = static_cast<typename Format::bits>(brick.scaling.origin);
-      common::read_quads(warp, view, absent, [&](slot, auto const& values) {
+    masked.clear(warp);
+    with_float_format(work.type, [&]<class Format>(Format) {
+      using bits = typename Format::bits;
+      value_classifier<Format> const classifier{brick, work.fills};
+      common::extremes_finder<typename Format::real> finder;
+      common::read_quads(warp, view, bits{0}, [&](slot at, auto const& values) {
+        u32 const held = view.box.is_full() ? 15 : view.box.quad_bits(at.index());
+        u32 found = 0;
         GAPLESS_UNROLL
         for (u32 i = 0; i < 4; ++i) {
-          bool const is_ordinary = classifier.is_ordinary(values.of[i]);
-          has_specials |= !is_ordinary;
-          magnitudes.include(i, is_ordinary ? Format::widen(values.of[i]) : 0);
+          found |= classifier.masks(values.of[i]) ? 1U << i : 0;
+          if (((held & ~found) >> i & 1) != 0) finder.include(i, Format::widen(values.of[i]));
         }
+        masked.set(warp, 4 * at.index(), found & held);
       });
-      return magnitudes.in_warp(warp);
+      auto const others = finder.in_warp(warp);
+      warp.for_each(others.is_empty() ? 0 : 1,
+                    [&](u32) { brick.range.include_atomically(others.low, others.high); });
     });
-    has_specials = warp.ballot([&](u32) { return has_specials; }) != 0;
-    warp.for_each(1, [&](u32) {
-      atomic_word::store_max(brick.largest, bit_cast<u64>(largest));
-      if (has_specials) atomic_word::store_max(brick.has_specials, 1);
+    if (masked.count(warp) == 0) return;
+    warp.each([&](u32 lane) {
+      masks[work_index].sign_mask.set_lane(lane, masked.of_lane(lane));
+      if (lane == 0) atomic_word::store_max(brick.has_masked, 1);
     });
   }
 };
 
-/// Makes an inpainted copy, measured in steps, of each brick that has special values.
+/// Makes an inpainted copy, measured in steps, of each brick that has masked values.
 struct inpaint_bricks {
   using memory = common::workspace;
 
   batch_work work;
+  fixup_masks const* masks;
   u8* copies;
   u64 copy_pitch;
 
@@ -136,30 +146,54 @@ struct inpaint_bricks {
   GAPLESS_INLINE void operator()(Warp warp, memory& tile, u32 work_index) const {
     brick_part const part{work_index, work.value_tiles};
     brick_state const& brick = work.bricks[part.brick];
-    if (brick.has_specials == 0) return;
+    if (brick.has_masked == 0) return;
     tile_view const from = brick.values.tile(work.dimensions, part.index);
     tile_view const to =
         volume::dense(copies + part.brick * copy_pitch, work.extents, work.real_width())
             .tile(work.dimensions, part.index);
-
-    typename Warp::template lanes<bool> has_gaps{};
+    warp.barrier();
+    warp.each(
+        [&](u32 lane) { tile.mask.set_lane(lane, masks[work_index].sign_mask.of_lane(lane)); });
+    u32 const masked = tile.mask.count(warp);
+    if (masked == from.box.count()) return common::write_zeros(warp, work.real_width(), to);
     with_float_format(work.type, [&]<class Format>(Format) {
-      value_classifier<Format> const classifier{brick, work.fill};
-      common::read_one_by_one<typename Format::bits>(warp, from, [&](u32 cell, auto value) {
-        auto const steps = classifier.is_ordinary(value) ? classifier.steps(value) : NAN;
-        has_gaps[cell % warp_lanes] |= !is_finite(steps);
-        tile.set_cell(cell, static_cast<float>(steps));
-        store(to.address(cell), steps);
-      });
+      copy_tile<Format>(warp, tile, {brick, work.fills}, from, to);
     });
-    if (warp.ballot([&](u32 lane) { return has_gaps[lane]; }) == 0) return;
-    common::inpaint_specials(warp, tile, from.box);
+    if (masked == 0) return;
+    common::open_holes(warp, tile, from.box);
+    if (tile.mask.count(warp) == 0) return;
+    common::inpaint(warp, tile, from.box);
     with_real(work.type, [&]<class Real>(Real) {
       warp.for_each(tile_cells, [&](u32 cell) {
-        if (to.box.holds(cell) && !is_finite(load<Real>(to.address(cell))))
-          store<Real>(to.address(cell), tile.cell(cell));
+        if (tile.mask.test(cell)) store<Real>(to.address(cell), tile.cell(cell));
       });
     });
+  }
+
+  /// The workspace gets the same values as floats.
+  template <class Format, class Warp>
+  static GAPLESS_INLINE void copy_tile(Warp warp, memory& tile,
+                                       value_classifier<Format> const& classifier,
+                                       tile_view const& from, tile_view const& to) {
+    using real = typename Format::real;
+    bool const has_quads = common::moves_in_quads<real>(to);
+    common::read_held_quads<typename Format::bits>(
+        warp, from, [&](slot at, auto const& values, u32 held) {
+          common::four<real> steps;
+          quad cells{};
+          GAPLESS_UNROLL
+          for (u32 i = 0; i < 4; ++i) {
+            steps.of[i] = classifier.steps(values.of[i]);
+            cells[i] = static_cast<float>(steps.of[i]);
+          }
+          tile.set_at_offset(common::quad_offset(at), cells);
+          u8* const address = to.address(4 * at.index());
+          if (has_quads) return store(address, steps);
+          GAPLESS_UNROLL
+          for (u32 i = 0; i < 4; ++i) {
+            if ((held >> i & 1) != 0) store(address + i * sizeof(real), steps.of[i]);
+          }
+        });
   }
 };
 

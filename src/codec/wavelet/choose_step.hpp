@@ -68,7 +68,8 @@ struct sample_energy {
   }
 };
 
-/// Chooses each brick's step reduction and step index, and writes its scaling to the index.
+/// Chooses each brick's step reduction and step index, and writes its scaling and its limits to the
+/// index.
 struct choose_brick_scaling {
   using memory = no_memory;
 
@@ -78,10 +79,11 @@ struct choose_brick_scaling {
   GAPLESS_INLINE void operator()(Warp warp, memory&, u32 work_index) const {
     warp.for_each(1, [&](u32) {
       brick_state& brick = work.bricks[work_index];
-      if (brick.step != 0) {
+      brick.limits = common::value_limits::of(brick.range);
+      if (!brick.range.is_empty()) {
         brick.scaling.step_reduction = with_float_format(work.type, [&]<class Format>(Format) {
           using real = typename Format::real;
-          auto const largest = static_cast<real>(bit_cast<double>(brick.largest));
+          auto const largest = static_cast<real>(max(-brick.limits.low, brick.limits.high));
           return common::step_reduction_for<Format>({brick.bound, brick.step}, largest, real{0});
         });
       }
@@ -95,6 +97,9 @@ struct choose_brick_scaling {
       u8* const entry = work.frame + work.layout.scaling_at(brick.number);
       store_u64(entry, brick.scaling.origin);
       store_u64(entry + 8, join_words(brick.scaling.step_reduction, brick.scaling.step_index));
+      u8* const limits = work.frame + work.layout.limits_at(brick.number);
+      store_u64(limits, bit_cast<u64>(brick.limits.low));
+      store_u64(limits + 8, bit_cast<u64>(brick.limits.high));
     });
   }
 };

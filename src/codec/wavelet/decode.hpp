@@ -40,7 +40,8 @@ void decode_frame(Runner& run, common::decode_job const& job, common::tile_regio
   bool is_opened = false;
   for_each_batch(grid, job.out, kept, [&](brick_batch const& bricks) {
     batch_plan const plan{grid, bricks, job.type};
-    batch_work const work = plan.work_in(scratch, const_cast<u8*>(job.frame.bytes), layout, 0);
+    batch_work const work =
+        plan.work_in(scratch, const_cast<u8*>(job.frame.bytes), layout, job.fills);
     run.by_warps(open_bricks{work, bricks, job.frame}, work.count);
     (job.type == dtype::float64
          ? decode_bricks<double, Runner>

@@ -1,7 +1,7 @@
 // Encoding a frame, as a sequence of passes (passes.hpp) for either back end. For each batch of
 // bricks, the encoder:
 //
-//   1. finds special values and inpaints them (brick_stats.hpp);
+//   1. masks the values that it cannot transform, and inpaints them (brick_stats.hpp);
 //   2. applies the CDF 9/7 wavelet transform, a pass for each level (levels.hpp);
 //   3. chooses the coefficients' step (choose_step.hpp) and codes the subbands (bands.hpp);
 //   4. inverts the transform, and finds the values that miss the bound (fixups.hpp);
@@ -27,8 +27,9 @@ void encode_bricks(Runner& run, batch_plan const& plan, batch_work const& work, 
   };
   auto const level = [&](u32 j) { return level_of<Real>(work, shape, j, run.concurrent_blocks()); };
 
-  run.by_warps(gather_brick_stats{work}, work.count * work.value_tiles);
-  run.by_warps(inpaint_bricks{work, borrowed, shape.slot_bytes}, work.count * work.value_tiles);
+  run.by_warps(gather_brick_stats{work, masks}, work.count * work.value_tiles);
+  run.by_warps(inpaint_bricks{work, masks, borrowed, shape.slot_bytes},
+               work.count * work.value_tiles);
   for (u32 j = 0; j < depth; ++j)
     by_windows(analyse_level<Real>{level(j), borrowed, shape.slot_bytes});
   sample_energy const sample{work, {shape.levels[0], shape.levels[1]}};
@@ -63,7 +64,7 @@ void encode_frame(Runner& run, common::encode_job const& job, u8* scratch) {
   u8* latest_end = job.frame + layout.pages_at();
   for_each_batch(grid, job.input, {}, [&](brick_batch const& bricks) {
     batch_plan const plan{grid, bricks, job.type};
-    batch_work const work = plan.work_in(scratch, job.frame, layout, job.fill);
+    batch_work const work = plan.work_in(scratch, job.frame, layout, job.fills);
     u8* const borrowed =
         latest_end + (0 - reinterpret_cast<std::uintptr_t>(latest_end)) % vec_bytes;
     run.clear(scratch + plan.sizes_at, plan.encoder_bytes - plan.sizes_at);

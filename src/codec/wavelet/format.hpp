@@ -1,8 +1,9 @@
 // The body of a `wavelet` frame (docs/format-wavelet.md).
 //
 //   body := bound, step   as in the other bounded codecs
-//           index         for each brick: its scaling, then an entry for each page of 64 payloads
-//           pages         the sizes of the payloads that are not empty, then those payloads
+//           index         for each brick: its scaling, its limits, and an entry for each page of 64
+//           payloads pages         the sizes of the payloads that are not empty, then those
+//           payloads
 //
 // A brick has a payload for each tile of each *band* (subband) of its transform, the coarsest
 // first. It then has one for each tile of its values: the *fixups*, which bring every value within
@@ -48,28 +49,40 @@ struct brick_scaling {
 inline constexpr u32 low_bits_field = 6;
 inline constexpr u32 most_low_bits = 40;
 
-/// Where the parts of a frame lie. All of it follows from the descriptor.
-struct frame_layout {
-  u32 header_bytes;
-  u32 bricks;
-  u32 pages;  ///< Of each brick: as many as the first one needs.
-
-  [[nodiscard]] constexpr u64 bound_at() const { return header_bytes; }
-  [[nodiscard]] constexpr u64 step_at() const { return header_bytes + 8; }
-  [[nodiscard]] constexpr u64 scaling_at(u32 brick) const {
-    return header_bytes + common::scale_bytes + 16 * u64{brick} * (1 + pages);
-  }
-
-  /// Two words: where the page starts, from `pages_at`; and which of its payloads are not empty.
-  [[nodiscard]] constexpr u64 entry_at(u32 brick, u32 page) const {
-    return scaling_at(brick) + 16 * (1 + page);
-  }
-  [[nodiscard]] constexpr u64 pages_at() const { return scaling_at(bricks); }
-};
-
 /// Pages with the zeros after them, which let any payload be read in aligned words.
 constexpr u64 with_margin(u64 bytes) {
   return round_up(bytes + common::end_margin_bytes, vec_bytes);
 }
+
+/// Where the parts of a frame lie. All of it follows from the descriptor and the version.
+struct frame_layout {
+  u32 header_bytes;
+  u32 bricks;
+  u32 pages;  ///< Of each brick: as many as the first one needs.
+  u32 version = latest_frame_version;
+
+  [[nodiscard]] constexpr frame_layout in_version(u32 other) const {
+    return {header_bytes, bricks, pages, other};
+  }
+
+  /// The size of a brick's scaling and limits. Version 1 has no limits.
+  [[nodiscard]] constexpr u32 brick_head_bytes() const { return version > 1 ? 32 : 16; }
+
+  [[nodiscard]] constexpr u64 bound_at() const { return header_bytes; }
+  [[nodiscard]] constexpr u64 step_at() const { return header_bytes + 8; }
+  [[nodiscard]] constexpr u64 scaling_at(u32 brick) const {
+    return header_bytes + common::scale_bytes + brick * (brick_head_bytes() + 16 * u64{pages});
+  }
+  [[nodiscard]] constexpr u64 limits_at(u32 brick) const { return scaling_at(brick) + 16; }
+
+  /// Two words: where the page starts, from `pages_at`; and which of its payloads are not empty.
+  [[nodiscard]] constexpr u64 entry_at(u32 brick, u32 page) const {
+    return scaling_at(brick) + brick_head_bytes() + 16 * page;
+  }
+  [[nodiscard]] constexpr u64 pages_at() const { return scaling_at(bricks); }
+  [[nodiscard]] constexpr u64 least_frame_bytes() const {
+    return pages_at() + (bricks == 0 ? 0 : with_margin(0));
+  }
+};
 
 }  // namespace gapless::detail::wavelet

@@ -4,14 +4,16 @@
 
 #include "codec/registry.hpp"
 #include "codec/wavelet/plan.hpp"
+#include "core/fail.hpp"
 #include "core/system.hpp"
 #include "frame/verify.hpp"
 
 namespace gapless::detail::wavelet {
 namespace {
 
-frame_layout layout_for(descriptor const& desc) {
-  return layout_of(brick_grid{common::grid_for(desc.shape)}, store_descriptor(desc).header_bytes());
+frame_layout layout_for(descriptor const& desc, u32 version) {
+  return layout_of(brick_grid{common::grid_for(desc.shape)}, header_bytes_of(desc))
+      .in_version(version);
 }
 
 }  // namespace
@@ -44,18 +46,22 @@ bool shares_bricks(shape const& whole, shape const& slab, u64 values_before) {
 
 std::vector<std::byte> join_frames(descriptor const& whole, std::span<host_frame const> parts) {
   if (parts.empty() || whole.shape.count() == 0) return {};
-  frame_layout const layout = layout_for(whole);
+  u32 const version = parts.front().version();
+  frame_layout const layout = layout_for(whole, version);
   u8 const* const scale = parts.front().bytes.data() + layout.bound_at();
   u64 values = 0;
   u64 frame_bytes = layout.pages_at();
   for (host_frame const& part : parts) {
     descriptor const& desc = part.desc;
-    if (desc.options != whole.options || !shares_bricks(whole.shape, desc.shape, values) ||
+    if (desc.options != whole.options || part.version() != version ||
+        !shares_bricks(whole.shape, desc.shape, values) ||
         std::memcmp(part.bytes.data() + layout.bound_at(), scale, common::scale_bytes) != 0) {
       return {};
     }
+    frame_layout const part_layout = layout_for(desc, version);
+    if (part.bytes.size() < part_layout.least_frame_bytes()) raise_frame_fault(errc::corrupt);
     values += desc.shape.count();
-    frame_bytes += part.bytes.size() - layout_for(desc).pages_at();
+    frame_bytes += part.bytes.size() - part_layout.pages_at();
   }
 
   // Pages may lie in any order, so all of a part's pages are copied at once, with their margin. A
@@ -66,7 +72,7 @@ std::vector<std::byte> join_frames(descriptor const& whole, std::span<host_frame
   u32 brick = 0;
   u64 pages_before = 0;
   for (host_frame const& part : parts) {
-    frame_layout const part_layout = layout_for(part.desc);
+    frame_layout const part_layout = layout_for(part.desc, version);
     u8 const* const from = part.bytes.data();
     for (u32 i = 0; i < part_layout.bricks; ++i, ++brick) {
       std::copy(from + part_layout.scaling_at(i), from + part_layout.scaling_at(i + 1),
@@ -84,7 +90,7 @@ std::vector<std::byte> join_frames(descriptor const& whole, std::span<host_frame
 
   write_header(serial_warp{}, frame, store_descriptor(whole).words, layout.header_bytes,
                frame_bytes,
-               checksum_on_cpu(frame, layout.header_bytes, frame_bytes, usable_cores()));
+               checksum_on_cpu(frame, layout.header_bytes, frame_bytes, usable_cores()), version);
   return joined;
 }
 

@@ -3,9 +3,8 @@
 // array or from scratch, and its *sinks*, which store the results or check them against the bound.
 #pragma once
 
-#include "codec/common/workspace.hpp"
+#include "codec/wavelet/brick_stats.hpp"
 #include "codec/wavelet/lifting.hpp"
-#include "codec/wavelet/passes.hpp"
 
 namespace gapless::detail::wavelet {
 
@@ -59,30 +58,34 @@ struct dequantiser {
   using real = typename Format::real;
   using bits = typename Format::bits;
 
-  GAPLESS_INLINE dequantiser(double frame_step, brick_scaling const& scaling)
+  /// No value is moved aside if `fills` is null.
+  GAPLESS_INLINE dequantiser(double frame_step, brick_scaling const& scaling,
+                             common::value_limits const& limits, fill_set const* fills)
       : origin{Format::widen(static_cast<bits>(scaling.origin))},
         step{static_cast<real>(frame_step)},
-        correction{common::reduced_step(step, scaling.step_reduction)} {}
+        correction{common::reduced_step(step, scaling.step_reduction)},
+        limit{limits, fills} {}
 
+  /// The value has still to be moved aside, which the decoder leaves to the pass of the fixups.
   [[nodiscard]] GAPLESS_INLINE bits operator()(real cell) const {
-    return Format::narrow(fma(cell, step, origin));
+    return limit.clamped(fma(cell, step, origin));
   }
 
-  /// For a preview, where no fixup follows to undo an overshoot at the end of the dtype's range.
+  /// For a preview of a brick with no limits, where no fixup follows to undo an overshoot at the
+  /// end of the dtype's range.
   [[nodiscard]] GAPLESS_INLINE bits saturated(real cell) const {
-    real const value = fma(cell, step, origin);
-    real const largest = Format::largest;
-    return Format::narrow(min(max(value, -largest), largest));
+    return limit.clamped(clamp(fma(cell, step, origin), -Format::largest, Format::largest));
   }
 
   [[nodiscard]] GAPLESS_INLINE bits corrected(bits value, bool downwards) const {
     real const wide = Format::widen(value);
-    return is_finite(wide) ? Format::narrow(wide + (downwards ? -correction : correction)) : value;
+    return is_finite(wide) ? limit(wide + (downwards ? -correction : correction)) : value;
   }
 
   real origin;
   real step;
   real correction;
+  common::limiter<Format> limit;
 };
 
 template <class Real>
@@ -95,79 +98,83 @@ struct value_sink {
   dtype type;
   double step;
   brick_scaling scaling;
+  common::value_limits limits;
 
   template <u32 Rows>
   GAPLESS_INLINE void put(strip const&, strip_place const& place, u32 z,
                           Real const (&cells)[Rows]) const {
     with_format_of<Real>(type, [&]<class Format>(Format) {
-      dequantiser<Format> const dequantise{step, scaling};
+      dequantiser<Format> const dequantise{step, scaling, limits, nullptr};
       place.for_each<Rows>(to.kept[2].place_of(z) * to.stride[2],
                            [&](u32 i, u8* address) { store(address, dequantise(cells[i])); });
     });
   }
 };
 
-/// The fixups that a tile of values needs. A cell in the correction mask is corrected, downwards if
-/// it is in the sign mask too. A cell that is only in the sign mask is stored exactly.
-struct fixup_masks {
-  common::cell_mask correction_mask;
-  common::cell_mask sign_mask;
-};
-
 /// Stores no value. It compares each with the original, and sets the masks where a fixup is needed.
+/// The masked values are in them already.
 template <class Real>
 struct checking_sink {
   static constexpr bool prefetches = false;
 
   volume to;
   batch_work const& work;
+  brick_state const& brick;
   double step;
   double bound;
   brick_scaling scaling;
+  common::value_limits limits;
   fixup_masks* masks;
 
   template <u32 Rows>
   GAPLESS_INLINE void put(strip const& cells_at, strip_place const& place, u32 z,
                           Real const (&cells)[Rows]) const {
-    u32 correction_bits = 0;
-    u32 sign_bits = 0;
     with_format_of<Real>(work.type, [&]<class Format>(Format) {
       using bits = typename Format::bits;
-      dequantiser<Format> const dequantise{step, scaling};
-      auto const fill = static_cast<bits>(work.fill);
-      auto const accepts = [&, limit = static_cast<Real>(bound)](bits value, bits reconstructed) {
-        return value == reconstructed || (common::is_within<Format>(value, reconstructed, limit) &&
-                                          value != fill && reconstructed != fill);
-      };
+      dequantiser<Format> const dequantise{step, scaling, limits,
+                                           work.fills.is_empty() ? nullptr : &work.fills};
+      auto const limit = static_cast<Real>(bound);
       bits values[Rows];
       GAPLESS_UNROLL
       for (u32 i = 0; i < Rows; ++i) values[i] = dequantise(cells[i]);
       place.for_each<Rows>(z * to.stride[2],
                            [&](u32 i, u8 const* address) { values[i] = load<bits>(address); });
-      bool all_hold = true;
-      GAPLESS_UNROLL
-      for (u32 i = 0; i < Rows; ++i) all_hold &= accepts(values[i], dequantise(cells[i]));
-      if (all_hold) [[likely]]
-        return;
-
+      u32 doubtful = 0;  // A NaN is not, since it is masked.
       GAPLESS_UNROLL
       for (u32 i = 0; i < Rows; ++i) {
-        bits const reconstructed = dequantise(cells[i]);
-        if (accepts(values[i], reconstructed)) continue;
-        bool const is_high = Format::widen(reconstructed) > Format::widen(values[i]);
+        Real const decoded = Format::widen(dequantise(cells[i]));
+        bool const misses = std::fabs(Format::widen(values[i]) - decoded) >= limit ||
+                            (dequantise.limit.moves_aside() && work.fills.holds(decoded));
+        doubtful |= misses ? 1U << i : 0;
+      }
+      if (doubtful == 0) [[likely]]
+        return;
+
+      value_classifier<Format> const classifier{brick, work.fills};
+      for (; doubtful != 0; doubtful &= doubtful - 1) {
+        u32 const i = countr_zero(doubtful);
+        bits const value = picked(values, i);
+        if (classifier.masks(value)) continue;
+        bits const decoded = dequantise.limit(Format::widen(dequantise(picked(cells, i))));
+        if (common::is_within<Format>(value, decoded, limit)) continue;
+        bool const is_high = Format::widen(decoded) > Format::widen(value);
         bool const is_correctable =
-            accepts(values[i], dequantise.corrected(reconstructed, is_high));
-        correction_bits |= is_correctable ? 1U << i : 0;
-        sign_bits |= is_high || !is_correctable ? 1U << i : 0;
+            common::is_within<Format>(value, dequantise.corrected(decoded, is_high), limit);
+        flag(cells_at.x_of(i), cells_at.y_of(i), z, is_correctable, is_high || !is_correctable);
       }
     });
-    for (u32 rest = correction_bits | sign_bits; rest != 0; rest &= rest - 1) {
-      u32 const i = countr_zero(rest);
-      flag(cells_at.x_of(i), cells_at.y_of(i), z, correction_bits >> i & 1, sign_bits >> i & 1);
-    }
   }
 
-  GAPLESS_INLINE void flag(u32 x, u32 y, u32 z, u32 is_corrected, u32 has_sign) const {
+  /// Selects instead of indexing, since a dynamic index would move the array to local memory.
+  template <class T, u32 Rows>
+  static GAPLESS_INLINE T picked(T const (&array)[Rows], u32 index) {
+    T found = array[0];
+    GAPLESS_UNROLL
+    for (u32 i = 1; i < Rows; ++i) found = i == index ? array[i] : found;
+    return found;
+  }
+
+  GAPLESS_INLINE void flag(u32 x, u32 y, u32 z, bool is_corrected, bool has_sign) const {
     u32 const bits = common::edge_bits_for(work.dimensions);
     box const tiles = work.extents.coarser(bits);
     fixup_masks& tile_masks =
@@ -177,8 +184,8 @@ struct checking_sink {
     auto const set = [&](common::cell_mask& into) {
       atomic_word::set_bits(reinterpret_cast<u32*>(into.bytes)[cell / 32], 1U << cell % 32);
     };
-    if (is_corrected != 0) set(tile_masks.correction_mask);
-    if (has_sign != 0) set(tile_masks.sign_mask);
+    if (is_corrected) set(tile_masks.correction_mask);
+    if (has_sign) set(tile_masks.sign_mask);
   }
 };
 
@@ -210,7 +217,7 @@ GAPLESS_INLINE void walk(Block block, window_memory<Real>& memory, window const&
   window_walk<Way, Real, Source, Sink>{memory, area, source, sink}.run(block);
 }
 
-/// A brick with special values is read from its inpainted copy (brick_stats.hpp).
+/// A brick with masked values is read from its inpainted copy (brick_stats.hpp).
 template <class Real>
 struct analyse_level {
   using memory = window_memory<Real>;
@@ -226,7 +233,7 @@ struct analyse_level {
     brick_state const& brick = batch.bricks[part.brick];
     value_source<Real> source{batch.in_scratch(part.brick, level.finer.band(0)), dtype_of<Real>, 0,
                               1};
-    if (level.is_first && brick.has_specials != 0) {
+    if (level.is_first && brick.has_masked != 0) {
       source.from = volume::dense(copies + part.brick * copy_pitch, batch.extents, sizeof(Real));
     } else if (level.is_first) {
       source = {brick.values, batch.type, brick.scaling.origin, 1 / static_cast<Real>(brick.step)};
@@ -249,8 +256,9 @@ struct synthesise_level {
     batch_work const& batch = level.batch;
     brick_state const& brick = batch.bricks[part.brick];
     if (brick.is_skipped) return;
-    value_sink<Real> sink{batch.in_scratch(part.brick, level.finer.band(0)), dtype_of<Real>, 1, {}};
-    if (level.is_first) sink = {brick.values, batch.type, brick.step, brick.scaling};
+    value_sink<Real> sink{
+        batch.in_scratch(part.brick, level.finer.band(0)), dtype_of<Real>, 1, {}, {}};
+    if (level.is_first) sink = {brick.values, batch.type, brick.step, brick.scaling, brick.limits};
     walk<direction::inverse>(block, shared, level.windows.at(part.index),
                              scratch_source<Real>{batch.in_scratch(part.brick, level.array)}, sink);
   }
@@ -269,9 +277,9 @@ struct check_values {
     brick_part const part{work_index, level.windows.count()};
     batch_work const& batch = level.batch;
     brick_state const& brick = batch.bricks[part.brick];
-    checking_sink<Real> const sink{brick.values,  batch,
-                                   brick.step,    brick.bound,
-                                   brick.scaling, masks + part.brick * batch.value_tiles};
+    checking_sink<Real> const sink{
+        brick.values, batch,         brick,        brick.step,
+        brick.bound,  brick.scaling, brick.limits, masks + part.brick * batch.value_tiles};
     walk<direction::inverse>(block, shared, level.windows.at(part.index),
                              scratch_source<Real>{batch.in_scratch(part.brick, level.array)}, sink);
   }
@@ -301,7 +309,7 @@ struct emit_preview {
     volume const from = batch.in_scratch(part.brick, lows);
     with_float_format(batch.type, [&]<class Format>(Format) {
       using real = typename Format::real;
-      dequantiser<Format> const dequantise{brick.step, brick.scaling};
+      dequantiser<Format> const dequantise{brick.step, brick.scaling, brick.limits, nullptr};
       warp.for_each(min(to.kept_count() - first, item_values), [&](u32 i) {
         u32 place[3];
         u32 source[3];

@@ -95,7 +95,9 @@ GAPLESS_INLINE void copy_payload(Warp warp, u8* to, u8 const* from, u32 bytes) {
 /// Puts each payload and its size in their page. The work item of a page's first payload also
 /// writes the page's offset to the index.
 struct fill_pages {
-  using memory = common::workspace;
+  struct memory : fixup_workspace {
+    u8 payload[most_fixup_bytes];
+  };
 
   batch_work work;
   band_list bands;
@@ -150,10 +152,10 @@ struct fill_pages {
                                  u32 bytes) const {
     tile_view const view = work.bricks[part.brick].values.tile(work.dimensions, part.index);
     if (bytes < view.box.count() * work.width()) {
-      common::bit_sink<Warp> sink{shared.cells, bytes};
-      write_fixups(warp, shared.mask, masks[part.brick * work.value_tiles + part.index], work, part,
+      common::bit_sink<Warp> sink{shared.payload, bytes};
+      write_fixups(warp, shared, masks[part.brick * work.value_tiles + part.index], work, part,
                    sink);
-      return copy_payload(warp, to, shared.cells, bytes);
+      return copy_payload(warp, to, shared.payload, bytes);
     }
     common::with_bits(work.width(), [&]<class Bits>(Bits) {
       common::read_one_by_one<Bits>(warp, view, [&](u32 cell, Bits value) {

@@ -13,10 +13,10 @@
 // `table` type, it is called as pass(warp, memory, tables, work_index).
 #pragma once
 
-#include <atomic>
-
 #include "codec/common/fixed_tables.hpp"
+#include "codec/common/limits.hpp"
 #include "codec/common/scaling.hpp"
+#include "codec/common/workspace.hpp"
 #include "codec/wavelet/bricks.hpp"
 #include "codec/wavelet/pyramid.hpp"
 #include "gapless/error.hpp"
@@ -69,19 +69,28 @@ GAPLESS_INLINE errc run_item(Pass const& pass, Warp warp, typename Pass::memory&
 struct brick_state {
   volume values{};
   brick_scaling scaling{};
+  common::value_limits limits{};
   double step{};
   u32 number{};
   bool is_skipped{};  ///< The frame is damaged, or a region keeps nothing here.
 
-  // Only the decoder uses this.
+  // Only the decoder uses these.
+  u32 version{};
   u64 page_bytes{};  ///< An upper limit on the total length of the frame's pages.
 
   // Only the encoder uses these. Passes update the integers atomically.
   double bound{};
-  u64 largest{};  ///< The largest magnitude of an ordinary value, as a double's bits.
-  u64 has_specials{};
+  value_range range{};  ///< Of the values that are not masked.
+  u64 has_masked{};
   u64 energy[2]{};  ///< The sum over a sample, and the sum of the squares.
   u64 bytes{};      ///< Of its payloads and their sizes.
+};
+
+/// The fixups that a tile of values needs. A cell in the correction mask is corrected, downwards if
+/// it is in the sign mask too. A cell that is only in the sign mask is stored exactly.
+struct fixup_masks {
+  common::cell_mask correction_mask;
+  common::cell_mask sign_mask;
 };
 
 /// What every pass is given.
@@ -96,7 +105,7 @@ struct batch_work {
   u32 dimensions{};
   u32 band_tiles{};
   u32 value_tiles{};
-  u64 fill{};
+  fill_set fills{};
   dtype type = dtype::float32;
 
   [[nodiscard]] constexpr u32 payloads() const { return band_tiles + value_tiles; }
@@ -138,33 +147,5 @@ GAPLESS_INLINE void with_format_of(dtype type, Body const& body) {
 
 template <class Real>
 inline constexpr dtype dtype_of = sizeof(Real) == 8 ? dtype::float64 : dtype::float32;
-
-/// Relaxed atomic updates, for words that several work items of a pass share.
-namespace atomic_word {
-
-#ifdef __CUDACC__
-GAPLESS_INLINE void add(u64& word, u64 amount) {
-  atomicAdd(reinterpret_cast<unsigned long long*>(&word), amount);
-}
-GAPLESS_INLINE void store_max(u64& word, u64 least) {
-  atomicMax(reinterpret_cast<unsigned long long*>(&word), least);
-}
-GAPLESS_INLINE void set_bits(u32& word, u32 bits) { atomicOr(&word, bits); }
-#else
-inline void add(u64& word, u64 amount) {
-  std::atomic_ref{word}.fetch_add(amount, std::memory_order_relaxed);
-}
-inline void store_max(u64& word, u64 least) {
-  std::atomic_ref const atomic{word};
-  u64 seen = atomic.load(std::memory_order_relaxed);
-  while (seen < least && !atomic.compare_exchange_weak(seen, least, std::memory_order_relaxed)) {
-  }
-}
-inline void set_bits(u32& word, u32 bits) {
-  std::atomic_ref{word}.fetch_or(bits, std::memory_order_relaxed);
-}
-#endif
-
-}  // namespace atomic_word
 
 }  // namespace gapless::detail::wavelet

@@ -35,20 +35,22 @@ batch_plan::batch_plan(brick_grid const& grid, brick_batch const& bricks, dtype 
   encoder_bytes = end;
 }
 
-batch_work batch_plan::work_in(u8* scratch, u8* frame, frame_layout const& layout, u64 fill) const {
+batch_work batch_plan::work_in(u8* scratch, u8* frame, frame_layout const& layout,
+                               fill_set const& fills) const {
   batch_work placed = work;
   placed.bricks = reinterpret_cast<brick_state*>(scratch + bricks_at);
   placed.coefficients = scratch + coefficients_at;
   placed.frame = frame;
   placed.layout = layout;
-  placed.fill = fill;
+  placed.fills = fills;
   return placed;
 }
 
 codec_sizes frame_sizes(descriptor const& desc) {
   brick_grid const grid{common::grid_for(desc.shape)};
-  u64 end = layout_of(grid, header_bytes_of(desc)).pages_at();
-  codec_sizes sizes{grid.bricks == 0 ? end : end + with_margin(0), end, sizeof(frame_progress),
+  frame_layout const layout = layout_of(grid, header_bytes_of(desc));
+  u64 end = layout.pages_at();
+  codec_sizes sizes{layout.in_version(1).least_frame_bytes(), end, sizeof(frame_progress),
                     vec_bytes};
   for_each_batch(grid, {}, {}, [&](brick_batch const& bricks) {
     batch_plan const plan{grid, bricks, desc.dtype};

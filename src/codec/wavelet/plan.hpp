@@ -20,7 +20,7 @@ struct batch_plan {
   batch_plan(brick_grid const& grid, brick_batch const& bricks, dtype type);
 
   [[nodiscard]] batch_work work_in(u8* scratch, u8* frame, frame_layout const& layout,
-                                   u64 fill) const;
+                                   fill_set const& fills) const;
 
   pyramid shape;
   batch_work work{};

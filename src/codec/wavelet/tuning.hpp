@@ -24,7 +24,4 @@ inline constexpr float least_peak = 0.53F;
 /// Coding a coefficient is taken to cost the logarithm of its magnitude plus this.
 inline constexpr float cost_floor = 0.35F;
 
-/// A fill mask pays for itself once it replaces this many outliers.
-inline constexpr u32 least_masked_cells = 2;
-
 }  // namespace gapless::detail::wavelet::tuning

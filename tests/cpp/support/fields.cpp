@@ -1,10 +1,12 @@
 #include "support/fields.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <functional>
 #include <limits>
 #include <map>
 
+#include "codec/fill_values.hpp"
 #include "codec/registry.hpp"
 #include "simt/reals.hpp"
 
@@ -40,6 +42,12 @@ std::map<std::string, formula> const& formulas() {
       {"land", [](cell const& c) { return c.smooth > 0.3 ? land_fill : c.smooth; }},
       {"near_land", [](cell const& c) { return land_fill + 8 * c.smooth * std::round(c.uniform); }},
       {"nan_land", [](cell const& c) { return c.smooth > 0.3 ? std::nan("") : c.smooth; }},
+      {"two_marks",
+       [](cell const& c) {
+         return c.smooth > 0.3 ? (c.uniform < 0.01 ? infinity : land_fill)
+                               : (c.smooth < -0.5 ? -0.0 : c.smooth);
+       }},
+      {"speckled", [](cell const& c) { return c.uniform < 0.4 ? std::nan("") : c.smooth; }},
       {"specials",
        [](cell const& c) {
          double const odd[] = {std::nan(""), infinity, -infinity, c.largest / 3, -0.0, land_fill};
@@ -76,8 +84,8 @@ std::ostream& operator<<(std::ostream& out, field const& shown) {
   options const& opts = shown.desc.options;
   return out << shown.kind << " " << name_of(shown.desc.dtype) << " " << to_string(shown.desc.shape)
              << " " << name_of(opts.codec) << (opts.rel_error ? " rel " : " abs ")
-             << opts.rel_error.value_or(opts.abs_error.value_or(0))
-             << (opts.fill_value ? " fill" : "");
+             << opts.rel_error.value_or(opts.abs_error.value_or(0)) << " with "
+             << detail::fill_values_of(opts).size() << " fill values";
 }
 
 std::vector<std::string> field_kinds() {
@@ -146,6 +154,7 @@ field random_field(std::mt19937_64& random) {
   descriptor desc{pick(float_dtypes), pick(shapes), {pick(bounded_codecs)}};
   (random() % 2 == 0 ? desc.options.abs_error : desc.options.rel_error) = pick(bounds);
   if (random() % 2 == 0) desc.options.fill_value = random() % 4 == 0 ? 0 : land_fill;
+  if (random() % 4 == 0) desc.options.more_fill_values = {0.0, 1.0};
   std::string const kind = pick(kinds);
   return make_field(kind, desc, random() % 1000);
 }
@@ -167,31 +176,34 @@ bytes reference_values(bytes const& frame, descriptor const& desc) {
 testing::AssertionResult keeps_its_bound(field const& original, bytes const& restored) {
   descriptor const& desc = original.desc;
   std::size_t const width = size_of(desc.dtype);
-  std::uint64_t const fill = detail::fill_bits(desc.options.fill_value, desc.dtype);
+  std::vector<double> fills = detail::fill_values_of(desc.options);
+  for (double& fill : fills) {
+    fill = with_float_format(desc.dtype, [&]<class Format>(Format) -> double {
+      return Format::widen(Format::narrow(static_cast<typename Format::real>(fill)));
+    });
+  }
   auto const is_ordinary = [&](bytes const& values, std::size_t i) {
-    return std::isfinite(value_in(values, desc.dtype, i)) &&
-           std::memcmp(&values[i * width], &fill, width) != 0;
+    double const value = value_in(values, desc.dtype, i);
+    return std::isfinite(value) && std::ranges::count(fills, value) == 0;
   };
 
-  double bound = desc.options.abs_error.value_or(0);
-  if (desc.options.rel_error) {
-    long double low = HUGE_VALL;
-    long double high = -HUGE_VALL;
-    for (std::size_t i = 0; i < desc.shape.count(); ++i) {
-      if (!is_ordinary(original.values, i)) continue;
-      low = std::min<long double>(low, original.at(i));
-      high = std::max<long double>(high, original.at(i));
-    }
-    bound = low < high
-                ? std::nextafter(static_cast<double>((high - low) * *desc.options.rel_error), 0)
-                : 0;
+  long double low = HUGE_VALL;
+  long double high = -HUGE_VALL;
+  for (std::size_t i = 0; i < desc.shape.count(); ++i) {
+    if (!is_ordinary(original.values, i)) continue;
+    low = std::min<long double>(low, original.at(i));
+    high = std::max<long double>(high, original.at(i));
   }
+  double bound = desc.options.abs_error.value_or(0);
+  if (desc.options.rel_error && low < high)
+    bound = std::nextafter(static_cast<double>((high - low) * *desc.options.rel_error), 0);
 
   for (std::size_t i = 0; i < desc.shape.count(); ++i) {
     double const back = value_in(restored, desc.dtype, i);
     bool const holds =
         is_ordinary(original.values, i) && bound > 0
-            ? is_ordinary(restored, i) && is_exactly_within(original.at(i), back, bound)
+            ? is_ordinary(restored, i) && low <= back && back <= high &&
+                  is_exactly_within(original.at(i), back, bound)
             : std::memcmp(&original.values[i * width], &restored[i * width], width) == 0;
     if (!holds) {
       return testing::AssertionFailure() << original << ": value " << i << ", " << original.at(i)
