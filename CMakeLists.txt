@@ -31,6 +31,7 @@ add_library(gapless STATIC
   src/api/array_checks.cpp
   src/api/backend.cpp
   src/api/batches.cpp
+  src/api/bound_search.cpp
   src/api/calls.cpp
   src/api/compressed_array.cpp
   src/api/context.cpp

@@ -58,6 +58,12 @@ struct frame_slot {
 /// reference is left as it was.
 using optional_reference = std::optional<array_view>;
 
+/// What `context::find_bound` is to reach. Give exactly one of the two.
+struct bound_target {
+  std::optional<double> ratio{};  ///< The array's size over the frame's.
+  std::optional<double> psnr{};   ///< As in `error_stats`.
+};
+
 /// Does the work of gapless on one device, which need not be the current one. Any number of threads
 /// may share a context, and copies of it are cheap.
 ///
@@ -221,6 +227,12 @@ class context {
   /// Waits for `stream`. Then throws the first error that its work found, unless that error has
   /// been thrown already.
   void check(stream_ref stream) const;
+
+  /// Returns an `abs_error` that just meets `target`, with the codec and fill values of `opts`. A
+  /// bound in `opts` is ignored. It compresses `input` about 15 times, and throws if the ratio
+  /// would need a bound larger than the array's range.
+  [[nodiscard]] double find_bound(array_view const& input, bound_target const& target,
+                                  stream_ref stream, options const& opts = {codec::cosine}) const;
 
   /// Waits for the length of `frame`, which may be on any device. Returns a copy of the frame on
   /// this context's device, in a buffer of exactly that length.

@@ -101,6 +101,14 @@ module gapless
       type(gapless_array), intent(in) :: out
     end function
 
+    integer(c_int) function gapless_find_bound(call, array, ratio, psnr, options) bind(c)
+      import
+      type(gapless_call), intent(in) :: call
+      type(gapless_array), intent(in) :: array
+      real(c_double), value :: ratio, psnr
+      type(gapless_options), intent(inout) :: options
+    end function
+
     integer(c_int) function gapless_verify(call, frame, bytes, options, array) bind(c)
       import
       type(gapless_call), intent(in) :: call

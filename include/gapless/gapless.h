@@ -202,6 +202,11 @@ int gapless_decompress_against(gapless_call const* call, void const* frame, uint
 int gapless_verify_against(gapless_call const* call, void const* frame, uint64_t bytes,
                            gapless_array const* reference);
 
+/* Gives the options an absolute bound that just reaches `ratio`, or just keeps `psnr`, with their
+   codec and fill values. Pass 0 for the other target. It waits for the stream. */
+int gapless_find_bound(gapless_call const* call, gapless_array const* array, double ratio,
+                       double psnr, gapless_options* options);
+
 /* out = x W^T + bias, where the frame holds W, and `bias` may be null. `weights` and `options`
    describe the frame as it was compressed, and the `data` of `weights` is not read. */
 int gapless_linear(gapless_call const* call, gapless_array const* x, void const* frame,

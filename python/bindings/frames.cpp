@@ -192,6 +192,19 @@ measurement measure(nb::handle original, nb::handle restored, given_options cons
   return *made;  // NOLINT(bugprone-unchecked-optional-access)
 }
 
+double find_bound(nb::handle array, std::optional<double> ratio, std::optional<double> psnr,
+                  given_options const& given, int ordinal, address stream, nb::handle keep,
+                  nb::handle library) {
+  view_reader view_from;
+  array_view const input = view_from(array);
+  options const opts = with_defaults(given);
+  double bound = 0;
+  enqueue(ordinal, stream, keep, library, [&](context const& ctx, stream_ref cuda_stream) {
+    bound = ctx.find_bound(input, {ratio, psnr}, cuda_stream, opts);
+  });
+  return bound;
+}
+
 nb::bytes to_bytes(compressed_array const& frame) {
   std::uint64_t size = 0;
   {
@@ -271,6 +284,8 @@ void bind_frames(nb::module_& module) {
 
   module.def("measure", &measure, "original"_a, "restored"_a, "options"_a, "device"_a, "stream"_a,
              "keep"_a.none(), "library"_a = nb::none());
+  module.def("find_bound", &find_bound, "array"_a, "ratio"_a.none(), "psnr"_a.none(), "options"_a,
+             "device"_a, "stream"_a, "keep"_a.none(), "library"_a.none());
   module.def("frame_in", &frame_in, "desc"_a, "address"_a, "size"_a, "device"_a, "home"_a,
              "owner"_a.none(), "library"_a = nb::none());
   module.def("checked_frame", &checked_frame, "address"_a, "size"_a, "owner"_a,

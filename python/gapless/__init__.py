@@ -10,6 +10,7 @@ True
 from importlib import import_module as _import_module
 from types import ModuleType as _ModuleType
 
+from gapless._bound_search import find_bound
 from gapless._chunks import decompress_chunks
 from gapless._codec import check, compress, compress_many, decompress, decompress_many, verify
 from gapless._compressed import Compressed, from_bytes, load, save
@@ -50,6 +51,7 @@ __all__ = [
     "decompress",
     "decompress_chunks",
     "decompress_many",
+    "find_bound",
     "from_bytes",
     "gather",
     "gpu_count",

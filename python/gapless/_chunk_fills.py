@@ -5,7 +5,7 @@ pads a chunk with. A wrong guess only keeps one more value exactly.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,7 @@ def padding_of(values: Any) -> list[float]:
 
 
 def options_for_chunk(
-    values: Any, given: dict[str, Any], padding: Sequence[float]
+    values: Any, given: Mapping[str, Any], padding: Sequence[float]
 ) -> _core.Options:
     """The padding is kept exactly, and so are the likely marks if `given` names none."""
     options = _core.Options(**given)

@@ -492,6 +492,16 @@ def measure(
     keep: object,
     library: Library | None = None,
 ) -> Measurement: ...
+def find_bound(
+    array: View,
+    ratio: float | None,
+    psnr: float | None,
+    options: Options,
+    device: int,
+    stream: int,
+    keep: object,
+    library: Library | None,
+) -> float: ...
 def check(device: int, stream: int, /) -> None: ...
 def import_dlpack(capsule: object, /) -> View: ...
 def import_writable_dlpack(capsule: object, /) -> View: ...

@@ -19,6 +19,12 @@ frame_state& state_on(backend const& back_end, compressed_array const& frame) {
   return frame_state::of(frame);
 }
 
+void require_uncaptured(backend& back_end, stream_ref stream, char const* call) {
+  if (back_end.tracker() != nullptr && back_end.tracker()->is_capturing(stream)) {
+    fail(errc::invalid_argument, call, " waits, so a graph cannot capture it");
+  }
+}
+
 frame_view view_of(compressed_array const& frame) {
   return {frame.frame(), frame.descriptor(), frame.is_trusted()};
 }

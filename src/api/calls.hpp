@@ -13,6 +13,8 @@ void release_completed(backend& back_end);
 
 [[nodiscard]] frame_view view_of(compressed_array const& frame);
 
+void require_uncaptured(backend& back_end, stream_ref stream, char const* call);
+
 /// An empty array is always within reach.
 void require_reachable(backend& back_end, array_view const& array, char const* role,
                        stream_ref stream);

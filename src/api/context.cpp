@@ -18,12 +18,6 @@ using namespace detail;
 
 namespace {
 
-void require_uncaptured(backend& back_end, stream_ref stream, char const* call) {
-  if (back_end.tracker() != nullptr && back_end.tracker()->is_capturing(stream)) {
-    fail(errc::invalid_argument, call, " waits, so a graph cannot capture it");
-  }
-}
-
 void require_descriptor(compressed_array const& into, descriptor const& desc) {
   descriptor const& held = into.descriptor();
   if (held == desc) return;

@@ -148,6 +148,20 @@ int gapless_verify_against(gapless_call const* call, void const* frame, uint64_t
   });
 }
 
+int gapless_find_bound(gapless_call const* call, gapless_array const* array, double ratio,
+                       double psnr, gapless_options* options) {
+  return run(call, [&](context const& target, stream_ref stream) {
+    auto const unless_zero = [](double value) {
+      return value == 0 ? std::nullopt : std::optional{value};
+    };
+    gapless_options found = *given(options, "the options");
+    found.flags = (found.flags & ~uint32_t{GAPLESS_REL_ERROR}) | GAPLESS_ABS_ERROR;
+    found.bound = target.find_bound(view_from(array), {unless_zero(ratio), unless_zero(psnr)},
+                                    stream, options_from(&found));
+    *options = found;
+  });
+}
+
 int gapless_linear(gapless_call const* call, gapless_array const* x, void const* frame,
                    uint64_t bytes, gapless_options const* options, gapless_array const* weights,
                    gapless_array const* bias, gapless_array const* out) {

@@ -94,6 +94,39 @@ TEST_P(CInterface, AProgramOfALaterReleaseWorksUnlessItSetsANewField) {
   gapless_store_destroy(own);
 }
 
+TEST_P(CInterface, FindsABoundAndKeepsSeveralFillValuesInAFrame) {
+  std::vector<float> values(20'000);
+  for (std::size_t i = 0; i < values.size(); ++i)
+    values[i] = i % 1000 == 0 ? -1e30F : static_cast<float>(i * i % 1009);
+  auto const data = std::as_bytes(std::span{values});
+  fenced const memory = put({data.begin(), data.end()});
+  std::uint64_t const extent = values.size();
+  gapless_array const array{memory.span().data(), GAPLESS_FLOAT32, 1, &extent, nullptr};
+  gapless_call const call{GetParam() ? 0 : GAPLESS_CPU, GAPLESS_BLOCKING, nullptr};
+
+  gapless_options opts{};
+  for (double const fill : {0.0, 5.0, -1e30, 7.0})
+    ASSERT_EQ(gapless_add_fill_value(&opts, fill), 0);
+  EXPECT_EQ(gapless_add_fill_value(&opts, 9), GAPLESS_INVALID_ARGUMENT);
+  EXPECT_EQ(gapless_find_bound(&call, &array, 0, 0, &opts), GAPLESS_INVALID_ARGUMENT);
+  ASSERT_EQ(gapless_find_bound(&call, &array, 5, 0, &opts), 0) << gapless_last_error();
+  EXPECT_LT(opts.bound, 50);
+
+  std::uint64_t capacity = 0;
+  std::uint64_t length = 0;
+  ASSERT_EQ(gapless_max_frame_bytes(&array, &opts, &capacity), 0);
+  fenced const frame = garbage(capacity);
+  ASSERT_EQ(gapless_compress(&call, &array, &opts, frame.span().data(), capacity, &length), 0);
+  EXPECT_LE(5 * length, data.size());
+
+  gapless_frame_info info{};
+  ASSERT_EQ(gapless_read_header(frame.read().data(), length, &info), 0);
+  double fills[GAPLESS_MAX_FILL_VALUES];
+  std::int32_t count = 0;
+  ASSERT_EQ(gapless_fill_values(&info.options, fills, &count), 0);
+  EXPECT_THAT(std::vector(fills, fills + count), testing::ElementsAre(0, 5, -1e30, 7));
+}
+
 TEST_P(CInterface, CompressesDecompressesAndCopies) {
   bytes const data = sample("mixture", 50'000);
   std::uint64_t const extent = data.size();

@@ -31,7 +31,12 @@ def test_slabs_load_as_the_very_frame_of_the_whole_array(run, shape, device):
     run(f"decompress a.npy.gpl -o b.npy --device {device}")
     whole = gapless.compress(values, abs_error=1e-3)
     assert gapless.load("a.npy.gpl").to_bytes() == whole.to_bytes()
-    np.testing.assert_array_equal(np.load("b.npy"), gapless.decompress(whole))
+
+    # A slab is clamped to its own range, which brings a few values nearer to the original.
+    by_slabs, at_once = np.load("b.npy"), gapless.decompress(whole)
+    differs = by_slabs != at_once
+    assert differs.sum() <= differs.size / 1000
+    assert (abs(by_slabs - values) < abs(at_once - values))[differs].all()
 
 
 @pytest.mark.parametrize("shape", [*SHAPES, (700, 9, 10), (3, 70, 90, 80)])

@@ -95,7 +95,7 @@ def test_a_store_keeps_several_fill_values_through_a_file(tmp_path):
         store.put("a", values)
         store.persist(tmp_path / "kept")
     with gapless.Store.open(tmp_path / "kept", host="8MiB", device="cpu") as store:
-        back = store.get("a")
+        back = store.read("a")
     assert (np.sign(back) == np.sign(values)).all()
     assert 0 < abs(back - values).max() <= 0.01 * values.max()
 

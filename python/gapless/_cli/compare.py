@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gapless
-from gapless import Descriptor, Error, _core
+from gapless import Descriptor, Error, _core, find_bound
 from gapless._cli import outputs, pipes
 from gapless._cli.display import print_table, progress, say, size_text
 from gapless._cli.extremes import Extremes
@@ -120,6 +120,8 @@ def _tabulate(
     raw: RawFlags,
     abs_error: list[float] | None,
     rel_error: list[float] | None,
+    ratio: float | None,
+    psnr: float | None,
     fill_value: FillValues,
     is_plotted: bool,
 ) -> tuple[NDArray[Any], list[Row]]:
@@ -131,13 +133,21 @@ def _tabulate(
     # A dtype that takes no bound gets only the lossless rows, unless a flag is about bounds.
     is_asked = abs_error or rel_error or fill_value is not None or is_plotted
     fractions = rel_error or (FRACTIONS if is_asked or suits(kind[0], abs_error=1) else ())
-    bounds = [(e, None) for e in abs_error] if abs_error else [(None, e) for e in fractions]
+    has_target = ratio is not None or psnr is not None
+
+    def bounds_for(codec: str) -> list[tuple[float | None, float | None]]:
+        if has_target:
+            given = values if ordinal == CPU else upload(values, ordinal)
+            found = find_bound(given, ratio=ratio, psnr=psnr, codec=codec, fill_value=fill_value)
+            return [(found, None)]
+        return [(e, None) for e in abs_error] if abs_error else [(None, e) for e in fractions]
+
     settings = [Descriptor(*kind, codec) for codec in lossless] + [
         Descriptor(*kind, codec, abs_error=absolute, rel_error=relative, fill_value=fill_value)
         for codec in BOUNDED_CODECS
-        for absolute, relative in bounds
+        for absolute, relative in bounds_for(codec)
     ]
-    if fractions and not abs_error:
+    if fractions and not abs_error and ratio is None:
         extremes = Extremes(values.dtype, fill_value)
         extremes.add(values)
         warn_of_sentinels(extremes)

@@ -3,11 +3,12 @@
 import json
 import math
 from pathlib import Path
+from typing import cast
 
 from gapless import _core
 from gapless._cli import folders, pipes, tensors
 from gapless._cli.display import print_facts
-from gapless._missing_data import listed
+from gapless._missing_data import FillValues, listed
 from gapless._registry import REFERENCE_CODEC
 from gapless._safetensors import looks_like_one
 
@@ -44,7 +45,8 @@ def describe_file(*, source: Path, as_json: bool) -> None:
         "ratio": round(original / stored, 4),
     }
     if as_json:
-        if fills := listed(facts.get("fill_value")):  # JSON has no NaN or infinity
+        if fills := listed(cast(FillValues, facts.get("fill_value"))):
+            # JSON has no NaN or infinity.
             named = [fill if math.isfinite(fill) else str(fill) for fill in fills]
             facts["fill_value"] = named if len(named) > 1 else named[0]
         print(json.dumps(facts))

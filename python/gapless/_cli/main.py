@@ -129,6 +129,14 @@ def _parser() -> argparse.ArgumentParser:
             bounds.add_argument(
                 flag, type=float, nargs=count, metavar="E", help=f"the largest error in {meaning}"
             )
+        if typed is contrast:
+            for flag, meaning in (("--ratio", "ratio"), ("--psnr", "PSNR, in decibels")):
+                bounds.add_argument(
+                    flag,
+                    type=float,
+                    metavar="N",
+                    help=f"find each codec's bound for this {meaning}",
+                )
         typed.add_argument(
             "--fill-value",
             type=float,

@@ -21,7 +21,7 @@ void encode_on_cpu(encode_job const& job, unsigned threads) {
   encode_tables const tables{host_tables().encode, host_tables().cosines};
   double const bound = absolute_bound(job, threads);
   frame_scale const scale = with_exact_floats([&] { return scale_for(job.type, bound); });
-  value_range range;
+  value_range range = job.outer_range != nullptr ? *job.outer_range : value_range{};
   write_paged_frame(
       job.output(), tile_cells * width_of(job.type), threads,
       [&](u32 tile, u8* room) {

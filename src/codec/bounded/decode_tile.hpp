@@ -51,8 +51,8 @@ GAPLESS_INLINE opened_frame open_frame(Warp warp, decode_job const& job) {
   bool const has_index = frame.frame_bytes >= frame.layout(job).frame_bytes(0);
   if (has_index && frame.version > 1)
     frame.limits = value_limits::at(job.frame.bytes + job.layout.limits_at());
-  if (!has_index || !(step >= 0 && step <= largest_step(job.type)) || !frame.limits.is_valid())
-    frame.fault = errc::corrupt;
+  bool const has_step = step >= 0 && step <= largest_step(job.type);
+  if (!has_index || !has_step || !frame.limits.is_valid()) frame.fault = errc::corrupt;
   return frame;
 }
 

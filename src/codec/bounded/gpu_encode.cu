@@ -72,8 +72,11 @@ __global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
        i += gridDim.x * blockDim.x) {
     encode_job const& job = list.jobs[i].job;
     double const bound = absolute_bound(job, scratch.frames[i]);
-    scratch.frames[i].first_words.words[0] = bit_cast<u64>(bound);
-    scratch.frames[i].first_words.words[1] = bit_cast<u64>(scale_for(job.type, bound).step);
+    preface& first_words = scratch.frames[i].first_words;
+    first_words.words[0] = bit_cast<u64>(bound);
+    first_words.words[1] = bit_cast<u64>(scale_for(job.type, bound).step);
+    if (job.outer_range != nullptr && !job.outer_range->is_empty())
+      first_words.range.include_atomically(job.outer_range->low(), job.outer_range->high());
   }
 }
 

@@ -11,8 +11,8 @@ namespace gapless::detail::common {
 /// A range as a frame stores it. Version 1 has none, and neither has an array without ordinary
 /// values.
 struct value_limits {
-  double low = -INFINITY;
-  double high = INFINITY;
+  double low = -HUGE_VAL;
+  double high = HUGE_VAL;
 
   [[nodiscard]] static GAPLESS_INLINE value_limits of(value_range const& range) {
     return range.is_empty() ? value_limits{} : value_limits{range.low(), range.high()};
@@ -34,8 +34,10 @@ GAPLESS_INLINE typename Format::bits moved_aside(typename Format::bits value,
   using bits = typename Format::bits;
   constexpr double least_normal = sizeof(real) == 8 ? 0x1p-1022 : 0x1p-126;
   constexpr auto after_zero = static_cast<real>(max(least_normal, Format::least_spacing));
-  for (real wide = Format::widen(value); fills.holds(wide); wide = Format::widen(value))
+  while (fills.holds(Format::widen(value))) {
+    real const wide = Format::widen(value);
     value = wide == 0 ? Format::narrow(after_zero) : static_cast<bits>(value + (wide > 0 ? 1 : -1));
+  }
   return value;
 }
 

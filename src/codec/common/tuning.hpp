@@ -34,8 +34,7 @@ constexpr u32 tail_shape_for(u32 excess, u32 even) {
 }
 
 /// How far a masked value may lie outside the `range` of its tile's others and be left as it is.
-/// Both are in steps.
-constexpr float plausible_margin(float range) { return range / 8 + 1; }
+constexpr float plausible_margin(float range) { return range / 8; }
 
 /// How often inpainted cells are smoothed along each axis, and how hard in each round.
 inline constexpr u32 smoothing_rounds = 2;
