@@ -87,6 +87,7 @@ bench: cpp $(VENV)/.gapless
 	python bench/linear.py -o docs/linear.json
 	python bench/real_data.py -o docs/real_data.json
 	python bench/report.py
+	python bench/masks.py
 	python bench/ratios.py
 	python bench/optimizer_steps.py --mid-run
 	PYTHONPATH=examples python bench/zstd_loop.py

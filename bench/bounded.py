@@ -30,7 +30,8 @@ def measure_gapless(codec: str, array: cp.ndarray, out: cp.ndarray, bound: float
     decompress = speed(lambda: gapless.decompress(frame, out=out), array.nbytes)
     gapless.verify(frame)
     frame.wait()
-    if not float(cp.abs(array.astype(cp.float64) - out).max()) <= bound:
+    is_within = cp.abs(array.astype(cp.float64) - out) <= bound
+    if not cp.where(cp.isnan(array), cp.isnan(out), is_within).all():
         sys.exit(f"{codec} broke its bound")
     ratio = round(array.nbytes / frame.nbytes, 3)
     figures = {"ratio": ratio, "compress": compress, "decompress": decompress}
