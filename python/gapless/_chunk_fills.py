@@ -11,17 +11,10 @@ from typing import Any
 import numpy as np
 
 from gapless import _core
-from gapless._missing_data import listed
+from gapless._missing_data import is_ordinary, listed
 
 _SAMPLE = 4096  # values
 _LEAST_REPEATS = 4  # in the sample, and as a multiple of the next most common value's
-
-
-def _others(values: Any, fills: Sequence[float]) -> Any:
-    keeps = np.isfinite(values)
-    for fill in fills:
-        keeps &= values != values.dtype.type(fill)
-    return values[keeps]
 
 
 def _marks(ordinary: Any) -> Iterator[float]:
@@ -50,6 +43,6 @@ def options_for_chunk(
     """The padding is kept exactly, and so are the likely marks if `given` names none."""
     options = _core.Options(**given)
     fills = [fill for fill in (*listed(options.fill_value), *padding) if math.isfinite(fill)]
-    if given["fill_value"] is None and (ordinary := _others(values, fills)).size:
+    if given["fill_value"] is None and (ordinary := values[is_ordinary(values, fills)]).size:
         fills += _marks(ordinary)
     return options.replace(fill_value=list(dict.fromkeys(fills)))

@@ -1,4 +1,4 @@
-"""Arrays that say for themselves which of their values are missing.
+"""Which of an array's values are missing, and arrays that say so for themselves.
 
 An xarray `DataArray` or an h5py dataset names its fill values in attributes. A NumPy masked array
 has a mask, which a frame holds as a NaN with a payload of its own (docs/format.md).
@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gapless._core import Descriptor, Options
 from gapless._error import Error
@@ -23,6 +24,15 @@ _MASK_BYTES = struct.pack("<Q", 0x7FF8 << 48 | _MASK_PAYLOAD)
 
 def listed(fill_value: FillValues) -> list[float]:
     return [] if fill_value is None else np.ravel(np.asarray(fill_value, float)).tolist()
+
+
+def is_ordinary(values: NDArray[Any], fill_value: FillValues) -> NDArray[np.bool_]:
+    """Which values are finite and not a fill value."""
+    with np.errstate(invalid="ignore"):
+        mask = np.isfinite(values)
+        for fill in np.array(listed(fill_value), "f8" if values.itemsize == 8 else "f4"):
+            mask &= values != fill.astype(values.dtype)
+    return mask
 
 
 def declared_fill_values(attributes: Mapping[Any, Any]) -> list[float]:

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 import gapless
 from gapless import Descriptor, Error, _core
 from gapless._cli.display import printable
-from gapless._cli.extremes import ordinary
 from gapless._codec import compress_with
+from gapless._missing_data import is_ordinary
 from gapless._registry import DEFAULT_BOUNDED_CODEC
 
 if TYPE_CHECKING:
@@ -68,7 +68,9 @@ def draw(
     restored = gapless.decompress(compress_with(values, _core.Options.of(shown.desc)), region=part)
     original = np.ascontiguousarray(values[part])
     with np.errstate(all="ignore"):
-        plain = np.where(ordinary(original, shown.desc.fill_value), original.astype("f8"), np.nan)
+        plain = np.where(
+            is_ordinary(original, shown.desc.fill_value), original.astype("f8"), np.nan
+        )
         difference = restored.astype("f8") - plain
     _show(field, f"{printable(name)}, middle slice", plain)
     title = f"Error of {shown.desc.codec} within {shown.bound:.3g}, at ratio {shown.ratio:.1f}"

@@ -6,19 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gapless._missing_data import FillValues, listed
+from gapless._missing_data import FillValues, is_ordinary
 
 _DEPTH = 4  # distinct values that are kept at each end
 _STEP = 1 << 17  # values that are searched at once, so that they stay in the cache
-
-
-def ordinary(values: NDArray[Any], fill_value: FillValues) -> NDArray[np.bool_]:
-    """Which values are finite and not a fill value."""
-    with np.errstate(invalid="ignore"):
-        mask = np.isfinite(values)
-        for fill in np.array(listed(fill_value), "f8" if values.itemsize == 8 else "f4"):
-            mask &= values != fill.astype(values.dtype)
-    return mask
 
 
 def _count_least(counts: Counter[float], values: NDArray[Any]) -> None:
@@ -46,7 +37,7 @@ class Extremes:
         flat = values.reshape(-1)
         for start in range(0, flat.size, _STEP):
             part = flat[start : start + _STEP]
-            part = part[ordinary(part, self.fill_value)]
+            part = part[is_ordinary(part, self.fill_value)]
             part = part.astype("f8" if part.itemsize == 8 else "f4", copy=False)
             _count_least(self._least, part)
             _count_least(self._least_negated, -part)
