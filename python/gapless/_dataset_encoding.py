@@ -44,7 +44,7 @@ def encoding_for(
 
     Every other variable is lossless. `codec` is the bounded codec. A variable's `_FillValue` and
     `missing_value` are kept exactly. `rel_error` is of the whole variable's range, so this call
-    reads those variables once.
+    reads those variables.
     """
     absolute, relative = abs_error or {}, rel_error or {}
     if not isinstance(absolute, Mapping) or not isinstance(relative, Mapping):

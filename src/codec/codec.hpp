@@ -31,7 +31,7 @@ struct encode_request {
   u64* length;          ///< Receives the frame's length, unless null.
 
   /// Unless null, a relative bound is a fraction of this range and not of the input's own. A slab
-  /// of a larger array is compressed so.
+  /// of a larger array is compressed so. A paged frame also takes its limits from it.
   value_range const* outer_range;
 
   u8 const* reference = nullptr;  ///< For a codec that `takes_reference`. It is dense and aligned.

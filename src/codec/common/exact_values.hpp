@@ -1,10 +1,10 @@
 // The values that a bounded codec stores exactly: NaNs, infinities, fill values, and whatever the
 // quantiser cannot bring within the bound.
 //
-// A value that many cells share is a *class*, and is stored once with a mask (masks.hpp). The other
-// cells are *outliers*, and are listed with their values. What comes later overwrites what came
-// earlier, so a mask may cover the cells of later classes. A few odd NaNs then make no holes in the
-// mask of the land.
+// A value that many cells share is a *value class*, and is stored once with a mask (masks.hpp). The
+// other cells are *outliers*, and are listed with their values. What comes later overwrites what
+// came earlier, so a mask may cover the cells of later classes. A few odd NaNs then make no gaps in
+// the mask of the land.
 //
 //   exact values := classes    for each: a one, its value and its mask; then a zero, unless there
 //                              are `max_classes`

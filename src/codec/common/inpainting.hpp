@@ -77,8 +77,9 @@ GAPLESS_INLINE void smooth_along(Warp warp, workspace& work, tile_box const& box
   });
 }
 
-/// Masked cells become NaNs, unless they are like the tile's other values, as the zeros of rain
-/// are. Such a cell leaves the mask, since no guess is likely to suit its neighbours better.
+/// A *hole* is a cell that is to be inpainted, and holds a NaN until then. Masked cells become
+/// holes, unless they are like the tile's other values, as the zeros of rain are. Such a cell
+/// leaves the mask, since no guess is likely to suit its neighbours better.
 template <class Warp>
 GAPLESS_INLINE void open_holes(Warp warp, workspace& work, tile_box const& box) {
   extremes_finder<float> finder;

@@ -1,9 +1,8 @@
 // The body of a `wavelet` frame (docs/format-wavelet.md).
 //
 //   body := bound, step   as in the other bounded codecs
-//           index         for each brick: its scaling, its limits, and an entry for each page of 64
-//           payloads pages         the sizes of the payloads that are not empty, then those
-//           payloads
+//           index         for each brick: scaling, limits, and an entry for each page
+//           pages         of 64 payloads: the sizes of the ones that are not empty, then these
 //
 // A brick has a payload for each tile of each *band* (subband) of its transform, the coarsest
 // first. It then has one for each tile of its values: the *fixups*, which bring every value within
