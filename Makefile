@@ -51,7 +51,7 @@ test-sanitizer: cpp
 	compute-sanitizer --error-exitcode 1 $(BUILD)/tests/cpp/gapless_tests \
 	  --gtest_filter='*/gpu:EveryCodec*_gpu:Copy.Random*:Copy.TheKernel*-OutOfMemory.*:Soak.*:Store.SpillFiles*:Store.TheHeap*'
 	compute-sanitizer --error-exitcode 1 --tool racecheck --kernel-name kns=gapless $(BUILD)/tests/cpp/gapless_tests \
-	  --gtest_filter='Damage.Mutated*/gpu:Linear.Matches*/gpu:Experts.Each*/gpu:Gather.Gives*/gpu:Matrix.EveryKind*/gpu:RoundTrip.EveryKind*/gpu:LosslessLorenzo.Every*/gpu:Difference.Any*/gpu'
+	  --gtest_filter='Damage.Mutated*/gpu:Linear.Matches*/gpu:Experts.Each*/gpu:Gather.Gives*/gpu:Matrix.EveryKind*/gpu:RoundTrip.EveryKind*/gpu:Bounded.EachPath*/gpu:LosslessLorenzo.Every*/gpu:Difference.Any*/gpu'
 
 test-threads: $(VENV)/.tools
 	cmake -S . -B build/threads -G Ninja -DGAPLESS_CUDA=OFF -DGAPLESS_BUILD_TESTS=ON \
@@ -88,6 +88,7 @@ bench: cpp $(VENV)/.gapless
 	python bench/real_data.py -o docs/real_data.json
 	python bench/report.py
 	python bench/masks.py
+	python bench/value_kinds.py
 	python bench/ratios.py
 	python bench/optimizer_steps.py --mid-run
 	PYTHONPATH=examples python bench/zstd_loop.py

@@ -59,7 +59,7 @@ class compressed_array {
 
   /// Returns the absolute error bound of the frame's values, or 0 if no bound has been applied. It
   /// waits for the frame only under `rel_error`, because the device then computes the absolute
-  /// bound.
+  /// bound. Under `pointwise_error` there is none, so it returns infinity.
   [[nodiscard]] double wait_for_bound() const;
 
   /// Waits for all the work that has been enqueued on this frame. If the device found an error in

@@ -206,8 +206,8 @@ class context {
 
   // -- Errors of a bounded codec -------------------------------------------------------------
 
-  /// Compares two floating-point arrays that have the same dtype and shape. Their layouts may
-  /// differ.
+  /// Compares two arrays that have the same shape and the same dtype, which is one that takes a
+  /// bound. Their layouts may differ.
   [[nodiscard]] measurement measure(array_view const& original, array_view const& restored,
                                     stream_ref stream, std::optional<double> fill_value = {}) const;
 

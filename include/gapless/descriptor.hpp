@@ -15,9 +15,9 @@ namespace gapless {
 /// A compression method. The numbers are those stored in a frame.
 enum class codec : std::uint8_t {
   lossless = 1,  ///< Every bit comes back, for every dtype.
-  lorenzo = 2,   ///< Floats within a bound, at the highest speed. With none, every bit of a field.
-  cosine = 3,    ///< Floats within a bound, in far fewer bytes if the field is smooth.
-  wavelet = 4,   ///< Floats within a bound: the smallest for large smooth fields, with previews.
+  lorenzo = 2,   ///< Values within a bound, at the highest speed. With none, every bit of a field.
+  cosine = 3,    ///< Values within a bound, in far fewer bytes if the field is smooth.
+  wavelet = 4,   ///< Values within a bound: the smallest for large smooth fields, with previews.
   zstd = 5,      ///< Every bit comes back. Each chunk is a standard Zstd frame.
   lz4 = 6,       ///< Every bit comes back. Each chunk is a standard LZ4 block.
   matrix = 7,    ///< Every bit of a bfloat16 matrix, in a form that `linear` multiplies directly.
@@ -33,9 +33,9 @@ enum class codec : std::uint8_t {
 /// How many fill values an array can have.
 inline constexpr std::size_t max_fill_values = 4;
 
-/// The choice of a codec and its settings. A bounded codec needs exactly one of `abs_error` and
-/// `rel_error`, except that `lorenzo` with neither keeps every bit. The other codecs accept
-/// neither.
+/// The choice of a codec and its settings. A bounded codec needs exactly one of `abs_error`,
+/// `rel_error` and `pointwise_error`, except that `lorenzo` with none keeps every bit. The other
+/// codecs accept none.
 ///
 /// Under a bound, every finite value comes back within it, with the error taken in exact
 /// arithmetic. NaN, infinities and the fill values come back bit for bit, and no other value turns
@@ -43,7 +43,8 @@ inline constexpr std::size_t max_fill_values = 4;
 struct options {
   gapless::codec codec = gapless::codec::lossless;
 
-  /// The largest error that any value may have. A bound of 0 keeps every bit.
+  /// The largest error that any value may have. The values may be floats, integers or complex
+  /// numbers, whose error is the modulus of the difference. A bound of 0 keeps every bit.
   std::optional<double> abs_error{};
 
   /// The bound as a fraction of the range of the finite values. The fill values are left out of
@@ -59,6 +60,10 @@ struct options {
 
   /// Further values that are treated as `fill_value` is.
   std::array<std::optional<double>, max_fill_values - 1> more_fill_values{};
+
+  /// The bound as a fraction, under 1, of each value's own magnitude. Zeros and signs come back
+  /// exactly. The values are floats, or complex numbers whose two parts each keep the bound.
+  std::optional<double> pointwise_error{};
 
   friend bool operator==(options const& a, options const& b) noexcept;
 };

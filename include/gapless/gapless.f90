@@ -13,7 +13,8 @@ module gapless
   integer(c_int), parameter :: GAPLESS_RAW = -1, GAPLESS_DEFAULT_CODEC = 0, GAPLESS_LOSSLESS = 1, &
     GAPLESS_LORENZO = 2, GAPLESS_COSINE = 3, GAPLESS_WAVELET = 4, GAPLESS_ZSTD = 5, GAPLESS_LZ4 = 6, &
     GAPLESS_MATRIX = 7, GAPLESS_MATRIX_SMALL = 8, GAPLESS_DIFFERENCE = 9
-  integer(c_int), parameter :: GAPLESS_ABS_ERROR = 1, GAPLESS_REL_ERROR = 2, GAPLESS_HAS_FILL = 4
+  integer(c_int), parameter :: GAPLESS_ABS_ERROR = 1, GAPLESS_REL_ERROR = 2, GAPLESS_HAS_FILL = 4, &
+    GAPLESS_POINTWISE_ERROR = 8
   integer(c_int), parameter :: GAPLESS_MAX_FILL_VALUES = 4
   integer(c_int), parameter :: GAPLESS_NO_PLAN = 0, GAPLESS_FORWARD = 1, GAPLESS_REVERSE = 2
   integer(c_int), parameter :: GAPLESS_BLOCKING = 1, GAPLESS_REFUSE_HOST_POINTERS = 2, &

@@ -70,7 +70,12 @@ enum gapless_codec {
   GAPLESS_DIFFERENCE = 9
 };
 
-enum gapless_option_flag { GAPLESS_ABS_ERROR = 1, GAPLESS_REL_ERROR = 2, GAPLESS_HAS_FILL = 4 };
+enum gapless_option_flag {
+  GAPLESS_ABS_ERROR = 1,
+  GAPLESS_REL_ERROR = 2,
+  GAPLESS_HAS_FILL = 4,
+  GAPLESS_POINTWISE_ERROR = 8
+};
 
 enum gapless_plan { GAPLESS_NO_PLAN = 0, GAPLESS_FORWARD = 1, GAPLESS_REVERSE = 2 };
 

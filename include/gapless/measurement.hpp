@@ -11,7 +11,8 @@ class stream_event;
 
 /// The errors of the original's ordinary values, which are those that are finite and are not the
 /// fill value. An error is infinite if an ordinary value came back as NaN or an infinity, or if any
-/// other value did not come back bit for bit.
+/// other value did not come back bit for bit. A complex number's error is the modulus of the
+/// difference, and the range is that of all real and imaginary parts.
 struct error_stats {
   double max_error = 0;
   double mse = 0;  ///< The mean of the squared errors.

@@ -31,6 +31,7 @@ void for_each_option(Visit const& visit) {
   visit("rel_error", &given_options::rel_error);
   visit("fill_value", &given_options::fill_value);
   visit("chunk_bytes", &given_options::chunk_bytes);
+  visit("pointwise_error", &given_options::pointwise_error);
 }
 
 std::optional<double> number_from(nb::handle given, char const* name) {
@@ -72,23 +73,29 @@ void def_init_with_options(nb::class_<T>& type, Make make, Names const&... leadi
   type.def(
       "__init__",
       [make](T* self, Leading... leading, std::optional<std::string> method, nb::handle abs_error,
-             nb::handle rel_error, nb::handle fill_value, nb::handle chunk_bytes) {
+             nb::handle rel_error, nb::handle fill_value, nb::handle chunk_bytes,
+             nb::handle pointwise_error) {
         new (self) T{make(leading...,
                           given_options{std::move(method), number_from(abs_error, "abs_error"),
                                         number_from(rel_error, "rel_error"), fills_from(fill_value),
-                                        count_from(chunk_bytes, "chunk_bytes")})};
+                                        count_from(chunk_bytes, "chunk_bytes"),
+                                        number_from(pointwise_error, "pointwise_error")})};
       },
       leading_names..., "codec"_a = nb::none(), "abs_error"_a = nb::none(),
-      "rel_error"_a = nb::none(), "fill_value"_a = nb::none(), "chunk_bytes"_a = nb::none());
+      "rel_error"_a = nb::none(), "fill_value"_a = nb::none(), "chunk_bytes"_a = nb::none(),
+      "pointwise_error"_a = nb::none());
 }
 
 /// A descriptor's options, with its defaults spelled out.
 given_options options_in(descriptor const& desc) {
   options const& opts = desc.options;
   std::uint64_t const chunk_bytes = detail::chunk_bytes_of(opts);
-  return {std::string{name_of(opts.codec)}, opts.abs_error, opts.rel_error,
+  return {std::string{name_of(opts.codec)},
+          opts.abs_error,
+          opts.rel_error,
           listed(detail::fill_values_of(opts)),
-          chunk_bytes != 0 ? std::optional{chunk_bytes} : std::nullopt};
+          chunk_bytes != 0 ? std::optional{chunk_bytes} : std::nullopt,
+          opts.pointwise_error};
 }
 
 nb::dict as_dict(given_options const& given) {
@@ -141,8 +148,7 @@ void bind_options(nb::module_& module) {
   for_each_option([&](char const* name, auto member) { type.def_ro(name, member); });
   type.def_static("of", &options_in)
       .def_prop_ro("is_empty", &is_empty)
-      .def_prop_ro("has_bound",
-                   [](given_options const& self) { return self.abs_error || self.rel_error; })
+      .def_prop_ro("has_bound", &given_options::has_bound)
       .def("as_dict", &as_dict)
       .def("replace",
            [](given_options const& self, nb::kwargs const& changes) {
@@ -164,12 +170,12 @@ bool operator==(fill_list const& a, fill_list const& b) {
 }
 
 options with_defaults(given_options const& given) {
-  options opts{given.codec ? codec_from(*given.codec)
-                           : detail::default_codec(given.abs_error || given.rel_error),
+  options opts{given.codec ? codec_from(*given.codec) : detail::default_codec(given.has_bound()),
                given.abs_error,
                given.rel_error,
                {},
                given.chunk_bytes.value_or(0)};
+  opts.pointwise_error = given.pointwise_error;
   if (given.fill_value) detail::set_fill_values(opts, given.fill_value->values);
   return opts;
 }

@@ -246,6 +246,8 @@ void bind_frames(nb::module_& module) {
       .def_prop_ro("descriptor", &compressed_array::descriptor, nb::rv_policy::copy)
       .def_prop_ro("capacity", &compressed_array::capacity)
       .def("trust", &compressed_array::trust)
+      .def("mark_as_slab",
+           [](compressed_array const& self) { detail::frame_state::of(self).is_slab = true; })
       .def("ready", &compressed_array::ready, without_gil{})
       .def("wait_for_size", &compressed_array::wait_for_size, without_gil{})
       .def("wait_for_bound", &compressed_array::wait_for_bound, without_gil{})

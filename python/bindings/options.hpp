@@ -26,6 +26,9 @@ struct given_options {
   std::optional<double> rel_error;
   std::optional<fill_list> fill_value;
   std::optional<std::uint64_t> chunk_bytes;
+  std::optional<double> pointwise_error;
+
+  [[nodiscard]] bool has_bound() const { return abs_error || rel_error || pointwise_error; }
 };
 
 /// Throws if there is no codec of that name.

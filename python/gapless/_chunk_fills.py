@@ -34,7 +34,7 @@ def padding_of(values: Any) -> list[float]:
     last = values[(-1,) * values.ndim]
     axes = (axis for axis, extent in enumerate(values.shape) if extent > 1)
     is_padded = any(bool((values.take(-1, axis) == last).all()) for axis in axes)
-    return [float(last)] if is_padded else []
+    return listed(last.item()) if is_padded else []
 
 
 def options_for_chunk(
@@ -42,6 +42,8 @@ def options_for_chunk(
 ) -> _core.Options:
     """The padding is kept exactly, and so are the likely marks if `given` names none."""
     options = _core.Options(**given)
+    if values.dtype.kind == "c":  # a fill value marks either part
+        values = values.ravel().view(values.real.dtype)
     fills = [fill for fill in (*listed(options.fill_value), *padding) if math.isfinite(fill)]
     if given["fill_value"] is None and (ordinary := values[is_ordinary(values, fills)]).size:
         fills += _marks(ordinary)

@@ -44,6 +44,7 @@ def compress(
     codec: str | None = None,
     abs_error: float | None = None,
     rel_error: float | None = None,
+    pointwise_error: float | None = None,
     fill_value: FillValues = None,
     chunk_bytes: int | None = None,
     reference: Any = None,
@@ -53,10 +54,11 @@ def compress(
     """Enqueue the compression of `array` and return at once.
 
     With no bound every bit is kept. With one, each finite value comes back within `abs_error`, or
-    within `rel_error` times the range; NaN, infinities and `fill_value`, which may be a list,
-    come back exactly, and no other value leaves the range of the rest. The codec is then
-    "cosine", unless you choose "lorenzo", for speed, or "wavelet", for the smallest frames of large
-    smooth fields.
+    within `rel_error` times the range, or within `pointwise_error` times its own magnitude. NaN,
+    infinities and `fill_value`, which may be a list, come back exactly, and no other value leaves
+    the range of the rest. The values may be floats or complex numbers, or integers except under
+    `pointwise_error`. The codec is then "cosine", unless you choose "lorenzo", for speed, or
+    "wavelet", for the smallest frames of large smooth fields.
 
     "zstd" and "lz4" keep every bit, in chunks of `chunk_bytes`. "matrix" and "matrix_small" keep
     every bit of bfloat16 weights, in a form for `linear`. "lorenzo" with no bound keeps every bit
@@ -69,7 +71,9 @@ def compress(
     `out` and keeps its options. Only `compact()` saves memory. `stream` defaults to the library's
     current one.
     """
-    options = Options(_codec_for(codec, reference), abs_error, rel_error, fill_value, chunk_bytes)
+    options = Options(
+        _codec_for(codec, reference), abs_error, rel_error, fill_value, chunk_bytes, pointwise_error
+    )
     references = [] if reference is None else [reference]
     return _compress_batch([array], options, None if out is None else [out], stream, references)[0]
 
@@ -80,6 +84,7 @@ def compress_many(
     codec: str | None = None,
     abs_error: float | None = None,
     rel_error: float | None = None,
+    pointwise_error: float | None = None,
     fill_value: FillValues = None,
     chunk_bytes: int | None = None,
     reference: Iterable[Any] | None = None,
@@ -91,7 +96,9 @@ def compress_many(
     With "lossless", "lorenzo", "cosine" or references, the number of kernel launches does not
     depend on the number of arrays. With the other codecs, each array takes its own launches.
     """
-    options = Options(_codec_for(codec, reference), abs_error, rel_error, fill_value, chunk_bytes)
+    options = Options(
+        _codec_for(codec, reference), abs_error, rel_error, fill_value, chunk_bytes, pointwise_error
+    )
     arrays = list(arrays)
     outs = None if out is None else _same_length(arrays, out, "out")
     references = [] if reference is None else _same_length(arrays, reference, "reference")
@@ -110,7 +117,14 @@ def _compress_batch(
     stream: object,
     references: list[Any],
 ) -> list[Compressed]:
-    inputs = [as_plain_array(array, options) for array in arrays]
+    replaced = (
+        [None] * len(arrays)
+        if outs is None
+        else [getattr(out, "_descriptor", None) for out in outs]
+    )
+    inputs = [
+        as_plain_array(array, options, into) for array, into in zip(arrays, replaced, strict=True)
+    ]
     first = _libraries.of(inputs[0][0])
     device = first.device_of(inputs[0][0])
     call = Call(first, device, stream)
@@ -237,7 +251,7 @@ def decompress(
             _core.decompress(
                 compressed._frame, view, (), device, handle, keep or None, 0, allocator
             )
-            return out
+            return with_its_mask(out, compressed._descriptor, is_out=True)
 
     source = Source.of(compressed, descriptor)
     desc, device = source.descriptor, source.device
@@ -262,7 +276,9 @@ def decompress(
     _core.decompress(
         frame, view, slices, device, call.stream, call.keep or None, level, call.allocator, against
     )
-    return with_its_mask(library.publish(result, device, call.stream), desc) if out is None else out
+    if out is not None:
+        return with_its_mask(out, desc, is_out=True)
+    return with_its_mask(library.publish(result, device, call.stream), desc)
 
 
 def decompress_many(
@@ -314,7 +330,10 @@ def decompress_many(
         opened, views, device, call.stream, call.keep or None, call.allocator, against
     )
     if outs is not None:
-        return outs
+        return [
+            with_its_mask(array, source.descriptor, is_out=True)
+            for source, array in zip(sources, outs, strict=True)
+        ]
     return [
         with_its_mask(source.library.publish(array, device, call.stream), source.descriptor)
         for source, (array, _) in zip(sources, made, strict=True)

@@ -82,7 +82,10 @@ class Compressed:
 
     @property
     def bound(self) -> float:
-        """The most that any value can be off: 0 if lossless. Waits only under `rel_error`."""
+        """The most that any value can be off: 0 if lossless, and infinite under `pointwise_error`.
+
+        Waits only under `rel_error`.
+        """
         return self._frame.wait_for_bound()
 
     def wait(self) -> None:
@@ -119,7 +122,11 @@ class Compressed:
 
     def __repr__(self) -> str:
         desc = self._descriptor
-        bounds = {"abs_error": desc.abs_error, "rel_error": desc.rel_error}
+        bounds = {
+            "abs_error": desc.abs_error,
+            "rel_error": desc.rel_error,
+            "pointwise_error": desc.pointwise_error,
+        }
         bound = "".join(f" {name}={value:g}" for name, value in bounds.items() if value is not None)
         return (
             f"<gapless.Compressed {self.dtype} {self.shape} on {self.device}, {self.codec}{bound}, "

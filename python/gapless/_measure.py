@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from gapless import _core, _libraries
 from gapless._arguments import Call, anchors, require_device
 from gapless._core import View
-from gapless._missing_data import FillValues
+from gapless._missing_data import FillValues, as_plain_array
 
 
 class Measurement:
@@ -55,7 +57,11 @@ class Measurement:
 def measure(
     original: Any, restored: Any, *, fill_value: FillValues = None, stream: object = None
 ) -> Measurement:
-    """Enqueue a comparison of two float arrays of one dtype and shape, and return at once."""
+    """Enqueue a comparison of two arrays of one dtype and shape, and return at once."""
+    # Both arrays' missing values get the marks that compressing the original would give them.
+    original, options = as_plain_array(original, _core.Options(abs_error=0, fill_value=fill_value))
+    if np.ma.is_masked(restored):
+        restored, options = as_plain_array(restored, options)
     first = _libraries.of(original)
     device = first.device_of(original)
     call = Call(first, device, stream)
@@ -65,7 +71,6 @@ def measure(
         require_device(library, array, device, "the restored array")
         views.append(library.read(array, device, call.stream))
         call.keep += anchors(library, views[-1], device, call.stream)
-    options = _core.Options(fill_value=fill_value)
     return Measurement(
         _core.measure(
             views[0], views[1], options, device, call.stream, call.keep or None, call.allocator

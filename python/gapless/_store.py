@@ -78,13 +78,16 @@ class Store:
         codec: str | None = None,
         abs_error: float | None = None,
         rel_error: float | None = None,
+        pointwise_error: float | None = None,
         fill_value: FillValues = None,
         plan: Plan = None,
         _persisted: Folder | None = None,
         _max_array_bytes: int | None = None,
     ) -> None:
         budgets = byte_count(gpu, "gpu"), byte_count(host, "host")
-        self._options = _checked(Options(codec, abs_error, rel_error, fill_value))
+        self._options = _checked(
+            Options(codec, abs_error, rel_error, fill_value, pointwise_error=pointwise_error)
+        )
         if device:
             self._device = device_number(device)
         else:
@@ -140,6 +143,7 @@ class Store:
         codec: str | None = None,
         abs_error: float | None = None,
         rel_error: float | None = None,
+        pointwise_error: float | None = None,
         fill_value: FillValues = None,
         stream: object = None,
     ) -> None:
@@ -147,7 +151,9 @@ class Store:
 
         Any option of the codec that is given replaces all of the store's, for this array.
         """
-        options = self._options_for(Options(codec, abs_error, rel_error, fill_value))
+        options = self._options_for(
+            Options(codec, abs_error, rel_error, fill_value, pointwise_error=pointwise_error)
+        )
         library, device, handle, _ = self._place(array, stream)
         view = library.read(array, device, handle)
         keep = self._anchors(library, view, device, handle)

@@ -33,8 +33,8 @@ _PREFIX_BYTES = 16
 
 def _in_other_byte_order(values: Any) -> Any:
     """The same numbers. It moves bytes itself, since CuPy's casts ignore the byte order."""
-    items = values.ravel().view(np.uint8).reshape(-1, values.itemsize)
-    return items[:, ::-1].copy().view(values.dtype.newbyteorder()).reshape(values.shape)
+    items = values.ravel().view(np.uint8).reshape(-1, values.real.itemsize)
+    return items[:, ::-1].ravel().view(values.dtype.newbyteorder()).reshape(values.shape)
 
 
 def _split(chunk: Any) -> tuple[Any, bool, bool]:
@@ -49,14 +49,16 @@ def _split(chunk: Any) -> tuple[Any, bool, bool]:
 class Codec(_Base):
     """The options are those of `gapless.compress`. `rel_error` is of each chunk's own range.
 
-    A bound needs the chunk as an array of floats, so put no filter before it.
+    A bound needs the chunk as an array of numbers, so put no filter before it.
     """
 
     codec_id = "gapless"
+    pointwise_error: float | None = None  # in the metadata only if it is given
 
     def __init__(self, **options: Any) -> None:
         for name, value in checked_options(options).items():
-            setattr(self, name, value)
+            if value is not None or not hasattr(self, name):
+                setattr(self, name, value)
 
     def encode(self, buf: Any) -> Any:
         """Bytes for a buffer on the host, and a uint8 array for one on a GPU."""

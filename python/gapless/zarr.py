@@ -16,7 +16,7 @@ from gapless._chunk_fills import options_for_chunk
 from gapless._codec import compress_with
 from gapless._core import Options
 from gapless._dataset_encoding import encoding_for
-from gapless._missing_data import FillValues
+from gapless._missing_data import FillValues, listed
 from gapless._stored_chunks import (
     checked_options,
     decode_checked,
@@ -39,6 +39,7 @@ class Codec(ArrayBytesCodec):
     codec: str | None = None
     abs_error: float | None = None
     rel_error: float | None = None
+    pointwise_error: float | None = None
     fill_value: FillValues = None
     chunk_bytes: int | None = None
 
@@ -74,7 +75,7 @@ class Codec(ArrayBytesCodec):
         if not is_number(little):
             values = values.ravel().view(np.uint8)
         if options.has_bound:
-            options = options_for_chunk(values, asdict(self), [float(chunk_spec.fill_value or 0)])
+            options = options_for_chunk(values, asdict(self), listed(chunk_spec.fill_value or 0))
         compressed = compress_with(values, options).compact()
         return chunk_spec.prototype.buffer.from_array_like(compressed.frame)
 

@@ -120,7 +120,7 @@ template struct request_batch<encode_request>;
 template struct request_batch<decode_request>;
 
 void encode_batch::add(array_view const& input, options const& opts, frame_slot const& slot,
-                       value_range const* outer_range, array_view const* reference) {
+                       whole_array const& whole, array_view const* reference) {
   descriptor const desc = describe(input, opts);
   checked_array const array = check_array(input, "the input");
   if (u64 const needed = max_frame_bytes(desc); slot.bytes.size() < needed) {
@@ -138,7 +138,7 @@ void encode_batch::add(array_view const& input, options const& opts, frame_slot 
   checked_reference const against{desc, reference};
   require_apart(against.array, slot.bytes, "the reference");
   append(entry,
-         {desc, array, reinterpret_cast<u8*>(slot.bytes.data()), slot.length, outer_range,
+         {desc, array, reinterpret_cast<u8*>(slot.bytes.data()), slot.length, whole,
           against.array.data},
          copy, against.copy);
   summary.add(entry, array_bytes(desc));
@@ -230,7 +230,7 @@ measure_job make_measure_job(array_view const& original, array_view const& resto
     fail(errc::invalid_argument, "the original is ", to_string(type, original.shape),
          " but the restored array is ", to_string(restored.dtype, restored.shape));
   }
-  require_floats(type, "measure");
+  value_kind const kind = value_kind::of({}, type, "measure");
   if (result == nullptr) fail(errc::invalid_argument, "the result is a null pointer");
   auto const checked = [&](array_view const& view, char const* role) {
     checked_array const array = check_array(view, role);
@@ -239,7 +239,7 @@ measure_job make_measure_job(array_view const& original, array_view const& resto
   };
   return {pair_values(checked(original, "the original"), checked(restored, "the restored array"),
                       original.shape, static_cast<u32>(size_of(type))),
-          type, fill_set::of(opts, type), result};
+          kind, fill_set::of(opts, kind), result};
 }
 
 }  // namespace gapless::detail

@@ -69,7 +69,7 @@ struct request_batch {
 
 struct encode_batch : request_batch<encode_request> {
   void add(array_view const& input, options const& opts, frame_slot const& slot,
-           value_range const* outer_range = nullptr, array_view const* reference = nullptr);
+           whole_array const& whole = {}, array_view const* reference = nullptr);
 };
 
 struct decode_batch : request_batch<decode_request> {

@@ -49,6 +49,7 @@ double context::find_bound(array_view const& input, bound_target const& target, 
   options tried = opts;
   tried.abs_error = 0;
   tried.rel_error.reset();
+  tried.pointwise_error.reset();
   check_options(tried, input.dtype);
 
   double const range = std::fmin(measure_under(tried, input, input, stream).wait().range,

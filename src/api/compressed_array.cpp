@@ -1,5 +1,6 @@
 #include "gapless/compressed_array.hpp"
 
+#include <cmath>
 #include <tuple>
 #include <utility>
 
@@ -24,6 +25,7 @@ std::uint64_t compressed_array::wait_for_size() const { return state_->wait_for_
 
 double compressed_array::wait_for_bound() const {
   options const& opts = descriptor().options;
+  if (opts.pointwise_error > 0) return HUGE_VAL;
   if (!opts.rel_error) return opts.abs_error.value_or(state_->inherited_bound);
   std::ignore = wait_for_size();
   double bound = 0;

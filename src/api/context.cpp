@@ -154,7 +154,8 @@ void context::compress_many_into(std::span<array_view const> inputs,
     frame_state const& state = state_on(*backend_, into[i]);
     options const& opts = state.desc().options;
     require_descriptor(into[i], describe(inputs[i], opts));
-    batch.add(inputs[i], opts, {state.bytes(), state.length_word()}, nullptr,
+    batch.add(inputs[i], opts, {state.bytes(), state.length_word()},
+              {.may_be_joined = state.is_slab},
               reference_of(*backend_, references, inputs.size(), i, stream));
     require_reachable(*backend_, inputs[i], "the input", stream);
   });
@@ -214,7 +215,7 @@ void context::compress_many(std::span<array_view const> inputs, options const& o
   encode_batch batch;
   std::vector<const_memory_span> written;  // a slot may run on past its frame's worst case
   for_each_item(inputs.size(), slots.size(), [&](std::size_t i) {
-    batch.add(inputs[i], opts, slots[i], nullptr,
+    batch.add(inputs[i], opts, slots[i], {},
               reference_of(*backend_, references, inputs.size(), i, stream));
     if (inputs.size() > 1)
       written.emplace_back(slots[i].bytes.first(max_frame_bytes(describe(inputs[i], opts))));

@@ -68,6 +68,9 @@ class frame_state {
 
   std::atomic<bool> is_trusted{false};
 
+  /// Whether it is for a slab of an array that is being written to a file.
+  std::atomic<bool> is_slab{false};
+
   /// For a lossless frame of values that have been through a bounded codec, that codec's bound.
   std::atomic<double> inherited_bound{0};
 

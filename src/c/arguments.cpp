@@ -54,18 +54,18 @@ void add_fill_value(gapless_options& given, double value) {
 }
 
 store_codec codec_from(gapless_options const& given) {
-  if ((given.flags & ~more_fills_flags) >
-      (GAPLESS_ABS_ERROR | GAPLESS_REL_ERROR | GAPLESS_HAS_FILL))
+  if ((given.flags & ~(more_fills_flags | bound_flags | GAPLESS_HAS_FILL)) != 0)
     fail(errc::invalid_argument, "the codec has unknown flags");
   std::vector<double> const fill_values = fill_values_in(given);
   auto const unused =
       std::span{given.reserved}.subspan(max<std::size_t>(fill_values.size(), 1) - 1);
   if (std::ranges::count(unused, 0) != std::ssize(unused))
     fail(errc::invalid_argument, "the options' reserved words are not zero");
-  bool const has_bound = (given.flags & (GAPLESS_ABS_ERROR | GAPLESS_REL_ERROR)) != 0;
+  bool const has_bound = (given.flags & bound_flags) != 0;
   if (!has_bound && given.bound != 0)
     fail(errc::invalid_argument,
-         "a bound needs GAPLESS_ABS_ERROR or GAPLESS_REL_ERROR in the flags");
+         "a bound needs GAPLESS_ABS_ERROR or GAPLESS_REL_ERROR or GAPLESS_POINTWISE_ERROR in the "
+         "flags");
   if (given.codec == GAPLESS_RAW) {
     if (given.flags != 0) fail(errc::invalid_argument, "GAPLESS_RAW takes no bound or fill value");
     return std::nullopt;
@@ -74,6 +74,7 @@ store_codec codec_from(gapless_options const& given) {
   if (given.codec != GAPLESS_DEFAULT_CODEC) opts.codec = numbered<codec>(given.codec, "codec");
   if ((given.flags & GAPLESS_ABS_ERROR) != 0) opts.abs_error = given.bound;
   if ((given.flags & GAPLESS_REL_ERROR) != 0) opts.rel_error = given.bound;
+  if ((given.flags & GAPLESS_POINTWISE_ERROR) != 0) opts.pointwise_error = given.bound;
   set_fill_values(opts, fill_values);
   opts.chunk_bytes = given.chunk_bytes;
   return opts;

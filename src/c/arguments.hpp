@@ -12,6 +12,9 @@
 
 namespace gapless::detail::c {
 
+inline constexpr uint32_t bound_flags =
+    GAPLESS_ABS_ERROR | GAPLESS_REL_ERROR | GAPLESS_POINTWISE_ERROR;
+
 /// Keeps the message for `gapless_last_error`, and returns the code.
 int failed(int code, char const* message) noexcept;
 

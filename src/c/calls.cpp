@@ -49,15 +49,16 @@ int read_header_into(void const* frame, uint64_t bytes, array_limit limit,
     auto const [desc, frame_bytes] =
         read_header({static_cast<std::byte const*>(given(frame, "the frame")), bytes}, limit);
     gapless::options const& opts = desc.options;
-    uint32_t const flags =
-        (opts.abs_error ? GAPLESS_ABS_ERROR : 0) | (opts.rel_error ? GAPLESS_REL_ERROR : 0);
+    uint32_t const flags = (opts.abs_error ? GAPLESS_ABS_ERROR : 0) |
+                           (opts.rel_error ? GAPLESS_REL_ERROR : 0) |
+                           (opts.pointwise_error ? GAPLESS_POINTWISE_ERROR : 0);
     *given(info, "the result") = {frame_bytes,
                                   static_cast<int32_t>(desc.dtype),
                                   static_cast<int32_t>(desc.shape.rank()),
                                   {},
                                   {static_cast<int32_t>(opts.codec),
                                    flags,
-                                   opts.abs_error.value_or(opts.rel_error.value_or(0)),
+                                   gapless::detail::given_bound(opts).value_or(0),
                                    0,
                                    opts.chunk_bytes,
                                    {}}};
@@ -155,7 +156,7 @@ int gapless_find_bound(gapless_call const* call, gapless_array const* array, dou
       return value == 0 ? std::nullopt : std::optional{value};
     };
     gapless_options found = *given(options, "the options");
-    found.flags = (found.flags & ~uint32_t{GAPLESS_REL_ERROR}) | GAPLESS_ABS_ERROR;
+    found.flags = (found.flags & ~bound_flags) | GAPLESS_ABS_ERROR;
     found.bound = target.find_bound(view_from(array), {unless_zero(ratio), unless_zero(psnr)},
                                     stream, options_from(&found));
     *options = found;

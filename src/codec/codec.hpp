@@ -23,16 +23,24 @@ namespace gapless::detail {
 
 // -- Drivers -----------------------------------------------------------------------------------
 
+/// What an encoder is told of the larger array that its input is a slab of.
+struct whole_array {
+  /// Unless null, a relative bound is a fraction of this range and not of the input's own. A paged
+  /// frame also takes its limits from it.
+  value_range const* range = nullptr;
+
+  /// Whether the slabs' frames may go to `codec_entry::join`. The encoder then makes no choice for
+  /// the frame as a whole, since the other slabs might choose otherwise.
+  bool may_be_joined = false;
+};
+
 /// One array to compress. All of it has been checked, and its layout is one that the codec takes.
 struct encode_request {
   descriptor desc;
   strided_array input;  ///< `input.data` points to its first value.
   u8* frame;            ///< Holds `codec_sizes::most_frame_bytes`, at any alignment.
   u64* length;          ///< Receives the frame's length, unless null.
-
-  /// Unless null, a relative bound is a fraction of this range and not of the input's own. A slab
-  /// of a larger array is compressed so. A paged frame also takes its limits from it.
-  value_range const* outer_range;
+  whole_array whole;
 
   u8 const* reference = nullptr;  ///< For a codec that `takes_reference`. It is dense and aligned.
 };
@@ -132,7 +140,7 @@ struct codec_driver {
   void (*encode)(std::span<encode_request const>, codec_call const&) = nullptr;
   void (*decode)(std::span<decode_request const>, codec_call const&) = nullptr;
 
-  /// For a codec with an error bound: writes what `encode_request::outer_range` points to.
+  /// For a codec with an error bound: writes what `whole_array::range` points to.
   void (*find_range)(descriptor const&, strided_array const&, value_range*,
                      codec_call const&) = nullptr;
 

@@ -1,6 +1,7 @@
 #include "codec/fill_values.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "core/cpu_floats.hpp"
 #include "core/fail.hpp"
@@ -8,30 +9,61 @@
 namespace gapless::detail {
 namespace {
 
+u64 usual_nan(dtype type) {
+  return with_float_format(type, []<class Float>(Float) {
+    return Float::narrow(INFINITY) | u64{1} << (Float::fraction_bits - 1);
+  });
+}
+
+/// The one after 0 is not subnormal, since code that flushes subnormals would take that for 0.
+double next_value_up(value_kind kind, double value) {
+  if (kind.is_integer()) return value + 1;
+  return with_float_format(kind.type, [&]<class Float>(Float) -> double {
+    using real = typename Float::real;
+    if (value == 0) return max<double>(std::numeric_limits<real>::min(), Float::least_spacing);
+    auto const bits = Float::narrow(static_cast<real>(value));
+    return Float::widen(static_cast<typename Float::bits>(value > 0 ? bits + 1 : bits - 1));
+  });
+}
+
+/// Whether the value is kept exactly without being listed.
+bool is_special_anyway(value_kind kind, double value) {
+  bool const has_huge_integers = kind.is_integer() && kind.width == 8;
+  return !is_finite(value) ||
+         (has_huge_integers && std::fabs(value) >= runtime_format::integer_limit);
+}
+
 template <class Format>
-fill_set rounded_to(dtype type, std::span<double const> values) {
+fill_set rounded_to(Format format, value_kind kind, std::span<double const> values) {
   using real = typename Format::real;
   fill_set fills;
-  std::ranges::fill(fills.bits, Format::narrow(INFINITY) | u64{1} << (Format::fraction_bits - 1));
+  if (!kind.is_integer()) std::ranges::fill(fills.bits, usual_nan(kind.type));
   for (std::size_t i = 0; i < values.size(); ++i) {
-    fills.bits[i] = Format::narrow(static_cast<real>(values[i]) + 0);  // which turns -0 into +0
-    real const held = Format::widen(static_cast<typename Format::bits>(fills.bits[i]));
-    if (!is_finite(held) || (held == 0) != (values[i] == 0))
-      fail(errc::invalid_argument, "fill_value ", values[i], " does not fit in a ", name_of(type));
+    fills.bits[i] = format.narrow(static_cast<real>(values[i]) + 0);  // which turns -0 into +0
+    real const held = format.widen(static_cast<typename Format::bits>(fills.bits[i]));
+    if (kind.is_integer() ? held != values[i]
+                          : !is_finite(held) || (held == 0) != (values[i] == 0)) {
+      fail(errc::invalid_argument, "fill_value ", values[i], " does not fit in a",
+           is_signed_integer(kind.type) ? "n " : " ", name_of(kind.type));
+    }
     fills.reals[i] = bit_cast<unsigned_of<sizeof(real)>>(held);
+  }
+  for (u32 i = 0; i < values.size(); ++i) {
+    real aside = fills.at<real>(i);
+    while (fills.holds(aside)) aside = static_cast<real>(next_value_up(kind, aside));
+    fills.asides[i] = bit_cast<unsigned_of<sizeof(real)>>(aside);
   }
   return fills;
 }
 
 }  // namespace
 
-fill_set fill_set::of(options const& opts, dtype type) {
+fill_set fill_set::of(options const& opts, value_kind kind) {
   std::vector<double> values = fill_values_of(opts);
-  std::erase_if(values, [](double value) { return !is_finite(value); });
+  std::erase_if(values, [&](double value) { return is_special_anyway(kind, value); });
   default_float_scope const defaults;
   std::ranges::sort(values);
-  return with_float_format(type,
-                           [&]<class Format>(Format) { return rounded_to<Format>(type, values); });
+  return with_format(kind, [&](auto format) { return rounded_to(format, kind, values); });
 }
 
 std::vector<double> fill_values_of(options const& opts) {

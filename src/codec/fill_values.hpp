@@ -4,8 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "gapless/descriptor.hpp"
-#include "simt/reals.hpp"
+#include "codec/value_formats.hpp"
 
 namespace gapless::detail {
 
@@ -13,15 +12,18 @@ namespace gapless::detail {
 /// not finite or is equal to one of them, so -0 is special where 0 is a fill value. All other
 /// values are *ordinary*.
 struct fill_set {
-  /// The bits of each in the dtype's `real` type. The unused ones are NaNs, which equal nothing.
+  /// The bits of each in its format's `real` type. The unused ones are NaNs, which equal nothing.
   u64 reals[max_fill_values] = {~u64{0}, ~u64{0}, ~u64{0}, ~u64{0}};
 
-  /// The same in the dtype itself. The unused ones are the dtype's usual NaN, which is quiet and
-  /// has no sign or payload.
+  /// In the same form, the next value up from each that is not a fill value (common/limits.hpp).
+  u64 asides[max_fill_values] = {};
+
+  /// Each in the dtype itself. The unused ones are the dtype's usual NaN, which is quiet and has no
+  /// sign or payload, or 0 among integers.
   u64 bits[max_fill_values] = {};
 
-  /// Throws if one of the options' fill values does not fit in `type`.
-  [[nodiscard]] static fill_set of(options const& opts, dtype type);
+  /// Throws if one of the options' fill values does not fit in the dtype.
+  [[nodiscard]] static fill_set of(options const& opts, value_kind kind);
 
   [[nodiscard]] constexpr bool is_empty() const { return reals[0] == ~u64{0}; }
 
@@ -34,7 +36,10 @@ struct fill_set {
   [[nodiscard]] GAPLESS_INLINE bool has_any_between(Real low, Real high) const {
     bool found = false;
     GAPLESS_UNROLL
-    for (u32 i = 0; i < max_fill_values; ++i) found |= (low <= at<Real>(i)) & (at<Real>(i) <= high);
+    for (u32 i = 0; i < max_fill_values; ++i) {
+      Real const fill = at<Real>(i);
+      found |= (low <= fill) & (fill <= high);
+    }
     return found;
   }
 
@@ -44,6 +49,18 @@ struct fill_set {
     GAPLESS_UNROLL
     for (u32 i = 0; i < max_fill_values; ++i) found |= value == at<Real>(i);
     return found;
+  }
+
+  /// Any value that is not a fill value stays as it is.
+  template <class Real>
+  [[nodiscard]] GAPLESS_INLINE Real moved_aside(Real value) const {
+    Real moved = value;
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < max_fill_values; ++i) {
+      auto const aside = bit_cast<Real>(static_cast<unsigned_of<sizeof(Real)>>(asides[i]));
+      moved = value == at<Real>(i) ? aside : moved;
+    }
+    return moved;
   }
 
   template <class Real>

@@ -20,8 +20,8 @@ struct stored_options {
 inline constexpr u8 no_bound_flag = 4;
 
 struct option_format {
-  /// Whether it takes `abs_error`, `rel_error` and fill values. The body of such a codec's frame
-  /// starts with the absolute bound, as a double.
+  /// Whether it takes a bound and fill values. The body of such a codec's frame starts with the
+  /// bound as a double, where a relative one has been made absolute.
   bool takes_bound = false;
 
   /// 0 if it takes no `chunk_bytes`.
@@ -40,6 +40,9 @@ struct option_format {
 inline constexpr option_format no_options{};
 extern option_format const bound_options;
 extern option_format const chunk_options;
+
+/// The value of whichever bound the options have.
+[[nodiscard]] std::optional<double> given_bound(options const& opts) noexcept;
 
 /// Throws unless `type` is a real float of 16 bits or more. `user` is what needs that.
 void require_floats(dtype type, char const* user);

@@ -60,8 +60,7 @@ codec_entry const& entry_of(codec id) {
 
 codec_entry const& entry_of(options const& opts) {
   codec_entry const& entry = entry_of(opts.codec);
-  bool const has_bound = opts.abs_error || opts.rel_error;
-  return entry.without_bound != nullptr && !has_bound ? *entry.without_bound : entry;
+  return entry.without_bound != nullptr && !given_bound(opts) ? *entry.without_bound : entry;
 }
 
 codec default_codec(bool has_bound) noexcept { return has_bound ? codec::cosine : codec::lossless; }
@@ -84,7 +83,7 @@ void check_options(options const& opts, dtype type) {
     fail(errc::invalid_argument, "the ", entry.name, " codec takes no chunk_bytes; choose ",
          codec_names(takes_chunk_bytes));
   }
-  if ((opts.abs_error || opts.rel_error) && !takes_bound(entry)) {
+  if (given_bound(opts) && !takes_bound(entry)) {
     fail(errc::invalid_argument, "the ", entry.name,
          " codec keeps every bit, so it takes no error bound; choose ", codec_names(takes_bound));
   }
@@ -132,6 +131,7 @@ bool operator==(options const& a, options const& b) noexcept {
   using detail::same_bits;
   return a.codec == b.codec && detail::chunk_bytes_of(a) == detail::chunk_bytes_of(b) &&
          same_bits(a.abs_error, b.abs_error) && same_bits(a.rel_error, b.rel_error) &&
+         same_bits(a.pointwise_error, b.pointwise_error) &&
          std::ranges::equal(detail::fill_values_of(a), detail::fill_values_of(b), same_bits);
 }
 

@@ -15,7 +15,7 @@ namespace gapless::detail {
 
 struct measure_job {
   array_pair pair;  ///< The original, then the restored array.
-  dtype type;
+  value_kind kind;
   fill_set fills;
   error_stats* result;
 };
@@ -44,23 +44,37 @@ struct error_sums {
     count += other.count;
   }
 
+  /// Widens the range by an ordinary real value or part, and returns its error.
   template <class Format>
-  GAPLESS_INLINE void include(typename Format::bits original, typename Format::bits restored,
-                              fill_set const& fills) {
-    double const value = Format::widen(original);
-    double error = std::fabs(value - Format::widen(restored));
-    if (!fills.is_special(Format::widen(original))) {
-      low = min(low, value);
-      high = max(high, value);
-      ++count;
-      error = is_finite(error) ? error : INFINITY;
-    } else {
-      error = original == restored ? 0 : INFINITY;
+  GAPLESS_INLINE double compare(Format format, u8 const* original, u8 const* restored,
+                                fill_set const& fills, bool& is_ordinary) {
+    auto const bits = format.read(original);
+    auto const restored_bits = format.read(restored);
+    if (fills.is_special(format.widen(bits))) return bits == restored_bits ? 0 : INFINITY;
+    double const value = format.widen(bits);
+    low = min(low, value);
+    high = max(high, value);
+    is_ordinary = true;
+    double const error = std::fabs(value - format.widen(restored_bits));
+    return is_finite(error) ? error : INFINITY;
+  }
+
+  template <class Format>
+  GAPLESS_INLINE void include(Format format, measure_job const& job, u8 const* original,
+                              u8 const* restored) {
+    bool is_ordinary = false;
+    double error = compare(format, original, restored, job.fills, is_ordinary);
+    if (job.kind.is_complex) {
+      u32 const width = format.width();
+      error = std::hypot(
+          error, compare(format, original + width, restored + width, job.fills, is_ordinary));
     }
+    count += is_ordinary ? 1 : 0;
     largest = max(largest, error);
-    if (sizeof original == 8 && error > threshold) {
+    constexpr bool is_wide = sizeof(typename Format::bits) == 8;
+    if (is_wide && error > threshold) {
       large_squares = fma(error * (1 / scale), error * (1 / scale), large_squares);
-    } else if (sizeof original == 8 && error < 1 / threshold) {
+    } else if (is_wide && error < 1 / threshold) {
       small_squares = fma(error * scale, error * scale, small_squares);
     } else {
       squares = fma(error, error, squares);
@@ -91,12 +105,11 @@ struct error_sums {
 GAPLESS_INLINE void include_strip(measure_job const& job, u64 index, u32 first, u32 step,
                                   error_sums& sums) {
   array_pair::strip const strip = job.pair.at(index);
-  with_float_format(job.type, [&]<class Format>(Format) {
-    using bits = typename Format::bits;
+  with_format(job.kind, [&](auto format) {
     GAPLESS_UNROLL_BY(8)
     for (u32 i = first; i < strip.values; i += step) {
-      sums.include<Format>(load<bits>(strip.first[0] + i * job.pair.run.strides[0]),
-                           load<bits>(strip.first[1] + i * job.pair.run.strides[1]), job.fills);
+      sums.include(format, job, strip.first[0] + i * job.pair.run.strides[0],
+                   strip.first[1] + i * job.pair.run.strides[1]);
     }
   });
 }

@@ -11,6 +11,7 @@
 #ifdef __CUDACC__
 #define GAPLESS_INLINE __device__ __forceinline__
 #define GAPLESS_OUTLINE inline __device__ __noinline__
+#define GAPLESS_NEVER_INLINE GAPLESS_OUTLINE
 #define GAPLESS_UNROLL _Pragma("unroll")
 #define GAPLESS_NO_UNROLL _Pragma("unroll 1")
 #define GAPLESS_PRAGMA(text) _Pragma(#text)
@@ -22,6 +23,7 @@
 #define GAPLESS_INLINE inline
 #endif
 #define GAPLESS_OUTLINE inline
+#define GAPLESS_NEVER_INLINE inline __attribute__((noinline))  // so it is not compiled for AVX2
 #define GAPLESS_UNROLL _Pragma("GCC unroll 16")
 #define GAPLESS_NO_UNROLL
 #define GAPLESS_UNROLL_BY(count)
@@ -226,6 +228,16 @@ GAPLESS_INLINE void put_element(vec16& into, u32 index, unsigned_of<Width> value
   } else {
     into.word[index * Width / 4] |= u32{value} << (index * Width % 4 * 8);
   }
+}
+
+/// items[index], among `Count` items. It selects, since a dynamic index would move an array from a
+/// GPU's registers to local memory.
+template <u32 Count, class Items>
+GAPLESS_INLINE auto picked(Items const& items, u32 index) {
+  auto found = items[0];
+  GAPLESS_UNROLL
+  for (u32 i = 1; i < Count; ++i) found = i == index ? items[i] : found;
+  return found;
 }
 
 /// Calls `body` with `width` (1, 2, 4 or 8) as a compile-time constant.

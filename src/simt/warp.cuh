@@ -205,9 +205,10 @@ class gpu_warp {
   }
 };
 
-/// A barrier among the `warps` warps of a block that give the same `group`, which is under 15.
+/// A barrier among the `warps` warps of a block that give the same `group`, which is under 15. They
+/// may reach it from different places in the code.
 GAPLESS_INLINE void named_barrier_sync(u32 group, u32 warps) {
-  asm volatile("bar.sync %0, %1;" ::"r"(group + 1), "r"(warps * warp_lanes) : "memory");
+  asm volatile("barrier.sync %0, %1;" ::"r"(group + 1), "r"(warps * warp_lanes) : "memory");
 }
 
 /// All threads of a block call `for_each` together.

@@ -173,7 +173,7 @@ void slab_codec::encode(u64 index, std::span<std::byte> room, u64* length) const
     rest = rest.subspan(copy_room(slab));
   }
   encode_batch batch;
-  batch.add(input, slab.desc.options, {room.first(frame_room(slab)), length}, range_.get());
+  batch.add(input, slab.desc.options, {room.first(frame_room(slab)), length}, {range_.get()});
   backend_.encode(batch, with_scratch(rest), stream_);
 }
 

@@ -84,6 +84,7 @@ TEST_P(Bounded, LorenzoCodesItsOwnDecodedValuesToThemselves) {
     options& opts = decoded.desc.options;
     opts.codec = codec::lorenzo;
     if (opts.rel_error) opts.abs_error = std::exchange(opts.rel_error, std::nullopt);
+    if (opts.pointwise_error) opts.abs_error = std::exchange(opts.pointwise_error, std::nullopt);
     decoded.values = reference_values(reference_frame(decoded), decoded.desc);
 
     fenced const values = put(decoded.values);
@@ -96,6 +97,35 @@ TEST_P(Bounded, LorenzoCodesItsOwnDecodedValuesToThemselves) {
 TEST_P(Bounded, AThinShapePaysForNoPadding) {
   options const opts{.codec = codec::cosine, .abs_error = 1e-3};
   EXPECT_GT(ratio_of("rough", {3, 500, 500}, opts), 0.97 * ratio_of("rough", {1, 512, 512}, opts));
+}
+
+TEST_P(Bounded, AThinAxisIsUsedWhereverItLies) {
+  for (codec const method : {codec::lorenzo, codec::cosine}) {
+    for (std::vector<std::uint64_t> const& spanned :
+         {std::vector<std::uint64_t>{5000}, {70, 19}, {17, 9, 35}}) {
+      for (std::size_t axis = 0; axis <= spanned.size(); ++axis) {
+        std::vector<std::uint64_t> extents = spanned;
+        extents.insert(extents.begin() + static_cast<std::ptrdiff_t>(axis), 5);
+        descriptor const desc{dtype::float32, shape{extents}, {method, 0.01}};
+        EXPECT_GT(round_trip(repeated_noise(desc, axis)),
+                  1.3 * round_trip(make_field("noise", desc)))
+            << to_string(desc.shape);
+      }
+    }
+  }
+}
+
+// It is small, so that it can run under a race checker.
+TEST_P(Bounded, EachPathKeepsItsBound) {
+  for (codec const method : bounded_codecs) {
+    for (shape const& extents : {shape{5000}, shape{70, 64}, shape{16, 20, 32}}) {
+      options const opts{.codec = method, .abs_error = 4e-3, .fill_value = land_fill};
+      for (char const* kind : {"rough", "two_marks", "speckled"}) ratio_of(kind, extents, opts);
+      ratio_of("land", extents, {.codec = method, .abs_error = 1, .fill_value = land_fill},
+               dtype::int16);
+      ratio_of("two_marks", extents, {.codec = method, .pointwise_error = 0.01});
+    }
+  }
 }
 
 TEST_P(Bounded, TheBoundOfAFrameIsKnown) {
@@ -175,7 +205,7 @@ TEST_P(Bounded, UnsoundOptionsNameTheirCause) {
   EXPECT_THAT(attempt({codec::cosine, 1, 1}), says("not both"));
   EXPECT_THAT(attempt({codec::cosine, -1}), says("abs_error is negative"));
   EXPECT_THAT(attempt({codec::lorenzo, {}, nan}), says("rel_error is NaN"));
-  EXPECT_THAT(attempt({codec::lorenzo, 1}, dtype::int32), says("not int32"));
+  EXPECT_THAT(attempt({codec::lorenzo, 1}, dtype::boolean), says("not bool"));
   EXPECT_THAT(attempt({codec::lorenzo, 1, {}, 1e36}, dtype::float16), says("does not fit"));
   EXPECT_THAT(attempt({codec::lorenzo, 1}, dtype::float32, 2), says("not aligned"));
 }

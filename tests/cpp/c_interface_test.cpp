@@ -2,7 +2,7 @@
 
 #include "core/system.hpp"
 #include "gapless/gapless.h"
-#include "support/rig.hpp"
+#include "support/fields.hpp"
 
 namespace gapless::test {
 namespace {
@@ -35,7 +35,7 @@ TEST_P(CInterface, CoversTheStoreAndLetsNoExceptionOut) {
   gapless_array const array{memory.span().data(), GAPLESS_UINT8, 1, &extent, nullptr};
   gapless_array const on_host{data.data(), GAPLESS_UINT8, 1, &extent, nullptr};
   gapless_key const key{0, "u"};
-  gapless_options const bounded{0, GAPLESS_ABS_ERROR, 1, 0, 0, {}};
+  gapless_options const bounded{0, GAPLESS_POINTWISE_ERROR, 0.1, 0, 0, {}};
   gapless_options const raw{GAPLESS_RAW, 0, 0, 0, 0, {}};
 
   EXPECT_EQ(gapless_store_put(own, key, &on_host, nullptr, nullptr),
@@ -125,6 +125,37 @@ TEST_P(CInterface, FindsABoundAndKeepsSeveralFillValuesInAFrame) {
   std::int32_t count = 0;
   ASSERT_EQ(gapless_fill_values(&info.options, fills, &count), 0);
   EXPECT_THAT(std::vector(fills, fills + count), testing::ElementsAre(0, 5, -1e30, 7));
+}
+
+TEST_P(CInterface, TakesAPointwiseBoundAndIntegersAndComplexNumbers) {
+  gapless_call const call{GetParam() ? 0 : GAPLESS_CPU, GAPLESS_BLOCKING, nullptr};
+  std::uint64_t const extent = 9000;
+  for (dtype const type : {dtype::float32, dtype::int16, dtype::complex64}) {
+    options expected{codec::cosine};
+    bool const is_pointwise = type == dtype::float32;
+    (is_pointwise ? expected.pointwise_error : expected.abs_error) = 0.1;
+    field const original = make_field("smooth", {type, {extent}, expected});
+    fenced const memory = put(original.values);
+    gapless_array const array{memory.span().data(), static_cast<std::int32_t>(type), 1, &extent,
+                              nullptr};
+    gapless_options const opts{
+        0, is_pointwise ? GAPLESS_POINTWISE_ERROR : GAPLESS_ABS_ERROR, 0.1, 0, 0, {}};
+
+    fenced const frame = garbage(max_frame_bytes(original.desc));
+    std::uint64_t length = 0;
+    ASSERT_EQ(
+        gapless_compress(&call, &array, &opts, frame.span().data(), frame.span().size(), &length),
+        0)
+        << gapless_last_error();
+    bytes written = frame.read();
+    written.resize(length);
+    EXPECT_TRUE(same_bytes(written, reference_frame(original)));
+
+    gapless_frame_info info{};
+    ASSERT_EQ(gapless_read_header(written.data(), length, &info), 0);
+    EXPECT_EQ(info.options.flags, opts.flags);
+    EXPECT_EQ(info.options.bound, opts.bound);
+  }
 }
 
 TEST_P(CInterface, CompressesDecompressesAndCopies) {

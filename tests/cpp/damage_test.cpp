@@ -142,7 +142,7 @@ TEST_P(Damage, ASmallFrameThatClaimsAHugeArrayIsRefusedUnlessTheLimitIsRaised) {
 std::pair<bytes, descriptor> random_frame(std::mt19937_64& random) {
   if (random() % 4 != 0) {
     field original = random_field(random);
-    if (random() % 4 == 0) original.desc.options = {codec::lorenzo};
+    if (random() % 4 == 0 && !original.is_complex()) original.desc.options = {codec::lorenzo};
     return {reference_frame(original), original.desc};
   }
   std::vector<std::string> const kinds = sample_kinds();

@@ -48,7 +48,7 @@ TEST_P(LosslessLorenzo, RandomFieldsAndIntegersComeBack) {
   for (std::size_t round = 0; round < 200; ++round) {
     field original = random_field(random);
     original.desc.options = {codec::lorenzo};
-    if (round % 2 == 0) {
+    if (round % 2 == 0 || original.is_complex()) {
       original.desc.dtype = others[random() % std::size(others)];
       original.kind = kinds[random() % kinds.size()];
       original.values = sample(original.kind, array_bytes(original.desc), round);

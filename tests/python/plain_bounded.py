@@ -211,10 +211,11 @@ def decode_tile(payload, values, step, limits, sizes, seen):
         seen["all masked"] += 1
     else:
         has_grid = is_new and not is_cosine
+        signs = values.read_signs(stream, rank, in_box, seen) if values.is_pointwise else None
         cells, r = read_cells(
             stream, is_cosine, sizes, in_box, mask & has_grid, values.version, seen
         )
-        fused = fma64 if values.bits == 64 else fma
+        fused = fma if real is f32 else fma64
         unit = real(step) * real((32 - shrink) / 32) * real(r)
         counts = fused(cells, 2**low, real(lows)) if low else cells.astype(real)
         if has_grid:
@@ -226,6 +227,8 @@ def decode_tile(payload, values, step, limits, sizes, seen):
                 seen["snapped origin"] += 1
                 counts, origin = counts + np.rint(origin / unit), real(0)
         reals = fused(counts[in_box], unit, origin)
+        if values.is_pointwise:
+            reals = values.scaled(signs[in_box], reals)
         words[in_box] = values.limited(reals, limits, seen).view(values.words)
     words[mask] = hole or 0
     seen["patches"] += values.read_exact(stream, words, rank, in_box, MAX_CLASSES * is_new, seen)[1]
@@ -241,9 +244,9 @@ def spanned_axes(shape):
     return sorted([longest, *(axis for axis in others[:2] if shape[axis] >= 2)])
 
 
-def tiles_of(array):
+def tiles_of(array, spanned=None):
     """A view of each tile's box, with just the spanned axes."""
-    spanned = spanned_axes(array.shape)
+    spanned = spanned or spanned_axes(array.shape)
     edge = 2 ** (12 // len(spanned))
     cuts = [
         [slice(at, at + edge) for at in range(0, extent, edge)]
@@ -252,6 +255,26 @@ def tiles_of(array):
         for axis, extent in enumerate(array.shape)
     ]
     return [array[box] for box in itertools.product(*cuts)]
+
+
+def interleaved_tiles(shape, spanned, along):
+    """For each tile, the places in C order of the values in its box."""
+    thin = []
+    for axis in reversed(range(len(shape))):
+        count = math.prod(shape[taken] for taken in thin)
+        if axis not in spanned and shape[axis] >= 2 and count * shape[axis] <= 16:
+            thin.insert(0, axis)
+    assert thin
+    thin.sort(key=lambda axis: shape[axis])
+    count, edge = math.prod(shape[axis] for axis in thin), 2 ** (12 // len(spanned))
+    others = [axis for axis in range(len(shape)) if axis not in thin]
+    places = np.arange(math.prod(shape)).reshape(shape).transpose(others + thin)
+    places = places.reshape(*(shape[axis] for axis in others), count)
+    axis = spanned.index(along)
+    for run in tiles_of(places[..., 0], [others.index(axis) for axis in spanned]):
+        both = np.moveaxis(run[..., None] + places.reshape(-1, count)[0], -1, axis + 1)
+        both = both.reshape(*run.shape[:axis], -1, *run.shape[axis + 1 :])
+        yield from np.split(both, range(edge, edge * count, edge), axis)
 
 
 def decode_pages(body, tiles, decode_coded, seen, label, index_at=16):
@@ -276,13 +299,24 @@ def decode_pages(body, tiles, decode_coded, seen, label, index_at=16):
 
 def decode_body(body, values, shape, seen):
     seen["dtype", values.number] += 1
-    (step,) = struct.unpack_from("<d", body, 8)
+    (word,) = struct.unpack_from("<Q", body, 8)
+    interleaving = word % 4 if values.version > 1 else 0
+    (step,) = struct.unpack("<d", struct.pack("<Q", word - interleaving))
     limits = values.read_limits(body, 16)
     empty = 0 if 0 in values.fills else values.clamped(values.real(0), limits)
-    array = np.full(shape or 1, empty, values.dtype).view(values.words)
+    array = np.full(values.shape_of_parts(shape), empty, values.dtype).view(values.words)
+    spanned = spanned_axes(shape or (1,))
+    if interleaving:
+        seen["interleaved with", interleaving] += 1
+        boxes = list(interleaved_tiles(array.shape, spanned, spanned[-interleaving]))
+    else:
+        boxes = tiles_of(np.arange(array.size).reshape(array.shape), spanned)
+    tiles = [array.flat[box] for box in boxes]
 
     def decode_coded(payload, tile):
         return decode_tile(payload, values, step, limits, tile.shape, seen)
 
-    decode_pages(body, tiles_of(array), decode_coded, seen, "bounded", 16 * values.version)
+    decode_pages(body, tiles, decode_coded, seen, "bounded", 16 * values.version)
+    for box, tile in zip(boxes, tiles, strict=True):
+        array.flat[box] = tile
     return array.tobytes()

@@ -260,7 +260,7 @@ def decode_frame(frame, reference=None):
         count = (frame[35] >> 1 & 1) + number(frame[36:40])
         fills = struct.unpack_from(f"<{count}d", frame, 48 + 8 * len(shape))
         return shape, codec.decode_body(
-            body, plain_exact.Values(dtype, fills, version), shape, seen
+            body, plain_exact.Values(dtype, fills, version, frame[35] >> 3 & 1), shape, seen
         )
     book = read_code_book(frame[header:]) if size >= 512 else None
     index = header + (144 if size >= 512 else 0)

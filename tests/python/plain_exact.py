@@ -1,4 +1,4 @@
-"""Masks, exact values and limits, as docs/format-bounded.md has them for every bounded codec."""
+"""What every bounded codec shares: docs/format-values.md, and masks, exact values and limits."""
 
 import math
 import struct
@@ -6,24 +6,57 @@ import struct
 import ml_dtypes
 import numpy as np
 
-DTYPES = {10: np.float16, 11: ml_dtypes.bfloat16, 12: np.float32, 13: np.float64}
+INTEGERS = dict(enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"], 2))
+FLOATS = {10: np.float16, 11: ml_dtypes.bfloat16, 12: np.float32, 13: np.float64}
+COMPLEX_PARTS = {14: 10, 15: 12, 16: 13}
 MAX_CLASSES = 8
 
 
 class Values:
     """What a frame's header says of its values."""
 
-    def __init__(self, dtype_number, fills, version):
-        self.number, self.version = dtype_number, version
-        self.dtype = np.dtype(DTYPES[dtype_number])
+    def __init__(self, dtype_number, fills, version, is_pointwise):
+        self.number, self.version, self.is_pointwise = dtype_number, version, is_pointwise
+        self.is_integer, self.is_complex = dtype_number in INTEGERS, dtype_number in COMPLEX_PARTS
+        self.dtype = np.dtype((INTEGERS | FLOATS)[COMPLEX_PARTS.get(dtype_number, dtype_number)])
         self.words = np.dtype(f"u{self.dtype.itemsize}")
         self.bits = 8 * self.dtype.itemsize
-        self.real = np.float64 if self.bits == 64 else np.float32
-        finite = sorted(fill for fill in fills if math.isfinite(fill))
-        self.fills = (np.array(finite, self.real) + 0).astype(self.dtype)
+        is_wide = self.bits == 64 or self.is_integer or is_pointwise
+        self.real = np.float64 if is_wide else np.float32
+        largest = 2**53 if self.is_integer else math.inf
+        finite = sorted(fill for fill in fills if abs(fill) < largest)
+        self.fills = self.rounded(np.array(finite, self.real) + 0)
+
+    def shape_of_parts(self, shape):
+        return (shape or (1,)) + (2,) * self.is_complex
 
     def real_of(self, word):
         return self.real(np.array(word, self.words).view(self.dtype))
+
+    def rounded(self, reals):
+        if self.is_integer:
+            ends = np.iinfo(self.dtype)
+            reals = np.rint(np.clip(reals, max(ends.min, 1 - 2**53), min(ends.max, 2**53 - 1)))
+        elif self.bits < 64:
+            reals = reals.astype(np.float32)
+        return reals.astype(self.dtype)
+
+    def scaled(self, reals, powers):
+        powers = np.clip(powers, -1100, 1100)
+        n = np.rint(powers).astype(int)
+        t, total = (powers - n) * float.fromhex("0x1.62e42fefa39efp-1"), 1 / math.factorial(12)
+        for k in reversed(range(12)):
+            total = total * t + 1 / math.factorial(k)
+        half, ends = np.trunc(n / 2).astype(int), ml_dtypes.finfo(self.dtype)
+        magnitudes = abs(reals) * (total * np.ldexp(1.0, half) * np.ldexp(1.0, n - half))
+        return np.copysign(
+            np.clip(magnitudes, float(ends.smallest_subnormal), float(ends.max)), reals
+        )
+
+    def read_signs(self, stream, rank, in_box, seen):
+        negatives = self.read_mask(stream, rank, in_box, seen)
+        seen["negative values"] += negatives.any()
+        return np.where(negatives, -1.0, 1.0)
 
     def read_limits(self, data, at):
         limits = struct.unpack_from("<dd", data, at) if self.version > 1 else (-np.inf, np.inf)
@@ -32,17 +65,22 @@ class Values:
 
     def clamped(self, reals, limits):
         low, high = limits
-        return np.where(reals > high, high, np.where(reals > low, reals, low)).astype(self.dtype)
+        return self.rounded(np.where(reals > high, high, np.where(reals > low, reals, low)))
+
+    def after(self, value):
+        if self.is_integer:
+            return value + 1
+        least_normal = np.finfo(np.float64 if self.bits == 64 else np.float32).smallest_normal
+        after = np.nextafter(value, self.dtype.type(np.inf))
+        return after if value else max(after, self.dtype.type(least_normal))
 
     def limited(self, reals, limits, seen):
         values = self.clamped(reals, limits)
         seen["clamped"] += ((reals < limits[0]) | (reals > limits[1])).any()
         for fill in self.fills if self.version > 1 else ():
             seen["moved aside"] += (values == fill).any()
-            after = np.nextafter(fill, self.dtype.type(np.inf))
-            if fill == 0:
-                after = max(after, self.dtype.type(np.finfo(self.real).smallest_normal))
-            values[values == fill] = after
+            if (values == fill).any():
+                values[values == fill] = self.after(fill)
         return self.clamped(values.astype(self.real), limits)
 
     def read_class_value(self, stream, seen):
@@ -50,7 +88,7 @@ class Values:
             return stream.take(self.bits)
         index = stream.take(2)
         seen["class of a fill value" if index < len(self.fills) else "class of NaNs"] += 1
-        value = self.fills[index] if index < len(self.fills) else np.nan
+        value = self.fills[index] if index < len(self.fills) else 0 if self.is_integer else np.nan
         return int(np.array(value, self.dtype).view(self.words))
 
     def read_mask(self, stream, rank, in_box, seen):

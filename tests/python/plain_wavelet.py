@@ -85,13 +85,17 @@ def mend(payload, tile, values, limits, correction, seen):
         return
     stream, held, words = Stream(payload), cells_in_box(tile), np.zeros(4096, values.words)
     words[held] = tile.view(values.words)
+    floats, in_box = words.view(tile.dtype), np.isin(np.arange(4096), held)
+    if values.is_pointwise:
+        signs = values.read_signs(stream, tile.ndim, in_box, seen)
+        floats[held] = values.limited(signs[held] * floats[held].astype("f8"), limits, seen)
     if stream.take(1):
-        in_box, most = np.isin(np.arange(4096), held), MAX_CLASSES if values.version > 1 else 1
+        most = MAX_CLASSES if values.version > 1 else 1
         classes, outliers = values.read_exact(stream, words, tile.ndim, in_box, most, seen)
         seen.update({"mended holes": classes, "mended patches": outliers})
-    floats = words.view(tile.dtype)
     for cell, is_down in stream.cells(1).items():
-        moved = floats[[cell]].astype(values.real) + (-correction if is_down else correction)
+        value, change = floats[[cell]].astype(values.real), -correction if is_down else correction
+        moved = values.scaled(value, change) if values.is_pointwise else value + change
         floats[[cell]] = values.limited(moved, limits, seen)
         seen["mended corrections"] += 1
     tile.view(values.words)[...] = words[held]
@@ -110,7 +114,11 @@ def decode_block(block, values, depth, step, head, payloads, seen):
                 read_band_tile(payload, tile, block_unit * f32(1.149604398860241**-exponent), seen)
     for j in reversed(range(depth)):
         undo_level(every(cells, 2**j))
-    block[...] = values.limited(fused(cells, real(step), values.real_of(origin)), limits, seen)
+    positions = fused(cells, real(step), values.real_of(origin))
+    if values.is_pointwise:
+        block[...] = values.rounded(values.scaled(1.0, positions))
+    else:
+        block[...] = values.limited(positions, limits, seen)
     for tile in tiles_of(block):
         if payload := next(payloads):
             mend(payload, tile, values, limits, real(step) * real(cut), seen)
@@ -126,8 +134,8 @@ def payloads_in(entries, pages):
 
 
 def decode_body(body, values, shape, seen):
-    array = np.zeros(shape or (1,), values.dtype)
-    spanned = spanned_axes(array.shape)
+    array = np.zeros(values.shape_of_parts(shape), values.dtype)
+    spanned = spanned_axes(shape or (1,))
     longest, most_levels, coarsest = LIMITS[len(spanned)]
 
     def cuts(axis):

@@ -64,6 +64,13 @@ def field(shape, dtype="float32", seed=0):
     return np.asarray(0.7 * np.sin(phase) + 0.3 * np.cos(other)).astype(dtype)
 
 
+def stations(long, thin, seed=0):
+    """Noise along the `long` axes, which hardly changes along the `thin` ones."""
+    rng = np.random.default_rng(seed)
+    shared = rng.normal(size=long + (1,) * len(thin))
+    return (shared + rng.normal(0, 0.005, long + thin)).astype("f4")
+
+
 def every_bounded_feature():
     """By name, small arrays and options that between them use all of the bounded formats."""
     rng = np.random.default_rng(0)
@@ -102,7 +109,27 @@ def every_bounded_feature():
     marks = {"abs_error": 0.02, "fill_value": [0, -999]}
     lorenzo = {"codec": "lorenzo", "abs_error": 0.5}
     wavelet = {"codec": "wavelet"}
+    wide = np.where(sea == -999, sea, sea * np.exp(12 * sea))[:10, :20]
+    counts = np.nan_to_num(np.rint(90 * sea[:, :20]), nan=-99, posinf=1e18).clip(-128)
+    turns = field((30, 40)) + 1j * field((30, 40), seed=1)
+    kinds = {
+        "pointwise": (wide, {"pointwise_error": 0.01, "fill_value": -999}),
+        "pointwise-half": ((land[6:36] - 3000).astype("f2"), {"pointwise_error": 0.1}),
+        "pointwise-tight": (1e-200 * (3 + field((9, 9, 9), "f8")), {"pointwise_error": 1e-9}),
+        "int8": (counts.clip(max=127).astype("i1"), {"abs_error": 2, "fill_value": [-128, 0]}),
+        "uint16": ((counts.clip(max=9e3) + 128).astype("u2")[0], {"abs_error": 1}),
+        "int64": (counts.astype("i8")[:9] - 2**40, {"abs_error": 3}),
+        "complex": (turns.astype("c8"), {"abs_error": 0.01}),
+    }
     return {
+        **{
+            f"{name}-{codec}": (values, options | {"codec": codec})
+            for name, (values, options) in kinds.items()
+            for codec in ("lorenzo", "cosine", "wavelet")
+        },
+        "thin-x": (stations((2000,), (3,)).T, {"abs_error": 0.02}),
+        "thin-y": (stations((19, 64), (2, 2)).transpose(2, 0, 1, 3), {"abs_error": 0.02}),
+        "thin-z": (stations((8, 16, 16), (2,), 0), {"abs_error": 0.02}),
         "lorenzo1": (orders(4096), lorenzo),
         "lorenzo2": (orders(64, 64).astype("f4"), lorenzo),
         "lorenzo3": (orders(16, 16, 16).astype("f4"), lorenzo),

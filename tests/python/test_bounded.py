@@ -57,6 +57,18 @@ def test_every_value_keeps_its_bound_in_rational_arithmetic(codec, device):
         assert all(abs(a - b) <= c.bound for a, b in zip(before, after, strict=True)), seed
 
 
+@pytest.mark.parametrize("codec", ["lorenzo", "cosine", "wavelet"])
+@pytest.mark.parametrize(("dtype", "bound"), [("float32", 1e34), ("float64", 1e300)])
+def test_a_value_as_far_from_its_neighbours_as_the_dtype_allows_harms_none(codec, dtype, bound):
+    largest = float(np.finfo(dtype).max)
+    for nearer in np.linspace(0, 2, 41):
+        values = np.full(4096, -0.9 * largest, dtype)
+        values[0], values[101:110] = np.nan, -0.5 * largest
+        values[100] = (1 - 0.9) * largest - nearer * bound
+        back = gapless.decompress(gapless.compress(values, codec=codec, abs_error=bound))
+        assert largest_error(values[1:], back[1:]) <= bound
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
 def test_every_library_writes_the_same_frame_and_measures_the_same_error(arrays, dtype):
     values = field((40, 50, 60), dtype)
@@ -118,8 +130,7 @@ def test_options_survive_pickles_files_and_reuse(tmp_path):
         ("f4", {"codec": "cosine"}, "needs either"),
         ("f4", {"codec": "lossless", "abs_error": 1}, "takes no error bound"),
         ("f4", {"fill_value": 0}, "give a bound too"),
-        ("i4", {"abs_error": 1}, "not int32"),
-        ("c8", {"abs_error": 1}, "view the array as real numbers"),
+        ("float8_e5m2", {"abs_error": 1}, "not float8_e5m2"),
     ],
 )
 def test_unsound_options_name_their_cause(dtype, options, words):

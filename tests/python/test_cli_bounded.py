@@ -16,7 +16,7 @@ SHAPES = [
     (200, 300),
     (70, 30, 40),
     (3, 150, 130),
-    (2, 35, 20, 30),
+    (17, 35, 20, 30),
     (30_000, 3),
     (),
     (0, 5),
@@ -140,7 +140,7 @@ def test_a_pipe_that_does_not_fit_leaves_nothing(tmp_path, flags, words):
     [
         ("compress a.npy --abs-error -1e-3", "abs_error is negative"),
         ("compress a.npy --rel-error nan", "rel_error is NaN"),
-        ("compress ints.npy --rel-error 0.1", "not int64"),
+        ("compress flags.npy --rel-error 0.1", "not bool"),
         ("compress raw --abs-error 0.1", "give --dtype and --shape"),
         (
             "compress raw --abs-error 0.1 --dtype float32 --shape 9,9",
@@ -148,8 +148,8 @@ def test_a_pipe_that_does_not_fit_leaves_nothing(tmp_path, flags, words):
         ),
         ("compress a.npy --codec cosine", "needs either"),
         ("compress a.npy --codec lossless --abs-error 1", "takes no error bound"),
-        ("compare ints.npy --abs-error 1", "not int64"),
-        ("compare ints.npy --plot", "not int64"),
+        ("compare flags.npy --abs-error 1", "not bool"),
+        ("compare flags.npy --plot", "not bool"),
         ("compare raw", "give --dtype and --shape"),
         ("compare a.npy --abs-error -1", "abs_error is negative"),
         ("compare a.npy --plot a.npy", "--plot writes"),
@@ -157,7 +157,7 @@ def test_a_pipe_that_does_not_fit_leaves_nothing(tmp_path, flags, words):
 )
 def test_a_wrong_bound_names_its_cause_and_writes_nothing(run, tmp_path, line, words):
     np.save("a.npy", field((10, 10)))
-    np.save("ints.npy", np.arange(100))
+    np.save("flags.npy", np.ones(100, bool))
     field((10, 10)).tofile("raw")
     assert words in run(line, status=1)
     assert len(list(tmp_path.iterdir())) == 3

@@ -123,18 +123,19 @@ def test_a_pipe_that_contradicts_its_header_loses_nothing(change, flag, run):
 
 
 @pytest.mark.parametrize(
-    ("values", "codecs"),
+    ("values", "codecs", "bounded_rows"),
     [
-        (image((200, 300), "i2"), ["lossless", "lorenzo"]),
-        (image((90, 80), "u1") > 120, ["lossless", "lorenzo"]),
-        (field((50, 60)).astype("c8"), ["lossless"]),
+        (image((200, 300), "i2"), ["lossless", "lorenzo"], 9),
+        (image((90, 80), "u1") > 120, ["lossless", "lorenzo"], 0),
+        (field((50, 60)).astype("c8"), ["lossless"], 9),
     ],
     ids=["integers", "booleans", "complex"],
 )
-def test_compare_has_only_lossless_rows_for_what_takes_no_bound(values, codecs, run, device):
+def test_compare_has_a_row_for_each_codec_that_suits(values, codecs, bounded_rows, run, device):
     np.save("a.npy", values)
     rows = [line.split() for line in run(f"compare a.npy --device {device}").splitlines()[2:]]
     ratios = [values.nbytes / gapless.compress(values, codec=codec).nbytes for codec in codecs]
-    assert [row[:4] for row in rows] == [
+    assert len(rows) == len(codecs) + bounded_rows
+    assert [row[:4] for row in rows[: len(codecs)]] == [
         [codec, "0", f"{ratio:.2f}", "0"] for codec, ratio in zip(codecs, ratios, strict=True)
     ]

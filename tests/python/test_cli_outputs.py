@@ -72,9 +72,9 @@ def test_a_draft_is_private_while_it_is_written(run, monkeypatch, line, result):
     modes, before = set(), names()
 
     def watching(call):
-        def watched(*arguments):
+        def watched(*arguments, **named):
             modes.update(map(mode_of, names() - before))
-            return call(*arguments)
+            return call(*arguments, **named)
 
         return watched
 
@@ -194,7 +194,9 @@ def test_what_cannot_be_an_output_is_named_and_nothing_changes(run):
 def test_a_file_that_appears_during_the_work_is_not_replaced(run, monkeypatch):
     encode = compress.encode_slab
     monkeypatch.setattr(
-        compress, "encode_slab", lambda *given: Path("out").write_text("theirs") and encode(*given)
+        compress,
+        "encode_slab",
+        lambda *given, **named: Path("out").write_text("theirs") and encode(*given, **named),
     )
     assert "pass --force" in run("compress a.npy -o out", status=1)
     assert Path("out").read_text() == "theirs"
@@ -206,10 +208,10 @@ def test_a_file_that_appears_during_the_work_is_not_replaced(run, monkeypatch):
 def test_a_terminating_signal_leaves_nothing_unless_it_is_ignored(monkeypatch, name):
     number, before, encode = getattr(signal, f"SIG{name}"), names(), compress.encode_slab
 
-    def interrupted(*given):
+    def interrupted(*given, **named):
         assert signal.getsignal(number) != signal.SIG_DFL
         signal.pthread_kill(threading.get_ident(), number)
-        return encode(*given)
+        return encode(*given, **named)
 
     monkeypatch.setattr(compress, "encode_slab", interrupted)
     handler = signal.signal(number, signal.SIG_DFL)

@@ -40,7 +40,7 @@ def test_the_ends_of_the_search():
     assert gapless.find_bound(VALUES, psnr=-50) == pytest.approx(np.ptp(VALUES))
     exact = gapless.compress(VALUES, abs_error=gapless.find_bound(VALUES, psnr=np.inf))
     assert (gapless.decompress(exact) == VALUES).all()
-    widest = np.linspace(-1, 1, 10_000) * 1.7e308
+    widest = np.linspace(-1, 1, 100_000) * 1.7e308
     assert ratio_of(widest, abs_error=gapless.find_bound(widest, ratio=4)) >= 4
 
 
@@ -53,7 +53,7 @@ def test_the_ends_of_the_search():
         (VALUES, {"psnr": np.nan}, "NaN"),
         (VALUES, {"ratio": 1e6}, "out of reach"),
         (VALUES, {"ratio": 2, "codec": "lossless"}, "lossless"),
-        (np.arange(9), {"ratio": 2}, "not int64"),
+        (np.ones(9, bool), {"ratio": 2}, "not bool"),
     ],
 )
 def test_a_search_that_makes_no_sense_is_refused(array, options, message):

@@ -100,7 +100,7 @@ def test_a_wrong_call_names_its_cause():
     for call, words in (
         (lambda: store.take(1, out=np.zeros(4)), r"key 1 holds float64 \(3,\)"),
         (lambda: store.put(1.5, np.zeros(3)), "a key is a string or a 64-bit integer"),
-        (lambda: store.put(1, np.zeros(3, "i4"), abs_error=1), "not int32"),
+        (lambda: store.put(1, np.zeros(3, bool), abs_error=1), "not bool"),
         (lambda: store.put(1, weights(1 << 20), codec="raw"), "the store is full"),
         (lambda: store.plan("backwards"), "'reverse', 'forward'"),
         (lambda: gapless.Store(), "at least 1 MiB"),

@@ -181,7 +181,7 @@ def test_a_datasets_encoding_keeps_each_variables_bound_and_marks(tmp_path, zarr
         ({"abs_error": 0.1}, "by its name"),
         ({"abs_error": {"hat": 1}}, "no variable 'hat'"),
         ({"abs_error": {"heat": 1}, "rel_error": {"heat": 1}}, "has both"),
-        ({"abs_error": {"count": 1}}, "'count' holds int64"),
+        ({"pointwise_error": {"count": 0.1}}, "'count' holds int64"),
         ({"abs_error": {"packed": 1}}, "still has its scale_factor"),
         ({"abs_error": {"heat": -1}}, "negative"),
         ({"rel_error": {"heat": -1}}, "rel_error is negative"),
@@ -249,11 +249,57 @@ def test_a_damaged_chunk_is_an_error(tmp_path, zarr_format):
             array[...]
 
 
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_dataset_takes_a_pointwise_bound_and_bounds_on_integers_and_complex_numbers(zarr_format):
+    waves = field((70, 90), "f8")
+    variables = {
+        "density": np.where(waves > 0.8, 0, np.exp(20 * waves)),
+        "count": np.where(waves > 0.8, -99, np.rint(500 * waves)).astype("i2"),
+        "phase": np.exp(3j * waves),
+    }
+    data = xarray.Dataset({name: (("y", "x"), values) for name, values in variables.items()})
+    data["count"].attrs["missing_value"] = -99
+    encoding = gapless.zarr.encoding_for(
+        data,
+        pointwise_error={"density": 0.01},
+        abs_error={"count": 3},
+        rel_error={"phase": 1e-3},
+        zarr_format=zarr_format,
+    )
+    files = zarr.storage.MemoryStore()
+    encoding = {name: own | {"chunks": (64, 64)} for name, own in encoding.items()}
+    data.to_zarr(files, encoding=encoding, zarr_format=zarr_format, consolidated=False)
+    back = xarray.open_zarr(files, consolidated=False, mask_and_scale=False, chunks=None)
+
+    for name, allowed in (("density", 0.01 * variables["density"]), ("count", 3), ("phase", 2e-3)):
+        errors = abs(back[name].values - variables[name])
+        assert errors.any()
+        assert (errors <= allowed).all()
+    assert ((back["count"] == -99) == (data["count"] == -99)).all()
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [("i8", 2 - 2**63), ("u8", 2**64 - 2), ("i2", -99)])
+def test_the_fill_value_of_integers_is_left_out_of_their_range(dtype, fill):
+    counts = np.arange(1001).astype(dtype)
+    counts[5] = fill
+    data = xarray.Dataset({"count": ("x", counts, {"_FillValue": fill})})
+    encoding = gapless.zarr.encoding_for(data, rel_error={"count": 0.01})
+    assert encoding["count"]["serializer"].abs_error == pytest.approx(10)
+
+
+def test_integers_that_stand_for_unsigned_ones_take_no_bound():
+    data = xarray.Dataset({"v": ("x", np.arange(256).astype("i1"), {"_Unsigned": "true"})})
+    with pytest.raises(gapless.Error, match="_Unsigned=true"):
+        gapless.zarr.encoding_for(data, abs_error={"v": 3})
+    with pytest.raises(gapless.Error, match="_Unsigned=true"):
+        gapless.compress(data.v, abs_error=3)
+
+
 def test_wrong_options_are_refused_before_anything_is_written(tmp_path):
     with pytest.raises(gapless.Error, match="negative"):
         gapless.zarr.Codec(abs_error=-1)
-    with pytest.raises(gapless.Error, match="not int64"):
-        stored(tmp_path, np.arange(9), (9,), abs_error=1)
+    with pytest.raises(gapless.Error, match="not bool"):
+        stored(tmp_path, np.ones(9, bool), (9,), abs_error=1)
     with pytest.raises(gapless.Error, match="up to 3 fill values"):
         stored(tmp_path, field((9,)), (16,), rel_error=0.1, fill_value=[1, 2, 3, 4])
     with pytest.raises(gapless.Error, match="no option 'level'"):

@@ -57,24 +57,32 @@ def draw(
         points = sorted((row.ratio, row.psnr) for row in rows if row.desc.codec == codec)
         curves.semilogx(*zip(*points, strict=True), "o-", label=codec)
     curves.set(title="Rate and distortion", xlabel="ratio", ylabel="PSNR, dB")
+    curves.tick_params("x", which="both", labelrotation=90)
     curves.grid(which="both", alpha=0.3)
     curves.legend()
 
-    default_rows = sorted(
-        (row for row in rows if row.desc.codec == DEFAULT_BOUNDED_CODEC), key=lambda row: row.bound
-    )
+    default_rows = [row for row in rows if row.desc.codec == DEFAULT_BOUNDED_CODEC]
+    default_rows.sort(key=lambda row: row.desc.pointwise_error or row.bound)
     shown = default_rows[len(default_rows) // 2]
     part = _middle_slice(shown.desc)
     restored = gapless.decompress(compress_with(values, _core.Options.of(shown.desc)), region=part)
-    original = np.ascontiguousarray(values[part])
+    original = np.ascontiguousarray(values[part].real)
+    bound, kind = shown.bound, "Error"
     with np.errstate(all="ignore"):
         plain = np.where(
             is_ordinary(original, shown.desc.fill_value), original.astype("f8"), np.nan
         )
-        difference = restored.astype("f8") - plain
-    _show(field, f"{printable(name)}, middle slice", plain)
-    title = f"Error of {shown.desc.codec} within {shown.bound:.3g}, at ratio {shown.ratio:.1f}"
-    _show(error, title, difference, cmap="RdBu_r", vmin=-shown.bound, vmax=shown.bound)
+        difference = restored.real.astype("f8") - plain
+        if shown.desc.pointwise_error is not None:
+            bound, kind, difference = (
+                shown.desc.pointwise_error,
+                "Relative error",
+                difference / abs(plain),
+            )
+    remark = " of the real part" if values.dtype.kind == "c" else ""
+    _show(field, f"{printable(name)}, middle slice{remark}", plain)
+    title = f"{kind} of {shown.desc.codec} within {bound:.3g}, at ratio {shown.ratio:.1f}"
+    _show(error, title, difference, cmap="RdBu_r", vmin=-bound, vmax=bound)
 
     picture = io.BytesIO()
     figure.savefig(picture, format=file_format, dpi=100)

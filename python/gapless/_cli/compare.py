@@ -34,20 +34,20 @@ class Row:
     desc: Descriptor
     bound: float
     ratio: float
-    max_error: float
+    max_error: float  # relative, under a pointwise bound
     psnr: float
     compress_speed: float
     decompress_speed: float
 
     def cells(self) -> list[str]:
-        fraction = self.desc.rel_error
+        fraction, pointwise = self.desc.rel_error, self.desc.pointwise_error
         return [
             self.desc.codec,
             "" if fraction is None else f"{fraction:g}",
             *(
-                f"{self.bound:.3g}",
+                f"{self.bound:.3g}" if pointwise is None else f"{100 * pointwise:g}%",
                 f"{self.ratio:.2f}",
-                f"{self.max_error:.3g}",
+                f"{self.max_error:.3g}" if pointwise is None else f"{100 * self.max_error:.3g}%",
                 f"{self.psnr:.1f}",
             ),
             *(f"{speed:.2f}" for speed in (self.compress_speed, self.decompress_speed)),
@@ -109,7 +109,12 @@ def _try(values: NDArray[Any], device: int, desc: Descriptor) -> Row:
     source = values if device == CPU else upload(values, device)
     trial = timed_round_trip(source, options)
     errors = gapless.measure(source, trial.restored, fill_value=desc.fill_value)
-    return _row(trial, errors.max_error, errors.psnr)
+    if desc.pointwise_error is None:
+        return _row(trial, errors.max_error, errors.psnr)
+    restored = trial.restored if device == CPU else trial.restored.to_numpy()
+    counted = np.isfinite(values) & (values != 0)
+    originals = values[counted].astype("c16" if values.dtype.kind == "c" else "f8")
+    return _row(trial, float(abs(restored[counted] / originals - 1).max(initial=0)), errors.psnr)
 
 
 def _tabulate(
@@ -120,6 +125,7 @@ def _tabulate(
     raw: RawFlags,
     abs_error: list[float] | None,
     rel_error: list[float] | None,
+    pointwise_error: list[float] | None,
     ratio: float | None,
     psnr: float | None,
     fill_value: FillValues,
@@ -131,23 +137,27 @@ def _tabulate(
     kind = values.dtype.name, values.shape
     lossless = [codec for codec in (DEFAULT_CODEC, PREDICTING_CODEC) if suits(kind[0], codec=codec)]
     # A dtype that takes no bound gets only the lossless rows, unless a flag is about bounds.
-    is_asked = abs_error or rel_error or fill_value is not None or is_plotted
+    is_asked = abs_error or rel_error or pointwise_error or fill_value is not None or is_plotted
     fractions = rel_error or (FRACTIONS if is_asked or suits(kind[0], abs_error=1) else ())
     has_target = ratio is not None or psnr is not None
 
-    def bounds_for(codec: str) -> list[tuple[float | None, float | None]]:
+    def bounds_for(codec: str) -> list[dict[str, Any]]:
         if has_target:
             given = values if ordinal == CPU else upload(values, ordinal)
             found = find_bound(given, ratio=ratio, psnr=psnr, codec=codec, fill_value=fill_value)
-            return [(found, None)]
-        return [(e, None) for e in abs_error] if abs_error else [(None, e) for e in fractions]
+            return [{"abs_error": found}]
+        if pointwise_error:
+            return [{"pointwise_error": bound} for bound in pointwise_error]
+        if abs_error:
+            return [{"abs_error": bound} for bound in abs_error]
+        return [{"rel_error": bound} for bound in fractions]
 
     settings = [Descriptor(*kind, codec) for codec in lossless] + [
-        Descriptor(*kind, codec, abs_error=absolute, rel_error=relative, fill_value=fill_value)
+        Descriptor(*kind, codec, fill_value=fill_value, **bound)
         for codec in BOUNDED_CODECS
-        for absolute, relative in bounds_for(codec)
+        for bound in bounds_for(codec)
     ]
-    if fractions and not abs_error and ratio is None:
+    if fractions and not abs_error and not pointwise_error and ratio is None:
         extremes = Extremes(values.dtype, fill_value)
         extremes.add(values)
         warn_of_sentinels(extremes)

@@ -49,7 +49,8 @@ def _compress_array(array: Source, output: Path, device: int, options: Options) 
     values = 0
     with closing(writer), progress("compressing", array.size) as advance:
         for slab, desc in array.slabs(like):
-            writer.append(encode_slab(slab, desc, device)._frame)
+            is_part = desc.shape != layout.shape
+            writer.append(encode_slab(slab, desc, device, may_be_joined=is_part)._frame)
             values += slab.size // layout.item_bytes
             advance(slab.size)
         # Only at its end does a pipe show that it does not hold what its header says.
@@ -63,6 +64,8 @@ def _compress_array(array: Source, output: Path, device: int, options: Options) 
         _recode_as_bytes(output, array.ragged_end, options, device)
     elif like.abs_error is not None:
         remark = f", within {like.abs_error:.6g}"
+    elif like.pointwise_error is not None:
+        remark = f", within {100 * like.pointwise_error:.6g}% of each value"
     elif options.is_empty and like.codec != DEFAULT_CODEC:
         remark = f", losslessly with {like.codec}"
     return len(layout.preamble) + array.array_bytes, remark

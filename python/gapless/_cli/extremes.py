@@ -28,17 +28,19 @@ class Extremes:
     """The few distinct ordinary values at each end of the range, and how often each occurs."""
 
     def __init__(self, dtype: np.dtype[Any], fill_value: FillValues) -> None:
-        self.dtype = dtype
+        self.dtype = np.empty(0, dtype).real.dtype  # of a value, or of a complex one's parts
         self.fill_value = fill_value
         self._least: Counter[float] = Counter()
         self._least_negated: Counter[float] = Counter()
 
     def add(self, values: NDArray[Any]) -> None:
-        flat = values.reshape(-1)
+        flat = values.reshape(-1).view(self.dtype)
         for start in range(0, flat.size, _STEP):
             part = flat[start : start + _STEP]
             part = part[is_ordinary(part, self.fill_value)]
-            part = part.astype("f8" if part.itemsize == 8 else "f4", copy=False)
+            part = part.astype(
+                "f8" if part.itemsize == 8 or part.dtype.kind in "iu" else "f4", copy=False
+            )
             _count_least(self._least, part)
             _count_least(self._least_negated, -part)
 

@@ -125,6 +125,7 @@ def _parser() -> argparse.ArgumentParser:
         for flag, meaning in (
             ("--abs-error", "any value"),
             ("--rel-error", "any value, over the range"),
+            ("--pointwise-error", "any value, over its own magnitude"),
         ):
             bounds.add_argument(
                 flag, type=float, nargs=count, metavar="E", help=f"the largest error in {meaning}"
@@ -184,7 +185,12 @@ def _attach_negative_numbers(arguments: Sequence[str]) -> list[str]:
     """argparse would take the "-1e30" of "--fill-value -1e30" for a flag."""
     attached: list[str] = []
     for word in arguments:
-        takes_number = attached and attached[-1] in ("--abs-error", "--rel-error", "--fill-value")
+        takes_number = attached and attached[-1] in (
+            "--abs-error",
+            "--rel-error",
+            "--pointwise-error",
+            "--fill-value",
+        )
         if takes_number and re.match(r"-([0-9.]|inf|nan)", word):
             attached[-1] += f"={word}"
         else:

@@ -40,7 +40,7 @@ _GAP_IF_HUGE = 1e6
 
 def _is_customary(value: float, dtype: np.dtype[Any]) -> bool:
     with np.errstate(over="ignore"):
-        rounded = _CUSTOMARY.astype(dtype).astype("f8")
+        rounded = _CUSTOMARY if dtype.kind in "iu" else _CUSTOMARY.astype(dtype).astype("f8")
     return bool((abs(rounded - abs(value)) <= _PRECISION * abs(value)).any())
 
 
@@ -75,10 +75,14 @@ def warn_of_sentinels(extremes: Extremes) -> None:
     if not sentinels:
         return
     # These digits give back the very bits, which is what --fill-value compares.
-    names = [
-        str(sentinel if extremes.dtype.itemsize == 8 else np.float32(sentinel))
-        for sentinel in sentinels
-    ]
+    exact = (
+        int
+        if extremes.dtype.kind in "iu"
+        else float
+        if extremes.dtype.itemsize == 8
+        else np.float32
+    )
+    names = [str(exact(sentinel)) for sentinel in sentinels]
     remedy = "pass " + " ".join(f"--fill-value {name}" for name in names)
     if extremes.fill_value is not None:
         remedy += " too"

@@ -51,10 +51,14 @@ def encode_slab(
     desc: Descriptor,
     device: int,
     reference: NDArray[np.uint8] | None = None,
+    *,
+    may_be_joined: bool = False,
 ) -> Compressed:
     view = _view_on(device, desc, slab)
     against = [] if reference is None else [_view_on(device, desc, reference)]
     encoded = Compressed(desc, desc.max_frame_bytes, "numpy", device, None)
+    if may_be_joined:
+        encoded._frame.mark_as_slab()
     _core.compress([encoded._frame], [view], device, LEGACY_STREAM, [view, *against], None, against)
     return encoded
 

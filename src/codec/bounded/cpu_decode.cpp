@@ -13,9 +13,10 @@ void decode_on_cpu(decode_job const& job, tile_region const& kept, unsigned thre
   raise_frame_fault(frame.fault);
 
   decode_tables const tables{host_tables().decode, host_tables().cosines};
-  decode_tiles_on_cpu(tiles_touched(job.grid, kept), threads, [&](u32 tile) {
-    tile_view const view = view_tile(job.grid, job.out, tile, &kept);
-    workspace work;
+  decode_tiles_on_cpu(tiles_touched(job.grid, job.thin, kept), threads, [&](u32 tile) {
+    tile_view const view =
+        view_tile(serial_warp{}, job.grid, job.thin, frame.order, job.out, tile, &kept);
+    decode_workspace work;
     if (view.is_empty) return errc::ok;
     return with_exact_floats(
         [&] { return decode_tile(serial_warp{}, work, job, frame, tile, view, tables); });

@@ -22,6 +22,10 @@ struct decode_tables {
   short_cosines const& cosines;
 };
 
+struct decode_workspace : workspace {
+  cell_mask negatives;  ///< Under a pointwise bound.
+};
+
 /// What a frame says of itself, once that has been checked.
 struct opened_frame {
   errc fault;
@@ -29,6 +33,9 @@ struct opened_frame {
   u64 frame_bytes;
   double step;
   value_limits limits{};
+  interleaving order = interleaving::none;
+  value_kind kind{};  ///< The job's, which a kernel would otherwise load again for each tile.
+  bool has_fills = false;
 
   [[nodiscard]] constexpr paged_layout layout(decode_job const& job) const {
     paged_layout in_version = job.layout;
@@ -37,22 +44,31 @@ struct opened_frame {
   }
 
   template <class Format>
-  [[nodiscard]] GAPLESS_INLINE limiter<Format> limiter_for(decode_job const& job) const {
-    return {limits, version > 1 && !job.fills.is_empty() ? &job.fills : nullptr};
+  [[nodiscard]] GAPLESS_INLINE limiter<Format> limiter_for(Format format,
+                                                           decode_job const& job) const {
+    return {format, limits, has_fills ? &job.fills : nullptr};
   }
 };
 
 template <class Warp>
 GAPLESS_INLINE opened_frame open_frame(Warp warp, decode_job const& job) {
   parsed_header const header = check_header(warp, job.frame);
-  auto const step = bit_cast<double>(load_u64(job.frame.bytes + step_at(job.layout)));
-  opened_frame frame{header.fault, header.version, header.frame_bytes, step};
+  step_word const word{load_u64(job.frame.bytes + step_at(job.layout))};
+  opened_frame frame{header.fault, header.version, header.frame_bytes, bit_cast<double>(word.bits)};
   if (frame.fault != errc::ok) return frame;
+  frame.kind = job.kind;
   bool const has_index = frame.frame_bytes >= frame.layout(job).frame_bytes(0);
-  if (has_index && frame.version > 1)
+  if (has_index && frame.version > 1) {
+    frame.step = word.step();
+    frame.order = word.order();
+    frame.has_fills = !job.fills.is_empty();
     frame.limits = value_limits::at(job.frame.bytes + job.layout.limits_at());
-  bool const has_step = step >= 0 && step <= largest_step(job.type);
-  if (!has_index || !has_step || !frame.limits.is_valid()) frame.fault = errc::corrupt;
+  }
+  bool const has_step = frame.step >= 0 && frame.step <= largest_step(job.kind);
+  bool const has_order =
+      static_cast<u32>(frame.order) <= (job.thin.indices > 1 ? job.grid.dimensions : 0);
+  if (!has_index || !has_step || !has_order || !frame.limits.is_valid())
+    frame.fault = errc::corrupt;
   return frame;
 }
 
@@ -62,10 +78,11 @@ struct value_decoder {
   using real = typename Format::real;
   using bits = typename Format::bits;
 
-  workspace const& work;
+  Format format;
+  decode_workspace const& work;
   tile_box const& box;
   tile_scaling const& scaling;
-  dequantiser<Format> dequantise;
+  dequantiser<real> dequantise;
   limiter<Format> limit;
   bit_source const& source;
   u32 lows_at;  ///< Where the low bits are in `source`.
@@ -78,21 +95,20 @@ struct value_decoder {
       count = fma(count, static_cast<real>(1U << scaling.low_bits),
                   static_cast<real>(low & low_bits(scaling.low_bits)));
     }
-    return limit(dequantise(count + correction));
+    bool const is_negative = format.is_pointwise() && work.negatives.test(cell);
+    return limit(format.value_at(dequantise(count + correction), is_negative ? -1 : 1));
   }
 };
 
-/// Writes the workspace out as values.
+/// Writes out a solid tile that has a plain format and no low bits.
 template <class Format, class Warp>
-GAPLESS_INLINE void write_values(Warp warp, tile_view const& view,
-                                 value_decoder<Format> const& values) {
+GAPLESS_INLINE void write_quads(Warp warp, tile_view const& view,
+                                value_decoder<Format> const& values) {
   using bits = typename Format::bits;
-  if (values.scaling.low_bits != 0 || !moves_in_quads<bits>(view))
-    return write_one_by_one<bits>(warp, view, [&](u32 cell) { return values.at(cell); });
-
   quad_addresses<bits> const address{view};
   auto const cells_at = [&](slot at) { return values.work.at_offset(quad_offset(at)); };
-  if (!values.scaling.has_mask && values.dequantise.shift == 0 && !values.limit.moves_aside()) {
+  if (!values.scaling.has_mask && values.dequantise.shift == 0 && !values.limit.moves_aside())
+      [[likely]] {
     return warp.template pipeline<4>(tile_quads, cells_at, [&](slot at, quad const& cells) {
       auto const value = [&](u32 i) {
         return values.limit.clamped(values.dequantise.without_shift(cells[i]));
@@ -108,6 +124,17 @@ GAPLESS_INLINE void write_values(Warp warp, tile_view const& view,
     };
     store(address(at), four<bits>{{value(0), value(1), value(2), value(3)}});
   });
+}
+
+/// Writes the workspace out as values.
+template <class Format, class Warp>
+GAPLESS_INLINE void write_values(Warp warp, tile_view const& view,
+                                 value_decoder<Format> const& values) {
+  if constexpr (Format::is_plain) {
+    if (values.scaling.low_bits == 0 && moves_in_quads<typename Format::bits>(view)) [[likely]]
+      return write_quads(warp, view, values);
+  }
+  write_one_by_one(warp, values.format, view, [&](u32 cell) { return values.at(cell); });
 }
 
 /// Reads the integers and undoes the transform or the prediction. Sets `steps` to the unit that the
@@ -143,57 +170,75 @@ GAPLESS_INLINE bool read_field(Warp warp, workspace& work, integer_context tile,
   });
 }
 
-/// Reads a coded tile up to its exact values, and writes it out.
+/// Reads a coded tile and writes it out.
 template <class Warp>
-GAPLESS_INLINE bool read_values(Warp warp, workspace& work, decode_job const& job,
-                                opened_frame const& frame, tile_view const& view,
-                                decode_tables const& tables, bit_source& source) {
-  u32 const width = width_of(job.type);
+GAPLESS_INLINE bool read_tile(Warp warp, decode_workspace& work, decode_job const& job,
+                              opened_frame const& frame, tile_view const& view,
+                              decode_tables const& tables, bit_source& source) {
+  u32 const width = frame.kind.width;
   bool const is_cosine = source.take(1) != 0;
   bool const has_grid = !is_cosine && frame.version > 1;
   tile_scaling const scaling = tile_scaling::read(source, width, job.fills, frame.version);
   u32 const lows_at = source.skip(view.box.count() * scaling.low_bits);
-  if (scaling.has_mask && !read_mask(warp, work.mask, view.box, frame.version, source))
-    return false;
-  if (scaling.has_mask && frame.version > 1 && work.mask.count(warp) == view.box.count()) {
+  bool has_field = true;
+  if (scaling.has_mask) [[unlikely]] {
+    if (!read_mask(warp, work.mask, view.box, frame.version, source)) return false;
+    has_field = frame.version == 1 || work.mask.count(warp) < view.box.count();
+  }
+
+  if (has_field) [[likely]] {
+    if (frame.kind.is_pointwise) [[unlikely]] {
+      if (!read_mask(warp, work.negatives, view.box, frame.version, source)) return false;
+    }
+    float steps = 1;
+    integer_context const integers{view.box, is_cosine, false, has_grid && scaling.has_mask};
+    if (!read_field(warp, work, integers, frame.version, tables, source, steps)) return false;
+    // Most payloads end with empty lists, which one load shows before the stores have to drain.
+    bool const is_finished =
+        has_grid ? source.is_next(0b101, 3) : frame.version > 1 && source.is_next(0b10, 2);
+    bool const is_valid = with_format(frame.kind, [&]<class Format>(Format format) {
+      dequantiser<typename Format::real> const dequantise{format, frame.step, scaling, has_grid,
+                                                          steps};
+      if (!is_finite(dequantise.origin)) return false;
+      value_decoder<Format> const values{format,  work,       view.box,
+                                         scaling, dequantise, frame.limiter_for(format, job),
+                                         source,  lows_at};
+      write_values(warp, view, values);
+      if (is_finished || !has_grid) [[likely]]
+        return true;
+      return read_list(warp, source, 1, [&](u32 cell, u32 at) {
+        float const correction =
+            source.peek(at) % 2 != 0 ? -lorenzo_correction : lorenzo_correction;
+        if (u8* const address = view.find(cell)) format.write(address, values.at(cell, correction));
+      });
+    });
+    if (!is_valid || is_finished) [[likely]]
+      return is_valid;
+  } else {
     with_bits(width, [&]<class Bits>(Bits) {
       write_constant(warp, view, static_cast<Bits>(scaling.masked_value));
     });
-    return true;
   }
-
-  float steps = 1;
-  integer_context const integers{view.box, is_cosine, false, has_grid && scaling.has_mask};
-  if (!read_field(warp, work, integers, frame.version, tables, source, steps)) return false;
-  return with_float_format(job.type, [&]<class Format>(Format) {
-    dequantiser<Format> const dequantise{frame.step, scaling, has_grid, steps};
-    if (!is_finite(dequantise.origin)) return false;
-    value_decoder<Format> const values{
-        work, view.box, scaling, dequantise, frame.limiter_for<Format>(job), source, lows_at};
-    write_values(warp, view, values);
-    return !has_grid || read_list(warp, source, 1, [&](u32 cell, u32 at) {
-      float const correction = source.peek(at) % 2 != 0 ? -lorenzo_correction : lorenzo_correction;
-      if (u8* const address = view.find(cell)) store(address, values.at(cell, correction));
-    });
-  });
+  return read_exact_values(warp, view, width, job.fills, frame.version,
+                           frame.version > 1 ? max_classes : 0, work.mask, source);
 }
 
 /// The bits of every value of a tile that has no payload: 0, within the limits unless it is a fill
 /// value.
 GAPLESS_INLINE u64 value_of_empty_tile(decode_job const& job, value_limits const& limits) {
   if (limits.low <= 0 && limits.high >= 0) return 0;
-  return with_float_format(job.type, [&]<class Format>(Format) -> u64 {
+  return with_format(job.kind, [&]<class Format>(Format format) -> u64 {
     constexpr typename Format::real zero = 0;
-    return job.fills.holds(zero) ? 0 : limiter<Format>{limits, nullptr}.clamped(zero);
+    return job.fills.holds(zero) ? 0 : limiter{format, limits, nullptr}.clamped(zero);
   });
 }
 
 /// Decodes what `view` keeps of tile `tile`.
 template <class Warp>
-GAPLESS_INLINE errc decode_tile(Warp warp, workspace& work, decode_job const& job,
+GAPLESS_INLINE errc decode_tile(Warp warp, decode_workspace& work, decode_job const& job,
                                 opened_frame const& frame, u32 tile, tile_view const& view,
                                 decode_tables const& tables) {
-  u32 const width = width_of(job.type);
+  u32 const width = frame.kind.width;
   u32 const raw_bytes = view.box.count() * width;
   paged_layout const layout = frame.layout(job);
   payload_place const place = find_payload(warp, job.frame.bytes, layout, tile);
@@ -207,14 +252,12 @@ GAPLESS_INLINE errc decode_tile(Warp warp, workspace& work, decode_job const& jo
   u8 const* const payload = job.frame.bytes + layout.payloads_at() + place.offset;
   warp.prefetch_l1(payload, place.bytes);
   bit_source source{payload, place.bytes};
-  if (place.bytes == raw_bytes) {
+  if (place.bytes == raw_bytes) [[unlikely]] {
     write_raw(warp, width, view, source);
     return errc::ok;
   }
 
-  bool const is_valid = read_values(warp, work, job, frame, view, tables, source) &&
-                        read_exact_values(warp, view, width, job.fills, frame.version,
-                                          frame.version > 1 ? max_classes : 0, work.mask, source);
+  bool const is_valid = read_tile(warp, work, job, frame, view, tables, source);
   warp.barrier();  // no lane may start the next tile while another reads this one
   return is_valid ? errc::ok : errc::corrupt;
 }

@@ -9,6 +9,7 @@
 //   payload := is_cosine
 //              scaling              see tile_scaling.hpp
 //              low bits, mask       if the scaling says so
+//              signs                under a pointwise bound: a mask of the negative cells
 //              axes or step_index   the predictor's axes, or the coefficients' step index
 //              group shape          in a Lorenzo tile of two or three dimensions
 //              dc_value             the first integer, which is much larger than the rest
@@ -24,10 +25,10 @@
 //     raw, so no payload is longer than its values.
 #pragma once
 
+#include "codec/bounded/choose_scaling.hpp"
 #include "codec/bounded/corrections.hpp"
 #include "codec/bounded/jobs.hpp"
 #include "codec/bounded/load_tile.hpp"
-#include "codec/bounded/tile_stats.hpp"
 #include "codec/common/dct.hpp"
 #include "codec/common/inpainting.hpp"
 #include "codec/common/quantiser.hpp"
@@ -42,76 +43,39 @@ struct encode_tables {
 
 /// Starts a payload and fills the workspace.
 template <class Warp>
-GAPLESS_INLINE loaded_tile load_tile(Warp warp, workspace& work, tile_input const tile, dtype type,
+GAPLESS_INLINE loaded_tile load_tile(Warp warp, encode_workspace& work, path way, value_kind kind,
                                      bool is_cosine, bit_sink<Warp>& sink) {
+  tile_input const tile = work.input;
   sink.append(is_cosine ? 1 : 0, 1);
-  tile.scaling.write(sink, width_of(type), *tile.fills);
-  if (!tile.is_general) {
-    if (tile.scale.step == 0) return {{NAN, NAN}, true};
-    return with_float_format(type, [&]<class Format>(Format) {
-      return is_cosine ? quantise_fast<Format, false>(warp, work, tile)
-                       : quantise_fast<Format, true>(warp, work, tile);
-    });
+  if (way == path::fast) {
+    tile_scaling{tile.scaling.step_reduction, 0, false, 0, 0}.write(sink, kind.width, *tile.fills);
+    loaded_tile const loaded = with_plain_format(
+        kind, [&](auto format) { return quantise_fast(warp, format, work, tile, is_cosine); });
+    fill_outside_box(warp, work, tile.view.box, 0);
+    return loaded;
   }
 
+  tile.scaling.write(sink, kind.width, *tile.fills);
+  loaded_tile const loaded = with_format(kind, [&](auto format) {
+    return quantise_general(warp, format, work, tile, is_cosine, sink);
+  });
   tile_box const& box = tile.view.box;
-  loaded_tile loaded{};
-  mask_plan plan{box.is_full() ? 1 : low_bits(box.dimensions), 0};  // for a constant tile
-  if (tile.is_constant) {
-    warp.for_each(tile_runs, [&](u32 run) { work.mask.set_run(run, box_bits(box, run)); });
-  } else {
-    loaded = with_float_format(type, [&]<class Format>(Format) {
-      return quantise_general<Format>(warp, work, tile, is_cosine, sink);
-    });
-    if (tile.scaling.has_mask) plan = plan_mask(warp, work.mask, box);
-  }
-  if (tile.scaling.has_mask) write_mask(warp, work.mask, box, plan, sink);
+  bool const has_signs =
+      kind.is_pointwise && !(tile.scaling.has_mask && work.mask.count(warp) == box.count());
+  if (has_signs) find_negatives(warp, runtime_format{kind}, tile.view, work.mask, work.sign_mask);
+  GAPLESS_NO_UNROLL
+  for (u32 i = tile.scaling.has_mask ? 0 : 1; i < (has_signs ? 2 : 1); ++i)
+    write_mask(warp, i == 0 ? work.mask : work.sign_mask, box, sink);
   return loaded;
-}
-
-enum class load_verdict : u8 { all_zero, keep, reload, reload_for_lorenzo };
-
-/// Chooses the tile's scaling, given the `values` that `quantise_fast` found without one. It also
-/// widens the frame's `range` by the tile's ordinary values.
-template <class Format, class Warp>
-GAPLESS_INLINE load_verdict choose_scaling(Warp warp, encode_workspace& work,
-                                           extremes<double> const& values, value_range& range) {
-  using real = typename Format::real;
-  auto const report = [&](extremes<real> const& ordinary) {
-    warp.for_each(ordinary.is_empty() ? 0 : 1,
-                  [&](u32) { range.include_atomically(ordinary.low, ordinary.high); });
-  };
-  tile_input tile = work.input;
-  auto const step = static_cast<real>(tile.scale.step);
-  extremes<real> const all{static_cast<real>(values.low), static_cast<real>(values.high)};
-  real const reach = exact_steps<real> * step;
-  if (-all.low < reach && all.high < reach &&
-      !tile.fills->has_any_between(all.low - step, all.high + step)) {
-    report(all);
-    if (2 * all.largest() < step) return load_verdict::all_zero;
-    if (sizeof(typename Format::bits) > 2 || tile.keeps_grid) return load_verdict::keep;
-    tile.scaling.step_reduction =
-        step_reduction_for<Format>(tile.scale, all.largest() + step, all.largest() / step);
-    work.set_input(warp, tile);
-    return tile.scaling.step_reduction == 0 ? load_verdict::keep : load_verdict::reload;
-  }
-  tile_stats<real> const stats = gather_tile_stats<Format>(warp, tile);
-  report(stats.ordinary);
-  if (stats.is_constant && stats.scaling.masked_value == 0) return load_verdict::all_zero;
-  tile.scaling = stats.scaling;
-  tile.is_general = true;
-  tile.is_constant = stats.is_constant;
-  work.set_input(warp, tile);
-  return stats.suits_cosine ? load_verdict::reload : load_verdict::reload_for_lorenzo;
 }
 
 /// Writes the fields from the axes or the step index to the integers. Returns the step index, and
 /// leaves a cosine tile in the workspace as the decoder will have it.
 template <class Warp>
 GAPLESS_INLINE u32 write_field(Warp warp, encode_workspace& work, u32 width, bool is_cosine,
-                               u32 axes, encode_tables const& tables, bit_sink<Warp>& sink) {
+                               bool has_mask, u32 axes, encode_tables const& tables,
+                               bit_sink<Warp>& sink) {
   tile_box const box = work.input.view.box;
-  bool const has_mask = work.input.scaling.has_mask;
   integer_context integers{box, is_cosine, false, has_mask && !is_cosine};
   u32 step_index = 0;
   float scale = 1;
@@ -152,9 +116,10 @@ GAPLESS_INLINE u32 write_field(Warp warp, encode_workspace& work, u32 width, boo
 /// Ends the payload that `load_tile` began. Returns about how many bytes it would have under
 /// Lorenzo.
 template <class Warp>
-GAPLESS_INLINE u32 code_tile(Warp warp, encode_workspace& work, dtype type, bool is_cosine,
-                             bool has_misses, encode_tables const& tables, bit_sink<Warp>& sink) {
-  bool const has_mask = work.input.scaling.has_mask;
+GAPLESS_INLINE u32 code_tile(Warp warp, encode_workspace& work, path way, value_kind kind,
+                             bool is_cosine, bool has_misses, encode_tables const& tables,
+                             bit_sink<Warp>& sink) {
+  bool const has_mask = way == path::general && work.input.scaling.has_mask;
   bool const has_field = !has_mask || work.mask.count(warp) < work.input.view.box.count();
   lorenzo_estimate estimate{};
   u32 step_index = 0;
@@ -163,61 +128,95 @@ GAPLESS_INLINE u32 code_tile(Warp warp, encode_workspace& work, dtype type, bool
     estimate = estimate_lorenzo(warp, work, work.input.view.box, has_mask);
     estimate.bytes += sink.bytes();
     warp.barrier();
-    step_index = write_field(warp, work, width_of(type), is_cosine, estimate.axes, tables, sink);
+    step_index =
+        write_field(warp, work, kind.width, is_cosine, has_mask, estimate.axes, tables, sink);
   }
   if (!is_cosine && !has_misses) {
-    sink.append(has_field ? 0b101 : 0b10, has_field ? 3 : 2);  // no correction, class or outlier
+    if (has_field) sink.append_golomb(0, 0);  // no correction
+    write_no_exact_values(sink);
     warp.barrier();
     return estimate.bytes;
   }
 
   work.mask.clear(warp);
   work.sign_mask.clear(warp);
-  with_float_format(type, [&]<class Format>(Format) {
-    find_corrections<Format>(warp, work, is_cosine, step_index);
-  });
+  auto const check = [&](auto format) {
+    find_corrections(warp, format, work, way, is_cosine, step_index);
+  };
+  way == path::fast ? with_plain_format(kind, check) : with_format(kind, check);
   if (has_field) {
     write_list(
         warp, sink, [&](u32 lane) { return work.mask.of_lane(lane); }, 1,
         [&](u32 cell, u32 at) { sink.put(at, work.sign_mask.test(cell) ? 1 : 0); });
   }
   work.sign_mask.remove(warp, work.mask);
-  write_exact_values(warp, work.input.view, width_of(type), *work.input.fills, work.sign_mask,
-                     work.mask, sink);
+  if (work.sign_mask.count(warp) == 0) [[likely]] {
+    write_no_exact_values(sink);
+    warp.barrier();
+    return estimate.bytes;
+  }
+  write_exact_values(warp, work.input.view, kind.width, *work.input.fills, work.sign_mask,
+                     work.mask, way == path::fast ? 0 : max_classes, sink);
   return estimate.bytes;
 }
 
+/// For a tile of one special value. Returns the payload's size, unless that would be too large.
+template <class Warp>
+GAPLESS_INLINE u32 write_constant_tile(Warp warp, tile_input const& tile, u32 width, u32 raw_bytes,
+                                       u8* room) {
+  if (tile.scaling.masked_value == 0) return 0;
+  bit_sink<Warp> sink{room, raw_bytes - 1};
+  sink.append(0, 1);
+  tile_scaling::only_masking(tile.scaling.masked_value).write(sink, width, *tile.fills);
+  write_full_mask(tile.view.box, sink);
+  write_no_exact_values(sink);
+  warp.barrier();
+  return min(sink.bytes(), raw_bytes);
+}
+
+/// What `encode_tile` returns on the fast path for a tile that does not suit it.
+inline constexpr u32 needs_general_path = ~0U;
+
 /// Writes a tile's payload to `room`, and returns its size. The room is aligned to 8, and can hold
-/// the raw values rounded up to 4. All of a frame's tiles widen the same `range`.
+/// the raw values rounded up to 4. All of a frame's tiles widen the same `range`. A caller tries
+/// the fast path first.
 ///
 /// Under `cosine`, Lorenzo is tried as well if a sample says that it might win. Its payload is
 /// written after the first, and moved to the front if it is shorter. One loop serves every attempt,
-/// so that a kernel has only one copy of the code.
+/// so that a kernel has only one copy of the code for each path.
 template <class Warp>
-GAPLESS_INLINE u32 encode_tile(Warp warp, encode_workspace& work, encode_job const& job,
+GAPLESS_INLINE u32 encode_tile(Warp warp, encode_workspace& work, path way, encode_job const& job,
                                frame_scale const& scale, tile_view const& view,
                                encode_tables const& tables, value_range& range, u8* room) {
-  dtype const type = job.type;
-  u32 const raw_bytes = view.box.count() * width_of(type);
+  value_kind const kind = job.kind;
+  u32 const raw_bytes = view.box.count() * kind.width;
+  if (raw_bytes == 0) return 0;
+  if (way == path::fast && (scale.step == 0 || !kind.is_plain())) return needs_general_path;
   work.set_input(warp, {view, scale, &job.fills, job.keeps_grid()});
-  bool is_cosine = job.tries_cosine;
-  bool has_scaling = false;
+  verdict found = verdict::unknown;
+  if (way == path::general)
+    found = with_format(
+        kind, [&](auto format) { return choose_general_scaling(warp, format, work, range); });
+
+  bool is_cosine = job.tries_cosine && found != verdict::suits_only_lorenzo;
   u32 best = raw_bytes;
   u32 start = 0;
-  while (true) {
+  while (found != verdict::constant) {
     bit_sink<Warp> sink{room + start, min(best - 1, raw_bytes - min(start, raw_bytes))};
-    loaded_tile const loaded = load_tile(warp, work, work.input, type, is_cosine, sink);
-    if (!has_scaling) {
-      has_scaling = true;
-      load_verdict const verdict = with_float_format(type, [&]<class Format>(Format) {
-        return choose_scaling<Format>(warp, work, loaded.values, range);
+    loaded_tile const loaded = load_tile(warp, work, way, kind, is_cosine, sink);
+    if (way == path::fast && found == verdict::unknown) {
+      found = with_plain_format(kind, [&](auto format) {
+        return choose_fast_scaling(warp, format, work, loaded.values, range);
       });
-      if (verdict == load_verdict::all_zero) return 0;
-      is_cosine = is_cosine && verdict != load_verdict::reload_for_lorenzo;
-      if (verdict != load_verdict::keep) continue;
+      if (found == verdict::all_zero) return 0;
+      if (found == verdict::needs_general_path) return needs_general_path;
+      if (found != verdict::suits) continue;
     }
+    if (way == path::fast && loaded.has_misses && !may_miss_on_fast_path(kind.width))
+      return needs_general_path;
 
-    u32 const estimate = code_tile(warp, work, type, is_cosine, loaded.has_misses, tables, sink);
+    u32 const estimate =
+        code_tile(warp, work, way, kind, is_cosine, loaded.has_misses, tables, sink);
     if (is_cosine) {
       best = min(best, sink.bytes());
       if (!tuning::is_worth_trying(estimate, best)) break;
@@ -234,9 +233,10 @@ GAPLESS_INLINE u32 encode_tile(Warp warp, encode_workspace& work, encode_job con
       start = 0;
     }
   }
+  if (found == verdict::constant)
+    best = write_constant_tile(warp, work.input, kind.width, raw_bytes, room);
   if (best == raw_bytes) {
-    with_bits(width_of(type),
-              [&]<class Bits>(Bits) { copy_raw<Bits>(warp, work.input.view, room); });
+    with_bits(kind.width, [&]<class Bits>(Bits) { copy_raw<Bits>(warp, work.input.view, room); });
   }
   return best;
 }

@@ -1,6 +1,7 @@
 // The body of a `lorenzo` or `cosine` frame with an error bound (docs/format-bounded.md). It is a
-// paged body (common/pages.hpp), whose preface is two doubles: the absolute bound, and the
-// quantiser's step.
+// paged body (common/pages.hpp), whose preface is two doubles: the bound, and the
+// quantiser's step, whose word also says how the thin axes are interleaved
+// (common/interleaving.hpp).
 //
 // The two codecs share this body and one decoder. They differ in what the encoder tries.
 #pragma once

@@ -18,16 +18,18 @@
 namespace gapless::detail::bounded {
 namespace {
 
+static_assert(fills_a_block<decode_workspace, decode_table>(16));
+
 __global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
     decode_tiles(__grid_constant__ work_list<ranged_job<decode_job>> const list,
                  __grid_constant__ tile_region const kept, fixed_tables const* tables,
                  fault_sink faults) {
-  extern __shared__ workspace decode_workspaces[];
+  extern __shared__ decode_workspace decode_workspaces[];
   __shared__ table_set<decode_table> coders;
   __shared__ u32 work_counter;
   if (threadIdx.x == 0) work_counter = 0;
   copy_tables(coders, tables->decode);
-  workspace& work = decode_workspaces[gpu_warp::index()];
+  decode_workspace& work = decode_workspaces[gpu_warp::index()];
 
   for (u32 work_index = next_work_index(work_counter); work_index < list.items;) {
     auto const& [job, first_item, end_item] = list.jobs[list.index_for(work_index)];
@@ -36,7 +38,8 @@ __global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
     for (; work_index < end_item; work_index = next_work_index(work_counter)) {
       u32 const tile = job.tiles.first + (work_index - first_item);
       if (fault != errc::ok || tile == job.tiles.end) continue;
-      tile_view const view = view_tile(job.decode.grid, job.decode.out, tile, &kept);
+      tile_view const view = view_tile(gpu_warp{}, job.decode.grid, job.decode.thin, frame.order,
+                                       job.decode.out, tile, &kept);
       if (view.is_empty) continue;
       fault =
           decode_tile(gpu_warp{}, work, job.decode, frame, tile, view, {coders, tables->cosines});
@@ -49,11 +52,12 @@ __global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
 
 gpu_decoder::gpu_decoder(int ordinal)
     : tables_{per_gpu<gpu_tables>::of(ordinal).get()},
-      shape_{fit_tile_kernel<workspace>(decode_tiles)} {}
+      shape_{fit_tile_kernel<decode_workspace>(decode_tiles)} {}
 
 void gpu_decoder::enqueue(std::span<decode_job const> jobs, tile_region const& kept,
                           fault_sink faults, call_memory& memory, stream_ref stream) const {
-  auto const list = list_touched_tiles(jobs, kept, memory);
+  auto const list = list_touched_tiles(
+      jobs, memory, [&](decode_job const& job) { return tiles_touched(job.grid, job.thin, kept); });
   launch(decode_tiles, shape_for(shape_, list.items), stream, list, kept, tables_, faults);
 }
 

@@ -1,7 +1,4 @@
 // The encoder's first pass over a tile's values, which quantises them into the workspace.
-//
-// Most tiles take the fast path. A tile with special values, or with values far from zero or near a
-// fill value, takes the general path.
 #pragma once
 
 #include "codec/bounded/lorenzo.hpp"
@@ -17,25 +14,26 @@ struct loaded_tile {
   bool has_misses;
 };
 
-/// Fills the workspace with the values, measured in steps. With `Rounds` it also rounds and checks
-/// them. The workspace is of use only if the result shows that the tile suits the fast path.
-template <class Format, bool Rounds, class Warp>
-GAPLESS_INLINE loaded_tile quantise_fast(Warp warp, workspace& work, tile_input const& tile) {
+/// The rest of `quantise_fast`, once the values are staged.
+template <bool Rounds, class Warp, class Format>
+GAPLESS_INLINE loaded_tile quantise_staged(Warp warp, Format format, workspace& work,
+                                           tile_input const& tile, typename Format::bits absent) {
   using real = typename Format::real;
   using bits = typename Format::bits;
   real const unit = reduced_step(static_cast<real>(tile.scale.step), tile.scaling.step_reduction);
   real const inverse = 1 / unit;
   extremes_finder<real> finder;
   max_magnitude<real> errors;
-  read_quads_into<bits>(warp, work, tile.view, [&](slot at, four<bits> const& values, u32 held) {
+  read_staged_quads(warp, work, tile.view, absent, [&](slot at, four<bits> const& values) {
+    four<real> const reals = widened(format, values);
+    finder.include(reals.of);
     float steps[4];
     GAPLESS_UNROLL
     for (u32 i = 0; i < 4; ++i) {
-      real const value = Format::widen(values.of[i]);
-      if ((held >> i & 1) != 0) finder.include(i, value);
+      real const value = reals.of[i];
       if constexpr (Rounds) {
         real const whole = nearest_integer(value, inverse);
-        errors.include(i, value - Format::widen(Format::narrow(whole * unit)));
+        errors.include(i, value - format.rounded(whole * unit));
         steps[i] = static_cast<float>(whole);
       } else {
         steps[i] = static_cast<float>(value * inverse);
@@ -43,53 +41,68 @@ GAPLESS_INLINE loaded_tile quantise_fast(Warp warp, workspace& work, tile_input 
     }
     work.set_at_offset(quad_offset(at), quad{steps[0], steps[1], steps[2], steps[3]});
   });
-  auto const [low, high] = finder.in_warp(warp);
-  return {{low, high}, Rounds && !(errors.in_warp(warp) < static_cast<real>(tile.scale.bound))};
+  auto const [low, high, is_uniform] = finder.in_warp(warp);
+  constexpr bool keeps_nans_apart =
+      !std::is_same_v<Format, plain_format<dtype::float16>>;  // in `widen`
+  return {{low, high, is_uniform && keeps_nans_apart},
+          Rounds && !(errors.in_warp(warp) < static_cast<real>(tile.scale.bound))};
+}
+
+/// Fills the workspace with the values, measured in steps. For a Lorenzo tile it also rounds and
+/// checks them. The workspace is of use only if the result shows that the tile suits the fast path.
+template <class Warp, class Format>
+GAPLESS_INLINE loaded_tile quantise_fast(Warp warp, Format format, workspace& work,
+                                         tile_input const& tile, bool is_cosine) {
+  auto const absent = any_held_value(format, tile.view);
+  stage_quads(warp, work, tile.view, absent);
+  return is_cosine ? quantise_staged<false>(warp, format, work, tile, absent)
+                   : quantise_staged<true>(warp, format, work, tile, absent);
 }
 
 /// The same for any tile. It also writes the low bits to `sink`, and sets the workspace's mask. In
 /// a Lorenzo tile its cells become NaNs.
-template <class Format, class Warp>
-GAPLESS_INLINE loaded_tile quantise_general(Warp warp, workspace& work, tile_input const& tile,
-                                            bool is_cosine, bit_sink<Warp>& sink) {
+template <class Warp, class Format>
+GAPLESS_INLINE loaded_tile quantise_general(Warp warp, Format format, workspace& work,
+                                            tile_input const& tile, bool is_cosine,
+                                            bit_sink<Warp>& sink) {
   using real = typename Format::real;
   using bits = typename Format::bits;
-  value_rules<Format> const rules{tile, is_cosine};
+  value_rules const rules{format, tile, is_cosine};
   u32 const low = tile.scaling.low_bits;
   u32 const lows_at = sink.reserve(tile.view.box.count() * low);
   auto const low_span = static_cast<real>(1U << low);
   real const per_low_span = 1 / low_span;
   bool has_misses = false;
 
-  auto const quantised = [&](u32 cell, bits value) {
-    if (is_cosine) return static_cast<float>(rules.in_steps(value));
-    real const whole = rules.nearest_count(value);
-    has_misses |= !rules.accepts(value, whole);
-    if (low == 0) return static_cast<float>(whole);
-    real const high = std::floor(whole * per_low_span);
-    if (sink.fits()) {
-      sink.put(lows_at + tile.view.box.ordinal(cell) * low,
-               static_cast<u32>(whole - high * low_span));
-    }
-    return static_cast<float>(high);
-  };
   work.mask.clear(warp);
-  read_held_quads<bits>(warp, tile.view, [&](slot at, four<bits> const& values, u32 held) {
-    quad cells{};
-    u32 masked = 0;
-    GAPLESS_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
-      if ((held >> i & 1) == 0) continue;
-      if (rules.masks(values.of[i])) {
-        masked |= 1U << i;
-        has_misses |= values.of[i] != static_cast<bits>(tile.scaling.masked_value);
-        cells[i] = is_cosine ? static_cast<float>(rules.in_steps(values.of[i])) : NAN;
-      } else {
-        cells[i] = quantised(4 * at.index() + i, values.of[i]);
+  read_held_quads(warp, format, tile.view, [&](slot at, four<bits> const& values, u32 held) {
+    placed_quad const given{format, values};
+    u32 const masked = rules.masked(given);
+    real counts[4];
+    if (is_cosine) {
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < 4; ++i) counts[i] = rules.in_steps(given.of[i]);
+    } else {
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < 4; ++i)
+        counts[i] = (masked >> i & 1) != 0 ? NAN : rules.nearest_count(given.of[i]);
+      has_misses |= (rules.misses(given, masked, counts) & held) != 0;
+    }
+    if (low != 0) [[unlikely]] {
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < 4; ++i) {
+        real const whole = counts[i];
+        counts[i] = std::floor(whole * per_low_span);
+        if (((held & ~masked) >> i & 1) == 0 || !sink.fits()) continue;
+        sink.put(lows_at + tile.view.box.ordinal(4 * at.index() + i) * low,
+                 static_cast<u32>(whole - counts[i] * low_span));
       }
     }
-    work.set_at_offset(quad_offset(at), cells);
-    work.mask.set(warp, 4 * at.index(), masked);
+    auto const cell = [&](u32 i) {
+      return (held >> i & 1) != 0 ? static_cast<float>(counts[i]) : 0;
+    };
+    work.set_at_offset(quad_offset(at), quad{cell(0), cell(1), cell(2), cell(3)});
+    work.mask.set(warp, 4 * at.index(), masked & held);
   });
   return {{}, warp.ballot([&](u32) { return has_misses; }) != 0};
 }

@@ -17,7 +17,7 @@
 
 #include "codec/bounded/format.hpp"
 #include "codec/bounded/tuning.hpp"
-#include "codec/common/inpainting.hpp"
+#include "codec/common/sweep.hpp"
 
 namespace gapless::detail::bounded {
 
@@ -114,11 +114,8 @@ GAPLESS_INLINE void predict_on_face(Warp warp, workspace& work, tile_box const& 
 /// Makes plain differences along `axis` pass over the masked cells: each repeats the cell before.
 template <class Warp>
 GAPLESS_INLINE void repeat_into_masked(Warp warp, workspace& work, tile_box const& box, u32 axis) {
-  for_each_line(warp, box, axis, [&](cell_line const& line) {
-    float previous = value_before(work, box, line, 0);
-    GAPLESS_UNROLL_BY(4)
-    for (u32 cell = line.first; cell < line.end; cell += line.stride)
-      work.mask.test(cell) ? work.set_cell(cell, previous) : void(previous = work.cell(cell));
+  sweep_from_unmasked(warp, work, box, axis, 0, [](float previous, float cell, bool is_masked) {
+    return is_masked ? previous : cell;
   });
 }
 
@@ -155,9 +152,21 @@ GAPLESS_INLINE void predict(Warp warp, workspace& work, tile_box const& box, u32
       predict_on_face<Forward>(warp, work, box, axis, zero_bits, has_mask);
       continue;
     }
-    if (has_mask) Forward ? repeat_into_masked(warp, work, box, axis) : zero_masked(warp, work);
+    if (has_mask) [[unlikely]]
+      Forward ? repeat_into_masked(warp, work, box, axis) : zero_masked(warp, work);
     axis == 0 ? predict_along_x<Forward>(warp, work, box)
               : predict_along<Forward>(warp, work, box, axis);
+  }
+}
+
+/// Takes a cell and its neighbours, where bit i of the index means one cell back along axis i, and
+/// leaves in stencil[axes] the cell's residual under those axes. Only the axes in `present` count.
+GAPLESS_INLINE void difference_stencil(float (&stencil)[8], u32 present) {
+  GAPLESS_UNROLL
+  for (u32 i = 0; i < 3 * 8; ++i) {
+    u32 const bit = 1U << i / 8;
+    if ((i % 8 & bit) != 0)
+      stencil[i % 8] = stencil[i % 8 ^ bit] - ((present & bit) == 0 ? 0 : stencil[i % 8]);
   }
 }
 
@@ -172,7 +181,7 @@ struct lorenzo_estimate {
 template <class Warp>
 GAPLESS_INLINE lorenzo_estimate estimate_lorenzo(Warp warp, workspace const& work,
                                                  tile_box const box, bool has_mask) {
-  u32 const lane_samples = has_mask ? 16 : 2;
+  u32 const lane_samples = has_mask ? 8 : 2;
   u32 reach[3];  // from a cell to its neighbour in each difference; 0 if it has none
   GAPLESS_UNROLL
   for (u32 i = 0; i < 3; ++i) {
@@ -202,12 +211,7 @@ GAPLESS_INLINE lorenzo_estimate estimate_lorenzo(Warp warp, workspace const& wor
         u32 const back = (i & 1) * reach[0] + (i >> 1 & 1) * reach[1] + (i >> 2) * reach[2];
         stencil[i] = nearest_integer(work.cell(cell - back));
       }
-      GAPLESS_UNROLL
-      for (u32 i = 0; i < 3 * 8; ++i) {  // which leaves in stencil[axes] the residual under them
-        u32 const bit = 1U << i / 8;
-        if ((i % 8 & bit) != 0)
-          stencil[i % 8] = stencil[i % 8 ^ bit] - (reach[i / 8] == 0 ? 0 : stencil[i % 8]);
-      }
+      difference_stencil(stencil, min(reach[0], 1) | min(reach[1], 1) << 1 | min(reach[2], 1) << 2);
       if (!is_finite(stencil[7])) continue;
       GAPLESS_UNROLL
       for (u32 axes = 0; axes < 8; ++axes) {

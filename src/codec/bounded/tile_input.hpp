@@ -6,9 +6,16 @@
 // leaves out the clamp (common/limits.hpp), whose range is not known until every tile is coded.
 #pragma once
 
+#include <limits>
+
 #include "codec/bounded/tile_scaling.hpp"
 
 namespace gapless::detail::bounded {
+
+/// Most tiles take the fast path, which has no origin, low bits or mask. One with special values,
+/// or with values far from zero or near a fill value, takes the general path. So does every tile
+/// whose format is not plain.
+enum class path : u8 { fast, general };
 
 /// A tile, and how it is to be scaled.
 struct tile_input {
@@ -20,8 +27,6 @@ struct tile_input {
   /// itself, whatever else its tile holds by then.
   bool keeps_grid;
 
-  bool is_general = false;   ///< It does not suit the fast path.
-  bool is_constant = false;  ///< Every value is the masked one.
   tile_scaling scaling{};
 };
 
@@ -40,25 +45,74 @@ struct encode_workspace : workspace {
     warp.barrier();
     warp.for_each(1, [&](u32) { input = tile; });
   }
+
+  template <class Warp>
+  GAPLESS_INLINE void set_scaling(Warp warp, tile_scaling const& scaling) {
+    warp.barrier();
+    warp.for_each(1, [&](u32) { input.scaling = scaling; });
+  }
 };
 
-/// A value is masked if it is special, or too far from the origin to be quantised.
+/// A value with its position, which can be costly to find.
+template <class Format>
+struct placed_value {
+  typename Format::bits bits;
+  typename Format::real value;
+  typename Format::real position;
+
+  GAPLESS_INLINE placed_value(Format format, typename Format::bits given)
+      : bits{given}, value{format.widen(given)}, position{format.position_of(value)} {}
+};
+
+template <class Format>
+struct placed_quad {
+  placed_value<Format> of[4];
+
+  GAPLESS_INLINE placed_quad(Format format, four<typename Format::bits> const& values)
+      : of{{format, values.of[0]},
+           {format, values.of[1]},
+           {format, values.of[2]},
+           {format, values.of[3]}} {}
+
+  /// A bit for each value that passes test(value, its index).
+  template <class Test>
+  [[nodiscard]] GAPLESS_INLINE u32 which(Test const& test) const {
+    u32 found = 0;
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < 4; ++i) found |= test(of[i], i) ? 1U << i : 0;
+    return found;
+  }
+};
+
+/// A value is masked if it is special, or its position is too far from the origin to be quantised.
 template <class Real>
 struct masking_rule {
   fill_set fills;
   Real origin;
   Real reach;
+  bool has_fills = !fills.is_empty();
 
-  /// With a step of 0, it masks every value.
+  /// With a step of 0, it masks every value. The reach leaves room for the distance to be measured
+  /// from a snapped origin without overflowing.
   template <class Format>
-  [[nodiscard]] static GAPLESS_INLINE masking_rule of(tile_input const& tile, u64 origin) {
+  [[nodiscard]] static GAPLESS_INLINE masking_rule of(Format format, tile_input const& tile,
+                                                      u64 origin) {
     constexpr Real farthest_steps = sizeof(Real) == 8 ? Real{0x1p48} : Real{0x1p21};
-    return {*tile.fills, Format::widen(static_cast<typename Format::bits>(origin)),
-            farthest_steps * static_cast<Real>(tile.scale.step)};
+    constexpr Real farthest = std::numeric_limits<Real>::max() / 2;
+    return {*tile.fills, format.widen(static_cast<typename Format::bits>(origin)),
+            min(farthest_steps * static_cast<Real>(tile.scale.step), farthest)};
   }
 
-  [[nodiscard]] GAPLESS_INLINE bool masks(Real value) const {
-    return !(std::fabs(value - origin) < reach) || fills.holds(value);
+  [[nodiscard]] GAPLESS_INLINE bool reaches(Real position) const {
+    return std::fabs(position - origin) < reach;
+  }
+
+  /// A bit for each value that is masked.
+  template <class Format>
+  [[nodiscard]] GAPLESS_INLINE u32 masked(placed_quad<Format> const& values) const {
+    u32 const far = values.which([&](auto const& given, u32) { return !reaches(given.position); });
+    if (!has_fills) return far;
+    return far | values.which([&](auto const& given, u32) { return fills.holds(given.value); });
   }
 };
 
@@ -67,52 +121,83 @@ template <class Format>
 class value_rules {
  public:
   using real = typename Format::real;
-  using bits = typename Format::bits;
+  using placed = placed_value<Format>;
 
-  GAPLESS_INLINE value_rules(tile_input const& tile, bool is_cosine, float steps = 1)
-      : masking_{masking_rule<real>::template of<Format>(tile, tile.scaling.origin)},
-        dequantise_{tile.scale.step, tile.scaling, !is_cosine, steps},
+  GAPLESS_INLINE value_rules(Format format, tile_input const& tile, bool is_cosine, float steps = 1)
+      : format_{format},
+        masking_{masking_rule<real>::of(format, tile, tile.scaling.origin)},
+        dequantise_{format, tile.scale.step, tile.scaling, !is_cosine, steps},
         inverse_{1 / dequantise_.unit},
         bound_{static_cast<real>(tile.scale.bound)},
+        masked_value_{static_cast<typename Format::bits>(tile.scaling.masked_value)},
         inexact_steps_{!tile.keeps_grid          ? static_cast<real>(INFINITY)
                        : dequantise_.origin == 0 ? grid_steps<real>
                                                  : 0} {}
 
-  [[nodiscard]] GAPLESS_INLINE bool masks(bits value) const {
-    return masking_.masks(Format::widen(value));
+  [[nodiscard]] GAPLESS_INLINE u32 masked(placed_quad<Format> const& values) const {
+    return masking_.masked(values);
   }
 
-  [[nodiscard]] GAPLESS_INLINE real in_steps(bits value) const { return offset(value) * inverse_; }
+  /// A bit for each value that would come back wrong, given the cells' counts and which of the
+  /// values are masked.
+  [[nodiscard]] GAPLESS_INLINE u32 misses(placed_quad<Format> const& values, u32 masked,
+                                          real const (&counts)[4]) const {
+    u32 const others =
+        values.which([&](placed const& given, u32) { return given.bits != masked_value_; });
+    real plain[4];
+    u32 missed = values.which([&](placed const& given, u32 i) {
+      return !accepts_unmoved(given, counts[i], plain[i] = decoded(given, counts[i]));
+    });
+    if (masking_.has_fills)
+      missed |=
+          values.which([&](placed const& given, u32 i) { return !accepts_moved(given, plain[i]); });
+    return (masked & others) | (~masked & missed);
+  }
+
+  [[nodiscard]] GAPLESS_INLINE real in_steps(placed const& given) const {
+    return offset(given) * inverse_;
+  }
 
   /// For a value that is not masked.
-  [[nodiscard]] GAPLESS_INLINE real nearest_count(bits value) const {
-    real const steps = in_steps(value);
-    return std::fabs(steps) < real{0x1p21} ? nearest_integer(offset(value), inverse_)
-                                           : std::rint(steps);
+  [[nodiscard]] GAPLESS_INLINE real nearest_count(placed const& given) const {
+    real const steps = in_steps(given);
+    real const near = nearest_integer(offset(given), inverse_);
+    return std::fabs(steps) < real{0x1p21} ? near : std::rint(steps);
   }
 
-  [[nodiscard]] GAPLESS_INLINE bits decoded(real count) const {
-    return moved_aside<Format>(Format::narrow(dequantise_(count)), masking_.fills);
+  /// What the decoder makes of the value's cell, before it moves that aside.
+  [[nodiscard]] GAPLESS_INLINE real decoded(placed const& given, real count) const {
+    return format_.rounded(format_.value_at(dequantise_(count), given.value));
   }
 
-  /// A value that is moved aside must hold either way, since a later frame may have other fill
-  /// values.
-  [[nodiscard]] GAPLESS_INLINE bool accepts(bits value, real count) const {
-    bits const plain = Format::narrow(dequantise_(count));
-    if (!(std::fabs(count + dequantise_.shift) < inexact_steps_)) return value == plain;
-    return is_within<Format>(value, plain, bound_) &&
-           is_within<Format>(value, moved_aside<Format>(plain, masking_.fills), bound_);
+  [[nodiscard]] GAPLESS_INLINE bool accepts(placed const& given, real count) const {
+    real const plain = decoded(given, count);
+    return accepts_unmoved(given, count, plain) && accepts_moved(given, plain);
   }
 
  private:
-  [[nodiscard]] GAPLESS_INLINE real offset(bits value) const {
-    return fma(-dequantise_.shift, dequantise_.unit, Format::widen(value)) - dequantise_.origin;
+  /// A value that is moved aside must hold unmoved too, since a later frame may have other fill
+  /// values.
+  [[nodiscard]] GAPLESS_INLINE bool accepts_unmoved(placed const& given, real count,
+                                                    real plain) const {
+    bool const may_differ = std::fabs(count + dequantise_.shift) < inexact_steps_;
+    return (given.value == plain) | (may_differ & format_.is_within(given.value, plain, bound_));
   }
 
+  [[nodiscard]] GAPLESS_INLINE bool accepts_moved(placed const& given, real plain) const {
+    return format_.is_within(given.value, masking_.fills.moved_aside(plain), bound_);
+  }
+
+  [[nodiscard]] GAPLESS_INLINE real offset(placed const& given) const {
+    return fma(-dequantise_.shift, dequantise_.unit, given.position) - dequantise_.origin;
+  }
+
+  Format format_;
   masking_rule<real> masking_;
-  dequantiser<Format> dequantise_;
+  dequantiser<real> dequantise_;
   real inverse_;
   real bound_;
+  typename Format::bits masked_value_;
   real inexact_steps_;  // from this far out there is no grid to keep, so a value must be exact
 };
 

@@ -1,4 +1,5 @@
-// The affine map between a tile's values and the workspace's floats: value = origin + float * step.
+// The affine map between a tile's positions (codec/value_formats.hpp) and the workspace's floats:
+// position = origin + float * step.
 // A payload stores its parameters as follows.
 //
 //   scaling := is_irregular     if 0, the other fields are absent and count as zero
@@ -21,11 +22,16 @@ struct tile_scaling {
   u64 origin;  ///< This and `masked_value` hold the bits of a value of the dtype.
   u64 masked_value;
 
+  [[nodiscard]] static GAPLESS_INLINE tile_scaling only_masking(u64 value) {
+    return {0, 0, true, 0, value};
+  }
+
   template <class Warp>
   GAPLESS_INLINE void write(bit_sink<Warp>& sink, u32 width, fill_set const& fills) const {
     bool const is_irregular = step_reduction != 0 || low_bits != 0 || origin != 0 || has_mask;
     sink.append(is_irregular ? 1 : 0, 1);
-    if (!is_irregular) return;
+    if (!is_irregular) [[likely]]
+      return;
     sink.append(step_reduction | low_bits << field::step_reduction,
                 field::step_reduction + field::low_bits);
     sink.append(origin != 0 ? 1 : 0, 1);
@@ -37,7 +43,8 @@ struct tile_scaling {
   static GAPLESS_INLINE tile_scaling read(bit_source& source, u32 width, fill_set const& fills,
                                           u32 version) {
     tile_scaling found{};
-    if (source.take(1) == 0) return found;
+    if (source.take(1) == 0) [[likely]]
+      return found;
     found.step_reduction = source.take(field::step_reduction);
     found.low_bits = source.take(field::low_bits);
     if (source.take(1) != 0) found.origin = source.take_value(width);
@@ -51,21 +58,23 @@ struct tile_scaling {
 template <class Real>
 inline constexpr Real grid_steps = sizeof(Real) == 8 ? Real{0x1p52} : Real{0x1p23};
 
-/// The decoder's way from a cell to a value, which the encoder repeats to check every value.
+/// The decoder's way from a cell to a position, which the encoder repeats to check every value.
 ///
 /// A Lorenzo tile *snaps* its origin to a whole number of steps. Its values then lie on one *grid*,
 /// the multiples of the step, whichever origin the encoder chose.
-template <class Format>
+template <class Real>
 struct dequantiser {
-  using real = typename Format::real;
+  using real = Real;
 
   /// `steps` is the workspace's unit, in steps: 1, or a cosine tile's `step_multiplier`.
-  GAPLESS_INLINE dequantiser(double frame_step, tile_scaling const& scaling, bool snaps,
-                             float steps = 1)
-      : origin{Format::widen(static_cast<typename Format::bits>(scaling.origin))},
+  template <class Format>
+  GAPLESS_INLINE dequantiser(Format format, double frame_step, tile_scaling const& scaling,
+                             bool snaps, float steps = 1)
+      : origin{format.widen(static_cast<typename Format::bits>(scaling.origin))},
         unit{reduced_step(static_cast<real>(frame_step), scaling.step_reduction) *
              static_cast<real>(steps)} {
-    if (!snaps || scaling.origin == 0 || !(std::fabs(origin / unit) < grid_steps<real>)) return;
+    if (!snaps || scaling.origin == 0 || !(std::fabs(origin / unit) < grid_steps<real>)) [[likely]]
+      return;
     shift = std::rint(origin / unit);
     origin = 0;
   }

@@ -175,16 +175,25 @@ class bit_source {
   /// Returns where the skipped bits start.
   GAPLESS_INLINE u32 skip(u32 count) { return (at_ += count) - count; }
 
+  /// The bits from 32 times `index`.
+  [[nodiscard]] GAPLESS_INLINE u32 word(u32 index) const {
+    return load<u32>(words_ + 4 * min(index, last_word_));
+  }
+
   /// The 32 bits from `at`.
   [[nodiscard]] GAPLESS_INLINE u32 peek(u32 at) const {
-    return funnel_shift_right(load<u32>(words_ + 4 * min(at / 32, last_word_)),
-                              load<u32>(words_ + 4 * min(at / 32 + 1, last_word_)), at);
+    return funnel_shift_right(word(at / 32), word(at / 32 + 1), at);
   }
 
   template <class Bits>
   [[nodiscard]] GAPLESS_INLINE Bits peek_value(u32 at) const {
     if constexpr (sizeof(Bits) == 8) return join_words(peek(at), peek(at + 32));
     return static_cast<Bits>(peek(at));
+  }
+
+  /// Whether the payload has `count` more bits, and they are `bits`.
+  [[nodiscard]] GAPLESS_INLINE bool is_next(u32 bits, u32 count) const {
+    return at_ + count <= end_ && (peek(at_) & low_bits(count)) == bits;
   }
 
   /// `count` is at most 31.

@@ -14,12 +14,8 @@ value_range range_on_cpu(tiled_input const& array, unsigned threads) {
     auto const first = static_cast<u32>(run * run_tiles);
     value_range in_run;
     with_exact_floats([&] {
-      for (u32 tile = first; tile < min(first + run_tiles, array.grid.tiles); ++tile) {
-        with_float_format(array.type, [&]<class Format>(Format) {
-          include_tile<Format>(serial_warp{}, view_tile(array.grid, array.input, tile), array.fills,
-                               in_run);
-        });
-      }
+      for (u32 tile = first; tile < min(first + run_tiles, array.grid.tiles); ++tile)
+        include_tile(serial_warp{}, array, tile, in_run);
     });
     std::scoped_lock const lock{mutex};
     range = {max(range.low_key, in_run.low_key), max(range.high_key, in_run.high_key)};

@@ -112,7 +112,7 @@ GAPLESS_INLINE void transform(Warp warp, workspace& work, tile_box const& box,
     return box.is_full() ? 16 : box.run_from(cell, axis, 16);
   };
   warp.for_each(axes % 2 * planes * tile_runs / 16, [&](u32 run) {
-    if (u32 const length = length_from(16 * run, 0); length < 16) {
+    if (u32 const length = length_from(16 * run, 0); length < 16) [[unlikely]] {
       return transform_short(work, cosines, Forward, 16 * run, 1, length);
     }
     float in[16];
@@ -128,7 +128,7 @@ GAPLESS_INLINE void transform(Warp warp, workspace& work, tile_box const& box,
     if ((axes >> axis & 1) == 0) continue;
     warp.for_each(columns::in_a_tile / 16 * (axis == 1 ? planes : 16), [&](u32 index) {
       columns const lines{index, box.stride(axis)};
-      if (u32 const length = length_from(lines.first_cell(), axis); length < 16) {
+      if (u32 const length = length_from(lines.first_cell(), axis); length < 16) [[unlikely]] {
         for (u32 i = 0; i < columns::width && length > 0; ++i) {
           transform_short(work, cosines, Forward, lines.first_cell() + i, box.stride(axis), length);
         }

@@ -55,27 +55,47 @@ GAPLESS_INLINE u64 find_class(Warp warp, tile_view const& view, cell_mask const&
   });
   u64 const value = mode_of(warp, samples, sampled);
   members.clear(warp);
-  read_held_quads<Bits>(warp, view, [&](slot at, four<Bits> const& values, u32 /*held*/) {
-    u32 equal = 0;
-    GAPLESS_UNROLL
-    for (u32 i = 0; i < 4; ++i) equal |= values.of[i] == static_cast<Bits>(value) ? 1U << i : 0;
-    members.set(warp, 4 * at.index(), equal & exact.of_quad(at.index()));
-  });
+  read_held_quads(
+      warp, fixed_width<Bits>{}, view, [&](slot at, four<Bits> const& values, u32 /*held*/) {
+        u32 const equal =
+            which_of(values, [&](Bits each) { return each == static_cast<Bits>(value); });
+        members.set(warp, 4 * at.index(), equal & exact.of_quad(at.index()));
+      });
   return value;
 }
 
-/// Writes the values of the cells of `exact`. Both masks are overwritten.
+/// Under a pointwise bound, the signs are a mask of the negative cells. This finds it, leaving out
+/// the `ignored` cells.
+template <class Warp>
+GAPLESS_INLINE void find_negatives(Warp warp, runtime_format format, tile_view const& view,
+                                   cell_mask const& ignored, cell_mask& negatives) {
+  negatives.clear(warp);
+  read_held_quads(warp, format, view, [&](slot at, four<u64> const& values, u32 /*held*/) {
+    u32 const signs =
+        which_of(values, [&](u64 value) { return value >> (8 * format.width() - 1) != 0; });
+    negatives.set(warp, 4 * at.index(), signs & ~ignored.of_quad(at.index()));
+  });
+}
+
+template <class Warp>
+GAPLESS_INLINE void write_no_exact_values(bit_sink<Warp>& sink) {
+  sink.append(0b10, 2);  // no class, and an empty list
+}
+
+/// Writes the values of the cells of `exact`, in up to `most_classes` classes. Both masks are
+/// overwritten.
 template <class Warp>
 GAPLESS_INLINE void write_exact_values(Warp warp, tile_view const& view, u32 width,
                                        fill_set const& fills, cell_mask& exact, cell_mask& members,
-                                       bit_sink<Warp>& sink) {
+                                       u32 most_classes, bit_sink<Warp>& sink) {
   u32 classes = 0;
   GAPLESS_NO_UNROLL
-  for (u32 left = exact.count(warp); classes < max_classes && left > 1; ++classes) {
+  for (u32 left = exact.count(warp); classes < most_classes && left > 1; ++classes) {
     u64 value = 0;
     with_bits(width,
               [&]<class Bits>(Bits) { value = find_class<Bits>(warp, view, exact, members); });
     u32 const found = members.count(warp);
+    if (found == 1) break;
 
     // The mask is that of the members alone, or of all cells that are left, whichever is smaller.
     cell_mask const* mask = nullptr;

@@ -14,7 +14,7 @@ GAPLESS_INLINE void finalize_frame(Warp warp, encode_job const& job, double boun
                                    u64 partial_checksum) {
   u32 const bound_at = job.descriptor.header_bytes();
   u32 const step_at = bound_at + 8;
-  u64 const scale[] = {bit_cast<u64>(bound), bit_cast<u64>(scale_for(job.type, bound).step)};
+  u64 const scale[] = {bit_cast<u64>(bound), bit_cast<u64>(scale_for(job.kind, bound).step)};
   write_header(warp, job.frame, job.descriptor.words, bound_at, frame_bytes,
                partial_checksum + word_checksum(scale[0], bound_at / 8) +
                    word_checksum(scale[1], step_at / 8),

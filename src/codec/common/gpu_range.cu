@@ -23,12 +23,8 @@ __global__ void __launch_bounds__(tuning::range_threads)
     tiled_input const& array = job.array;
     u32 const first = job.first_tile;
     value_range range;
-    for (; tile - first < array.grid.tiles; tile += gridDim.x * range_warps) {
-      tile_view const view = view_tile(array.grid, array.input, tile - first);
-      with_float_format(array.type, [&]<class Format>(Format) {
-        include_tile<Format>(gpu_warp{}, view, array.fills, range);
-      });
-    }
+    for (; tile - first < array.grid.tiles; tile += gridDim.x * range_warps)
+      include_tile(gpu_warp{}, array, tile - first, range);
     if (gpu_warp::lane() != 0 || range.is_empty()) continue;
     atomic_max(&job.range->low_key, range.low_key);
     atomic_max(&job.range->high_key, range.high_key);

@@ -3,79 +3,11 @@
 #pragma once
 
 #include "codec/common/reductions.hpp"
-#include "codec/common/tile_grid.hpp"
+#include "codec/common/sweep.hpp"
+#include "codec/common/tile_io.hpp"
 #include "codec/common/tuning.hpp"
-#include "codec/common/workspace.hpp"
 
 namespace gapless::detail::common {
-
-/// The cells of the box from `first` up to `end`, `stride` apart.
-struct cell_line {
-  u32 first;
-  u32 end;
-  u32 stride;
-};
-
-/// Calls body(line) in some lane for each of the box's lines along `axis`. The one line of a 1-D
-/// tile is cut into a piece for each lane.
-template <class Warp, class Body>
-GAPLESS_INLINE void for_each_line(Warp warp, tile_box const& box, u32 axis, Body const& body) {
-  u32 const length = min(box.edge(), tile_cells / warp_lanes);
-  u32 const stride = box.stride(axis);
-  warp.for_each(tile_cells / length, [&](u32 line) {
-    u32 const first = (line & (stride - 1)) + (line & ~(stride - 1)) * length;
-    if (u32 const count = box.run_from(first, axis, length); count != 0)
-      body(cell_line{first, first + count * stride, stride});
-  });
-}
-
-/// For a piece of a 1-D tile's line: the last cell before it that is not masked. If there is none,
-/// or this is a whole line, it returns `none`.
-GAPLESS_INLINE float value_before(workspace const& work, tile_box const& box, cell_line const& line,
-                                  float none) {
-  for (u32 run = box.dimensions == 1 ? line.first / 16 : 0; run != 0; --run) {
-    if (u32 const present = work.mask.of_run(run - 1) ^ 0xFFFF; present != 0)
-      return work.cell(16 * (run - 1) + bit_width(present) - 1);
-  }
-  return none;
-}
-
-/// Gives each cell that is a NaN the nearest value before it along `axis`, or else the one after
-/// it. A line that has no value stays as it is, unless `is_last`.
-template <class Warp>
-GAPLESS_INLINE void extend_along(Warp warp, workspace& work, tile_box const& box, u32 axis,
-                                 bool is_last) {
-  for_each_line(warp, box, axis, [&](cell_line const& line) {
-    float nearest = value_before(work, box, line, NAN);
-    for (u32 cell = line.first; cell < line.end && !is_finite(nearest); cell += line.stride)
-      nearest = work.cell(cell);
-    if (!is_finite(nearest) && !is_last) return;
-    nearest = is_finite(nearest) ? nearest : 0;
-    GAPLESS_UNROLL_BY(4)
-    for (u32 cell = line.first; cell < line.end; cell += line.stride) {
-      float const value = work.cell(cell);
-      is_finite(value) ? void(nearest = value) : work.set_cell(cell, nearest);
-    }
-  });
-}
-
-/// A recursive low-pass filter, run forwards and then backwards, that changes only masked cells.
-template <class Warp>
-GAPLESS_INLINE void smooth_along(Warp warp, workspace& work, tile_box const& box, u32 axis,
-                                 float weight) {
-  for_each_line(warp, box, axis, [&](cell_line const& line) {
-    float previous = work.cell(line.first);
-    auto const pull = [&](u32 cell) {
-      float const value = work.cell(cell);
-      if (!work.mask.test(cell)) return void(previous = value);
-      work.set_cell(cell, previous = fma(previous - value, weight, value));
-    };
-    GAPLESS_UNROLL_BY(4)
-    for (u32 cell = line.first; cell < line.end; cell += line.stride) pull(cell);
-    GAPLESS_UNROLL_BY(4)
-    for (u32 cell = line.end; cell > line.first; cell -= line.stride) pull(cell - line.stride);
-  });
-}
 
 /// A *hole* is a cell that is to be inpainted, and holds a NaN until then. Masked cells become
 /// holes, unless they are like the tile's other values, as the zeros of rain are. Such a cell
@@ -83,13 +15,13 @@ GAPLESS_INLINE void smooth_along(Warp warp, workspace& work, tile_box const& box
 template <class Warp>
 GAPLESS_INLINE void open_holes(Warp warp, workspace& work, tile_box const& box) {
   extremes_finder<float> finder;
-  warp.for_each(tile_quads, [&](u32 index) {
-    u32 const present = box.quad_bits(index) & ~work.mask.of_quad(index);
-    quad const cells = work.at_offset(quad_offset(index));
+  warp.for_each(tile_runs, [&](u32 run) {
+    u32 const present = box.run_bits(run) & ~work.mask.of_run(run);
+    float values[16];
+    work.read_run(run, values);
     GAPLESS_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
-      if ((present >> i & 1) != 0) finder.include(i, cells[i]);
-    }
+    for (u32 i = 0; i < 16; i += 4)
+      finder.include({values[i], values[i + 1], values[i + 2], values[i + 3]}, present >> i);
   });
   extremes<float> const others = finder.in_warp(warp);
   float const margin = tuning::plausible_margin(others.high - others.low);
@@ -109,18 +41,53 @@ GAPLESS_INLINE void open_holes(Warp warp, workspace& work, tile_box const& box) 
   });
 }
 
+/// Makes holes of the cells outside the box, or else turns them back into zeros outside the mask.
+template <class Warp>
+GAPLESS_INLINE void set_outside_box(Warp warp, workspace& work, tile_box const& box,
+                                    bool to_holes) {
+  fill_outside_box(warp, work, box, to_holes ? NAN : 0);
+  warp.for_each(box.is_full() ? 0 : tile_runs, [&](u32 run) {
+    work.mask.set_run(run, work.mask.of_run(run) ^ box.run_bits(run) ^ 0xFFFF);
+  });
+}
+
+/// Gives each NaN the nearest value before it along `axis`, or else the one after it. A line that
+/// has no value stays as it is, unless this is the last axis.
+template <class Warp>
+GAPLESS_INLINE void extend_along(Warp warp, workspace& work, tile_box const& box, u32 axis) {
+  auto const extend = [](float previous, float cell, bool) {
+    return std::isnan(cell) ? previous : cell;
+  };
+  sweep_from_unmasked(warp, work, box, axis, NAN, extend);
+  sweep<heading::backward>(
+      warp, work, box, axis, [&](u32) { return axis + 1 == box.dimensions ? 0 : NAN; }, extend);
+}
+
+/// A recursive low-pass filter, run forwards and then backwards, that changes only masked cells.
+template <class Warp>
+GAPLESS_INLINE void smooth_along(Warp warp, workspace& work, tile_box const& box, u32 axis,
+                                 float weight) {
+  auto const itself = [&](u32 first) { return work.cell(first); };
+  auto const pull = [&](float previous, float cell, bool is_masked) {
+    return is_masked ? fma(previous - cell, weight, cell) : cell;
+  };
+  sweep<heading::forward>(warp, work, box, axis, itself, pull);
+  sweep<heading::backward>(warp, work, box, axis, itself, pull);
+}
+
 /// After `open_holes`, the cells of the workspace's mask take their neighbours' values, which are
 /// then smoothed.
 template <class Warp>
 GAPLESS_INLINE void inpaint(Warp warp, workspace& work, tile_box const& box) {
+  set_outside_box(warp, work, box, true);
   GAPLESS_NO_UNROLL
-  for (u32 axis = 0; axis < box.dimensions; ++axis)
-    extend_along(warp, work, box, axis, axis + 1 == box.dimensions);
+  for (u32 axis = 0; axis < box.dimensions; ++axis) extend_along(warp, work, box, axis);
   GAPLESS_NO_UNROLL
   for (u32 pass = 0; pass < tuning::smoothing_rounds * box.dimensions; ++pass) {
     smooth_along(warp, work, box, pass % box.dimensions,
                  tuning::smoothing_weight(pass / box.dimensions));
   }
+  set_outside_box(warp, work, box, false);
 }
 
 }  // namespace gapless::detail::common

@@ -4,7 +4,10 @@
 namespace gapless::detail::common {
 
 tiled_input tiled_input_for(descriptor const& desc, strided_array const& input) {
-  return {grid_for(desc.shape), input, fill_set::of(desc.options, desc.dtype), desc.dtype};
+  value_kind const kind = value_kind::of(desc.options, desc.dtype);
+  tiled_input tiled{grid_for(desc), input, fill_set::of(desc.options, kind), kind};
+  if (kind.is_complex) tiled.input.strides[tiled.grid.axes - 1] = kind.width;
+  return tiled;
 }
 
 encode_job job_for(encode_request const& request) {
@@ -12,16 +15,15 @@ encode_job job_for(encode_request const& request) {
   return {tiled_input_for(request.desc, request.input),
           request.frame,
           request.length,
-          opts.abs_error.value_or(opts.rel_error.value_or(0)),
+          given_bound(opts).value_or(0),
           opts.rel_error.has_value(),
-          request.outer_range,
+          request.whole.range,
           store_descriptor(request.desc)};
 }
 
 decode_job job_for(decode_request const& request) {
-  descriptor const& desc = request.desc;
-  return {request.frame, grid_for(desc.shape), request.out, fill_set::of(desc.options, desc.dtype),
-          desc.dtype};
+  tiled_input const tiled = tiled_input_for(request.desc, request.out);
+  return {request.frame, tiled.grid, tiled.input, tiled.fills, tiled.kind};
 }
 
 tile_region cells_of(decode_request const& request) {
@@ -36,6 +38,8 @@ tile_region cells_of(decode_request const& request) {
     };
     kept.slices[axis] = {cell(along.start), cell(along.stop), max<u64>(cell(along.step), 1)};
   }
+  if (whole.rank() < shape::max_rank)
+    kept.slices[whole.rank()] = {0, 2};  // a complex number's parts
   return kept;
 }
 

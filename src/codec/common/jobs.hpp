@@ -7,12 +7,12 @@
 
 namespace gapless::detail::common {
 
-/// An array of floats that is read tile by tile.
+/// An array that is read tile by tile.
 struct tiled_input {
   tile_grid grid;
   strided_array input;
   fill_set fills;
-  dtype type;
+  value_kind kind;
 };
 
 struct encode_job : tiled_input {
@@ -20,7 +20,7 @@ struct encode_job : tiled_input {
   u64* length;  ///< Receives the frame's length, unless null.
   double bound;
   bool is_relative;
-  value_range const* outer_range;  ///< As in `encode_request`.
+  value_range const* outer_range;  ///< As in `whole_array`.
   stored_descriptor descriptor;
 
   [[nodiscard]] constexpr bool finds_range() const { return is_relative && outer_range == nullptr; }
@@ -31,7 +31,7 @@ struct decode_job {
   tile_grid grid;
   strided_array out;
   fill_set fills;
-  dtype type;
+  value_kind kind;
 };
 
 [[nodiscard]] tiled_input tiled_input_for(descriptor const& desc, strided_array const& input);

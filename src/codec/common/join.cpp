@@ -1,11 +1,23 @@
 #include "codec/common/join.hpp"
 
+#include "codec/common/interleaving.hpp"
 #include "codec/common/pages.hpp"
 #include "core/fail.hpp"
 #include "core/system.hpp"
 #include "frame/verify.hpp"
 
 namespace gapless::detail::common {
+
+namespace {
+
+/// Whether the tiles of an interleaved part have the same values in the whole array's frame.
+bool shares_families(descriptor const& whole, descriptor const& part) {
+  thin_axes const all = thin_axes_of(grid_for(whole));
+  thin_axes const own = thin_axes_of(grid_for(part));
+  return all.axes == own.axes && all.indices == own.indices;
+}
+
+}  // namespace
 
 bool shares_tiles(shape const& whole, shape const& slab, u64 values_before) {
   tile_grid const all = grid_for(whole);
@@ -29,6 +41,8 @@ std::vector<std::byte> join_frames(descriptor const& whole, std::span<host_frame
   preface first_words{};
   std::memcpy(first_words.words, &parts.front().bytes[layout.preface_at()],
               sizeof first_words.words);
+  bool const is_interleaved =
+      version > 1 && step_word{first_words.words[1]}.order() != interleaving::none;
   u64 values = 0;
   u64 most_bytes = 0;
   for (host_frame const& part : parts) {
@@ -36,7 +50,8 @@ std::vector<std::byte> join_frames(descriptor const& whole, std::span<host_frame
     if (desc.options != whole.options || !shares_tiles(whole.shape, desc.shape, values) ||
         std::memcmp(part.bytes.data() + layout.preface_at(), first_words.words,
                     sizeof first_words.words) != 0 ||
-        part.version() != parts.front().version()) {
+        part.version() != parts.front().version() ||
+        (is_interleaved && !shares_families(whole, desc))) {
       return {};
     }
     if (part.bytes.size() < paged_layout::of(desc, version).frame_bytes(0))

@@ -25,48 +25,37 @@ struct value_limits {
   [[nodiscard]] GAPLESS_INLINE bool is_valid() const { return low <= high; }
 };
 
-/// The next value up that is not a fill value. The one after 0 is not subnormal, since code that
-/// flushes subnormals would still take that for 0.
-template <class Format>
-GAPLESS_INLINE typename Format::bits moved_aside(typename Format::bits value,
-                                                 fill_set const& fills) {
-  using real = typename Format::real;
-  using bits = typename Format::bits;
-  constexpr double least_normal = sizeof(real) == 8 ? 0x1p-1022 : 0x1p-126;
-  constexpr auto after_zero = static_cast<real>(max(least_normal, Format::least_spacing));
-  while (fills.holds(Format::widen(value))) {
-    real const wide = Format::widen(value);
-    value = wide == 0 ? Format::narrow(after_zero) : static_cast<bits>(value + (wide > 0 ? 1 : -1));
-  }
-  return value;
-}
-
 template <class Format>
 class limiter {
  public:
   using real = typename Format::real;
   using bits = typename Format::bits;
 
-  /// `fills` is null if no value is to be moved aside.
-  GAPLESS_INLINE limiter(value_limits const& limits, fill_set const* fills)
-      : low_{static_cast<real>(limits.low) + 0},  // which turns -0 into +0
-        high_{static_cast<real>(limits.high) + 0},
-        fills_{fills != nullptr && fills->has_any_between(low_, high_) ? fills : nullptr} {}
+  /// Neither limit is -0. `fills` is null if no value is to be moved aside.
+  GAPLESS_INLINE limiter(Format format, real low, real high, fill_set const* fills)
+      : format_{format}, low_{low}, high_{high}, fills_{fills} {}
+
+  GAPLESS_INLINE limiter(Format format, value_limits const& limits, fill_set const* fills)
+      : limiter{format, static_cast<real>(limits.low) + 0, static_cast<real>(limits.high) + 0,
+                fills} {
+    if (fills != nullptr && !fills->has_any_between(low_, high_)) fills_ = nullptr;
+  }
 
   [[nodiscard]] GAPLESS_INLINE bool moves_aside() const { return fills_ != nullptr; }
 
   /// All that there is to do unless it `moves_aside`.
   [[nodiscard]] GAPLESS_INLINE bits clamped(real value) const {
-    return Format::narrow(clamp(value, low_, high_));
+    return format_.narrow(clamp(value, low_, high_));
   }
 
   [[nodiscard]] GAPLESS_INLINE bits operator()(real value) const {
     bits const within = clamped(value);
-    if (!moves_aside() || !fills_->holds(Format::widen(within))) return within;
-    return clamped(Format::widen(moved_aside<Format>(within, *fills_)));
+    if (!moves_aside() || !fills_->holds(format_.widen(within))) return within;
+    return clamped(fills_->moved_aside(format_.widen(within)));
   }
 
  private:
+  Format format_;
   real low_;
   real high_;
   fill_set const* fills_;

@@ -17,34 +17,37 @@
 
 namespace gapless::detail::common {
 
-/// A bit for each of a run's 16 cells that holds a value.
-GAPLESS_INLINE u32 box_bits(tile_box const& box, u32 run) {
-  return box.is_full() ? 0xFFFF : low_bits(box.run_from(16 * run, 0, 16));
-}
-
-/// How many runs back the same cells of the line or plane before lie, or 0 if there is none.
-GAPLESS_INLINE u32 runs_back(tile_box const& box, u32 run, u32 axis) {
-  return box.coordinate(16 * run, axis) != 0 ? box.stride(axis) / 16 : 0;
-}
-
 /// A lane's part of a mask, and the bit of the cell before it.
 struct lane_bits {
   vec16 bits;
   u32 before;
 
-  /// The mask's differences along those of y and z that are in `axes`.
+  /// The mask's differences along those of y and z that are in `axes`. A lane has half a plane of a
+  /// cube, or two lines of a square.
   GAPLESS_INLINE lane_bits(cell_mask const& mask, tile_box const& box, u32 axes, u32 lane) {
-    auto const changes = [&](u32 run) {
-      u32 const y = (axes & 2) != 0 ? runs_back(box, run, 1) : 0;
-      u32 const z = (axes & 4) != 0 ? runs_back(box, run, 2) : 0;
-      auto const along_y = [&](u32 at) {
-        return mask.of_run(at) ^ (y != 0 ? mask.of_run(at - y) : 0);
-      };
-      return (along_y(run) ^ (z != 0 ? along_y(run - z) : 0)) & box_bits(box, run);
+    auto const along_z = [&](u32 holder) {  // which wraps around if it is before lane 0
+      vec16 const own = holder < warp_lanes ? mask.of_lane(holder) : vec16{};
+      vec16 const below =
+          (axes & 4) != 0 && holder - 2 < warp_lanes - 2 ? mask.of_lane(holder - 2) : vec16{};
+      return vec_of([&](u32 i) { return own.word[i] ^ below.word[i]; });
     };
-    before = lane > 0 ? changes(8 * lane - 1) >> 15 : 0;
-    bits = vec_of(
-        [&](u32 i) { return changes(8 * lane + 2 * i) | changes(8 * lane + 2 * i + 1) << 16; });
+    vec16 const own = along_z(lane);
+    vec16 const previous = along_z(lane - 1);
+    auto const word = [&](i32 i) { return i < 0 ? previous.word[i + 4] : own.word[i]; };
+    auto const along_y = [&](i32 i) {
+      u32 const earlier = i == 0 && lane % 2 == 0 ? 0 : word(i - 1);
+      u32 const line_before =
+          box.dimensions == 2 ? word(i - 2) : funnel_shift_left(earlier, word(i), 16);
+      return word(i) ^ ((axes & 2) != 0 ? line_before : 0);
+    };
+    before = along_y(-1) >> 31;
+    bits = vec_of([&](u32 i) { return along_y(static_cast<i32>(i)); });
+    if (box.is_full()) return;
+    before &= box.holds(128 * lane - 1) ? 1 : 0;
+    bits = vec_of([&](u32 i) {
+      return bits.word[i] &
+             (box.run_bits(8 * lane + 2 * i) | box.run_bits(8 * lane + 2 * i + 1) << 16);
+    });
   }
 
   [[nodiscard]] GAPLESS_INLINE vec16 along_x() const {
@@ -98,6 +101,20 @@ GAPLESS_INLINE void write_mask(Warp warp, cell_mask const& mask, tile_box const&
   warp.barrier();
 }
 
+template <class Warp>
+GAPLESS_INLINE void write_mask(Warp warp, cell_mask const& mask, tile_box const& box,
+                               bit_sink<Warp>& sink) {
+  write_mask(warp, mask, box, plan_mask(warp, mask, box), sink);
+}
+
+/// The mask of a whole box, which is one edge along x, at cell 0.
+template <class Warp>
+GAPLESS_INLINE void write_full_mask(tile_box const& box, bit_sink<Warp>& sink) {
+  sink.append(1 << 1, 1 + box.dimensions);
+  sink.append_golomb(1, 0);
+  sink.append(1U << list_low_bits(1), list_low_bits(1) + 1);
+}
+
 /// A prefix XOR over all cells.
 template <class Warp>
 GAPLESS_INLINE void undo_edges_along_x(Warp warp, cell_mask& mask) {
@@ -138,7 +155,7 @@ GAPLESS_INLINE bool read_mask(Warp warp, cell_mask& mask, tile_box const& box, u
   if (version > 1 && source.take(1) != 0) {
     u32 const at = source.skip(box.count());
     warp.for_each(tile_runs, [&](u32 run) {
-      mask.set_run(run, source.peek(at + box.ordinal(16 * run)) & box_bits(box, run));
+      mask.set_run(run, source.peek(at + box.ordinal(16 * run)) & box.run_bits(run));
     });
     return !source.has_overrun();
   }
@@ -151,7 +168,7 @@ GAPLESS_INLINE bool read_mask(Warp warp, cell_mask& mask, tile_box const& box, u
     if ((axes >> axis & 1) != 0) undo_edges_along(warp, mask, box, axis);
   }
   warp.for_each(box.is_full() ? 0 : tile_runs,
-                [&](u32 run) { mask.set_run(run, mask.of_run(run) & box_bits(box, run)); });
+                [&](u32 run) { mask.set_run(run, mask.of_run(run) & box.run_bits(run)); });
   return true;
 }
 

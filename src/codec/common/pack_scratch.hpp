@@ -1,6 +1,7 @@
 // The scratch of gpu_pack.cuh. Its size is plain arithmetic, which the registry entry states too.
 #pragma once
 
+#include "codec/common/interleaving.hpp"
 #include "codec/common/pages.hpp"
 #include "codec/common/tuning.hpp"
 #include "simt/reals.hpp"
@@ -18,7 +19,8 @@ constexpr u64 segments_in(paged_layout const& layout) {
 
 struct frame_progress {
   preface first_words;
-  value_range range;  ///< Under a relative bound.
+  value_range range;   ///< Under a relative bound.
+  interleaving order;  ///< Under a bound.
   u64 payload_bytes;
   u64 checksum;
   u64 segments_packed;

@@ -41,7 +41,7 @@ struct paged_layout {
 
   /// For a codec whose tiles are those of `grid_for`.
   [[nodiscard]] static paged_layout of(descriptor const& desc, u32 version = 1) {
-    return {header_bytes_of(desc), grid_for(desc.shape).tiles, gapless::array_bytes(desc), version};
+    return {header_bytes_of(desc), grid_for(desc).tiles, gapless::array_bytes(desc), version};
   }
 
   [[nodiscard]] constexpr u32 pages() const { return ceil_div(tiles, page_tiles); }

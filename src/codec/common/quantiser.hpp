@@ -99,6 +99,7 @@ GAPLESS_INLINE u32 quantise(Warp warp, workspace& work, integer_context const& t
 }
 
 /// Whether magnitudes are more uniform within groups of the other shape than within the usual ones.
+/// It looks at half of the groups, which hold the same cells under either shape.
 template <class Warp>
 GAPLESS_INLINE bool prefers_other_groups(Warp warp, workspace& work, integer_context tile) {
   u32 saved = 0;
@@ -107,17 +108,13 @@ GAPLESS_INLINE bool prefers_other_groups(Warp warp, workspace& work, integer_con
     tile.has_other_shape = shape != 0;
     tile.groups().prepare_group_offsets(warp, work);
     u32 const cost = warp.sum([&](u32 lane) {
-      u32 lane_cost = 0;
-      GAPLESS_NO_UNROLL
-      for (u32 group = lane; group < tile_groups; group += warp_lanes) {
-        group_sums const sums = with_coded_cells(work, tile, [&](auto const& coded_at) {
-          return sum_group<void>(work, tile.groups().offset_of(group), 1, coded_at);
-        });
-        if (sums.count == 0) continue;
-        float const mean = sums.magnitude_sum / static_cast<float>(sums.count);
-        lane_cost += sums.count * (rough_log(4 * mean) >> 4);
-      }
-      return lane_cost;
+      u32 const group = lane % 4 + lane / 4 * 8;
+      group_sums const sums = with_coded_cells(work, tile, [&](auto const& coded_at) {
+        return sum_group<void>(work, tile.groups().offset_of(group), 1, coded_at);
+      });
+      if (sums.count == 0) return 0U;
+      float const mean = sums.magnitude_sum / static_cast<float>(sums.count);
+      return sums.count * (rough_log(4 * mean) >> 4);
     });
     saved = shape == 0 ? cost : saved - cost;
     warp.barrier();

@@ -1,34 +1,34 @@
-// The range of an array's ordinary values: the first step of encoding
-// under a relative bound.
+// The range of an array's ordinary values: the first step of encoding under a relative bound.
 #pragma once
 
 #include "codec/common/jobs.hpp"
+#include "codec/common/reductions.hpp"
 #include "codec/common/tile_io.hpp"
 
 namespace gapless::detail::common {
 
-/// Widens `range`, in every lane, by a tile's ordinary values.
-template <class Format, class Warp>
-GAPLESS_INLINE void include_tile(Warp warp, tile_view const& view, fill_set const fills,
-                                 value_range& range) {
-  using real = typename Format::real;
-  constexpr auto infinity = static_cast<real>(INFINITY);
-  real low = infinity;
-  real high = -infinity;
-  auto const nan = static_cast<typename Format::bits>(~u64{0});
-  read_quads(warp, view, nan, [&](slot, auto const& values) {
-    GAPLESS_UNROLL
-    for (auto const bits : values.of) {
-      real const value = Format::widen(bits);
-      bool const counts = !fills.is_special(value);
-      low = min(low, counts ? value : infinity);
-      high = max(high, counts ? value : -infinity);
-    }
+/// Of a tile's ordinary values. Every lane gets the result.
+template <class Warp, class Format, class Real = typename Format::real>
+GAPLESS_INLINE extremes<Real> ordinary_extremes(Warp warp, Format format, tile_view const& view,
+                                                fill_set const fills) {
+  using bits = typename Format::bits;
+  extremes_finder<Real> finder;
+  read_quads(warp, format, view, any_held_value(format, view), [&](slot, four<bits> const& values) {
+    four<Real> const reals = widened(format, values);
+    finder.include(reals.of, which_of(reals, [&](Real value) { return !fills.is_special(value); }));
   });
-  value_range lane_range = range;
-  if (low <= high) lane_range.include(low + 0, high + 0);  // adding 0 turns -0 into +0
-  range = {warp.max([&](u32) { return lane_range.low_key; }),
-           warp.max([&](u32) { return lane_range.high_key; })};
+  return finder.in_warp(warp);
+}
+
+/// Widens `range`, in every lane, by the ordinary values of the array's tile number `tile`.
+template <class Warp>
+GAPLESS_INLINE void include_tile(Warp warp, tiled_input const& array, u32 tile,
+                                 value_range& range) {
+  tile_view const view = view_tile(warp, array.grid, array.input, tile);
+  with_format(array.kind, [&](auto format) {
+    auto const found = ordinary_extremes(warp, format, view, array.fills);
+    if (!found.is_empty()) range.include(found.low, found.high);
+  });
 }
 
 [[nodiscard]] value_range range_on_cpu(tiled_input const& array, unsigned threads);

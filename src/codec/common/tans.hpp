@@ -238,39 +238,82 @@ GAPLESS_INLINE u32 write_integers(Warp warp, workspace& work, integer_context co
   return active;
 }
 
+/// The two words that hold a stream's next 32 bits. A quad's symbols depend on one another, so with
+/// these in registers that chain does not start with a load.
+struct stream_window {
+  u32 low;
+  u32 high;
+
+  [[nodiscard]] static GAPLESS_INLINE stream_window at(bit_source const& in, u32 words_ahead = 0) {
+    u32 const index = in.position() / 32 + words_ahead;
+    return {in.word(index), in.word(index + 1)};
+  }
+
+  /// Skips up to 32 bits, and takes any new word from `next`.
+  GAPLESS_INLINE void skip(bit_source& in, u32 count, [[maybe_unused]] stream_window& next) {
+#ifdef __CUDACC__
+    bool const moves = in.skip(count) % 32 + count >= 32;
+    *this = {moves ? high : low, moves ? next.low : high};
+    next.low = moves ? next.high : next.low;
+#else  // where a load is quicker
+    in.skip(count);
+    *this = at(in);
+#endif
+  }
+};
+
+/// The rest of a quad that has an escape, or more than 8 uncoded bits for each value.
+GAPLESS_INLINE void read_long_extras(coded_cells coded, u32 uncoded, i32 (&symbol)[4],
+                                     bit_source& in) {
+  u32 at = in.skip(coded.count() * uncoded);
+  GAPLESS_UNROLL
+  for (u32 i = 0; i < 4; ++i) {
+    if (symbol[i] == escape) symbol[i] = unzigzag(in.take_golomb(3));
+  }
+  if (uncoded == 0) return;
+  GAPLESS_UNROLL
+  for (u32 i = 0; i < 4; ++i) {
+    if (!coded.has(i)) continue;
+    symbol[i] = static_cast<i32>(static_cast<u32>(symbol[i]) << uncoded |
+                                 (in.peek(at) & ((1U << uncoded) - 1)));
+    at += uncoded;
+  }
+}
+
 /// Decodes the `coded` cells of a quad, and sets the rest to zero. `state` is 0 to 255.
 GAPLESS_INLINE quad decode_quad(coded_cells coded, decode_table const& table, u32 uncoded,
-                                u32& state, bit_source& in) {
+                                u32& state, bit_source& in, stream_window& window) {
+  stream_window next = stream_window::at(in, 2);
   i32 symbol[4] = {};
-  u32 const window = in.peek(in.position());
+  u32 bits = funnel_shift_right(window.low, window.high, in.position());
   u32 length = 0;
   GAPLESS_UNROLL
   for (u32 i = 0; i < 4; ++i) {
     if (!coded.has(i)) continue;
-    auto const entry = static_cast<std::int16_t>(table.entries[state]);
+    u32 const entry = table.entries[state];
     u32 const nb_bits = entry >> 8 & 15;
-    state = (entry & 0xFF) | (window >> length & ((1U << nb_bits) - 1));
+    state = (entry & 0xFF) | (bits & ((1U << nb_bits) - 1));
+    bits >>= nb_bits;
     length += nb_bits;
-    symbol[i] = entry >> 12;
+    symbol[i] = static_cast<i32>(entry << 16) >> 28;
   }
-  in.skip(length);
+  window.skip(in, length, next);
 
-  u32 const uncoded_at = in.skip(coded.count() * uncoded);
-  if (min(min(symbol[0], symbol[1]), min(symbol[2], symbol[3])) == escape) [[unlikely]] {
-    GAPLESS_UNROLL
-    for (i32& value : symbol) {
-      if (value == escape) value = unzigzag(in.take_golomb(3));
-    }
-  }
-  if (uncoded != 0) {
-    u32 const first = in.peek(uncoded_at);
-    GAPLESS_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
-      if (!coded.has(i)) continue;
-      u32 const skipped = coded.before(i) * uncoded;
-      u32 const bits = uncoded <= 8 ? first >> skipped : in.peek(uncoded_at + skipped);
-      symbol[i] =
-          static_cast<i32>(static_cast<u32>(symbol[i]) << uncoded | (bits & ((1U << uncoded) - 1)));
+  bool const has_escape = min(min(symbol[0], symbol[1]), min(symbol[2], symbol[3])) == escape;
+  if (has_escape || uncoded != 0) {
+    if (has_escape || uncoded > 8) [[unlikely]] {
+      read_long_extras(coded, uncoded, symbol, in);
+      window = stream_window::at(in);
+    } else {
+      bits = funnel_shift_right(window.low, window.high, in.position());
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < 4; ++i) {
+        if (!coded.has(i)) continue;
+        symbol[i] = static_cast<i32>(static_cast<u32>(symbol[i]) << uncoded |
+                                     (bits & ((1U << uncoded) - 1)));
+        bits >>= uncoded;
+      }
+      window.skip(in, coded.count() * uncoded, next);
     }
   }
   return quad{static_cast<float>(symbol[0]), static_cast<float>(symbol[1]),
@@ -281,6 +324,7 @@ GAPLESS_INLINE void decode_stream(workspace& work, integer_context const& tile,
                                   table_set<decode_table> const& coders, u32 tail_shape, u32 first,
                                   u32 end, bit_source& in) {
   u32 state = in.take(table_log);
+  stream_window window = stream_window::at(in);
   GAPLESS_NO_UNROLL
   for (u32 active_index = first; active_index < end; ++active_index) {
     u32 const group = work.active[active_index];
@@ -292,7 +336,8 @@ GAPLESS_INLINE void decode_stream(workspace& work, integer_context const& tile,
       GAPLESS_NO_UNROLL
       for (u32 i = 0; i < group_quads; ++i) {
         u32 const offset = base ^ work.group_offsets[i];
-        work.set_at_offset(offset, decode_quad({coded_at(offset)}, table, uncoded, state, in));
+        work.set_at_offset(offset,
+                           decode_quad({coded_at(offset)}, table, uncoded, state, in, window));
       }
     });
   }

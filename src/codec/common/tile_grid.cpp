@@ -35,6 +35,16 @@ u32 longest_axes(tile_grid const& grid) {
   return chosen;
 }
 
+void count_tiles(tile_grid& grid, shape const& extents) {
+  u64 tiles = 1;
+  for (u32 axis = 0; axis < grid.axes; ++axis) tiles *= grid.tiles_along(axis);
+  if (tiles >= max_tiles) {
+    fail(errc::invalid_argument, "shape ", to_string(extents),
+         " has too many tiles for one frame; compress it in parts");
+  }
+  grid.tiles = static_cast<u32>(tiles);
+}
+
 }  // namespace
 
 tile_grid grid_for(shape const& extents) {
@@ -46,14 +56,20 @@ tile_grid grid_for(shape const& extents) {
   if (grid.spanned == 0) grid.spanned = last_long_axes(grid, 1, 256);
   if (grid.spanned == 0) grid.spanned = longest_axes(grid);
   grid.dimensions = static_cast<u32>(std::popcount(grid.spanned));
+  count_tiles(grid, extents);
+  return grid;
+}
 
-  u64 tiles = 1;
-  for (u32 axis = 0; axis < grid.axes; ++axis) tiles *= grid.tiles_along(axis);
-  if (tiles >= max_tiles) {
-    fail(errc::invalid_argument, "shape ", to_string(extents),
-         " has too many tiles for one frame; compress it in parts");
+tile_grid grid_for(descriptor const& desc) {
+  tile_grid grid = grid_for(desc.shape);
+  if (!given_bound(desc.options) || !value_kind::of(desc.options, desc.dtype).is_complex)
+    return grid;
+  if (grid.axes == shape::max_rank) {
+    fail(errc::invalid_argument, "under a bound, a complex array has at most ", shape::max_rank - 1,
+         " axes; reshape it");
   }
-  grid.tiles = static_cast<u32>(tiles);
+  grid.extents[grid.axes++] = 2;
+  count_tiles(grid, desc.shape);
   return grid;
 }
 
@@ -64,12 +80,13 @@ tiling tile_edges(shape const& extents) {
   return {shape{edges}};
 }
 
-tile_range tiles_touched(tile_grid const& grid, tile_region const& kept) {
-  if (kept.is_whole) return {0, grid.tiles};
+tile_range tiles_touched(tile_grid const& grid, tile_region const& kept, u32 ignored) {
+  if (kept.is_whole && ignored == 0) return {0, grid.tiles};
   u64 first = 0;
   u64 last = 0;
   for (u32 axis = 0; axis < grid.axes; ++axis) {
-    slice const& along = kept.slices[axis];
+    if ((ignored >> axis & 1) != 0) continue;
+    slice const along = kept.is_whole ? slice{0, grid.extents[axis]} : kept.slices[axis];
     if (along.start == along.stop) return {0, 0};
     first = first * grid.tiles_along(axis) + (along.start >> grid.edge_bits(axis));
     last = last * grid.tiles_along(axis) + ((along.stop - 1) >> grid.edge_bits(axis));

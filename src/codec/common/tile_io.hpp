@@ -12,27 +12,25 @@
 
 namespace gapless::detail::common {
 
-/// Calls `body` with an unsigned integer of a float's `width`.
-template <class Body>
-GAPLESS_INLINE void with_bits(u32 width, Body const& body) {
-  width == 4 ? body(u32{}) : width == 8 ? body(u64{}) : body(u16{});
-}
-
 template <class Bits>
 struct alignas(min<std::size_t>(4 * sizeof(Bits), vec_bytes)) four {
   Bits of[4];
 };
 
-template <class Bits>
-GAPLESS_INLINE four<Bits> gather_quad(tile_view const& view, u32 index, Bits absent) {
-  u8 const* const first = view.address(4 * index);
-  u32 const count = view.box.run_from(4 * index, 0, 4);
-  assume_global(first);
-  four<Bits> values;
+template <class Format>
+GAPLESS_INLINE four<typename Format::real> widened(Format format,
+                                                   four<typename Format::bits> const& values) {
+  return {{format.widen(values.of[0]), format.widen(values.of[1]), format.widen(values.of[2]),
+           format.widen(values.of[3])}};
+}
+
+/// A bit for each value that passes `test`.
+template <class T, class Test>
+GAPLESS_INLINE u32 which_of(four<T> const& values, Test const& test) {
+  u32 found = 0;
   GAPLESS_UNROLL
-  for (u32 i = 0; i < 4; ++i)
-    values.of[i] = i < count ? load<Bits>(first + i * view.stride[0]) : absent;
-  return values;
+  for (u32 i = 0; i < 4; ++i) found |= test(values.of[i]) ? 1U << i : 0;
+  return found;
 }
 
 template <class Bits>
@@ -42,12 +40,16 @@ GAPLESS_INLINE bool moves_in_quads(tile_view const& view) {
          is_directly_accessible<four<Bits>>(any_row);
 }
 
-/// The addresses of a solid tile's quads.
+/// The addresses of the quads of a tile that is kept whole, leaving out any `detour`.
 template <class Bits>
 class quad_addresses {
  public:
-  GAPLESS_INLINE explicit quad_addresses(tile_view const& view)
-      : view_{view}, odd_row_{offset(4 * warp_lanes)}, row_pair_{offset(8 * warp_lanes)} {}
+  /// The default stride is that of a solid tile.
+  GAPLESS_INLINE explicit quad_addresses(tile_view const& view, i64 x_stride = sizeof(Bits))
+      : view_{view},
+        x_stride_{x_stride},
+        odd_row_{offset(4 * warp_lanes)},
+        row_pair_{offset(8 * warp_lanes)} {}
 
   /// The warp's 32 quads are half a plane of a 3-D tile, two rows of a 2-D one, or part of a line.
   [[nodiscard]] GAPLESS_INLINE u8* operator()(slot at) const {
@@ -73,14 +75,83 @@ class quad_addresses {
 
  private:
   [[nodiscard]] GAPLESS_INLINE i64 offset(u32 cell) const {
-    return static_cast<i64>(view_.box.coordinate(cell, 0) * sizeof(Bits)) +
+    return view_.box.coordinate(cell, 0) * x_stride_ +
            view_.box.coordinate(cell, 1) * view_.stride[1] +
            view_.box.coordinate(cell, 2) * view_.stride[2];
   }
 
   tile_view view_;
+  i64 x_stride_;
   i64 odd_row_;
   i64 row_pair_;
+};
+
+/// Reads the quads of any tile that is kept whole. Here and below, `Format` need be no more than a
+/// `fixed_width`.
+template <class Format>
+class quad_reader {
+ public:
+  using bits = typename Format::bits;
+
+  GAPLESS_INLINE quad_reader(Format format, tile_view const& view)
+      : address{view, view.stride[0]},
+        has_quads{with_bits(format.width(),
+                            [&]<class Stored>(Stored) { return moves_in_quads<Stored>(view); })},
+        format_{format},
+        view_{view} {}
+
+  /// A value at a time. Cells outside the box get `absent`.
+  [[nodiscard]] GAPLESS_INLINE four<bits> gather(slot at, bits absent) const {
+    i64 const x = view_.stride[0];
+    i64 offsets[4] = {0, x, 2 * x, 3 * x};
+    if (view_.thin != nullptr) [[unlikely]] {
+      GAPLESS_NO_UNROLL
+      for (u32 i = 0; i < 4; ++i) {  // which rotates them, to keep the code short
+        i64 const next = offsets[0] + view_.detour(4 * at.index() + i);
+        GAPLESS_UNROLL
+        for (u32 j = 0; j < 4; ++j) offsets[j] = j < 3 ? offsets[(j + 1) % 4] : next;
+      }
+    }
+    u8 const* const first = address(at);
+    u32 const count = view_.box.run_from(4 * at.index(), 0, 4);
+    return with_stored_bits([&]<class Stored>(Stored) {
+      four<bits> values;
+      GAPLESS_UNROLL
+      for (u32 i = 0; i < 4; ++i)
+        values.of[i] = i < count ? load<Stored>(first + offsets[i]) : absent;
+      return values;
+    });
+  }
+
+  [[nodiscard]] GAPLESS_INLINE four<bits> operator()(slot at) const {
+    if (!has_quads) return gather(at, 0);
+    return with_stored_bits([&]<class Stored>(Stored) {
+      auto const values = load<four<Stored>>(address(at));
+      return four<bits>{{values.of[0], values.of[1], values.of[2], values.of[3]}};
+    });
+  }
+
+  /// A bit for each cell of the quad that is in the box.
+  [[nodiscard]] GAPLESS_INLINE u32 held(slot at) const {
+    return has_quads ? 15 : view_.box.quad_bits(at.index());
+  }
+
+  quad_addresses<bits> address;
+  bool has_quads;
+
+ private:
+  /// Calls `body` with the type that a value has in memory.
+  template <class Body>
+  [[nodiscard]] GAPLESS_INLINE auto with_stored_bits(Body const& body) const {
+    if constexpr (Format::has_fixed_width) {
+      return body(bits{});
+    } else {
+      return with_bits(format_.width(), body);
+    }
+  }
+
+  Format format_;
+  tile_view const& view_;
 };
 
 template <class Warp>
@@ -105,75 +176,99 @@ GAPLESS_INLINE void read_one_by_one(Warp warp, tile_view const& view, Use const&
       });
 }
 
-template <class Bits, class Warp, class Use>
-GAPLESS_INLINE void gather_quads(Warp warp, tile_view const& view, Bits absent, Use const& use) {
-  warp.template pipeline<4>(
-      tile_quads, [&](slot at) { return gather_quad<Bits>(view, at.index(), absent); }, use);
+template <class Warp, class Format, class Use>
+GAPLESS_INLINE void gather_quads(Warp warp, Format format, tile_view const& view,
+                                 typename Format::bits absent, Use const& use) {
+  quad_reader const reader{format, view};
+  warp.template pipeline<4>(tile_quads, [&](slot at) { return reader.gather(at, absent); }, use);
 }
 
 /// Calls use(slot, values) for each quad of a tile that is kept whole. Cells outside the box get
 /// `absent`.
-template <class Bits, class Warp, class Use>
-GAPLESS_INLINE void read_quads(Warp warp, tile_view const& view, Bits absent, Use const& use) {
-  if (moves_in_quads<Bits>(view)) [[likely]] {
-    quad_addresses<Bits> const address{view};
-    return warp.template pipeline<sizeof(Bits) == 8 ? 4 : 8>(
-        tile_quads, [&](slot at) { return load<four<Bits>>(address(at)); }, use);
+template <class Warp, class Format, class Use>
+GAPLESS_INLINE void read_quads(Warp warp, Format format, tile_view const& view,
+                               typename Format::bits absent, Use const& use) {
+  using bits = typename Format::bits;
+  if (format.width() == sizeof(bits) && moves_in_quads<bits>(view)) [[likely]] {
+    quad_addresses<bits> const address{view};
+    return warp.template pipeline<sizeof(bits) == 8 ? 4 : 8>(
+        tile_quads, [&](slot at) { return load<four<bits>>(address(at)); }, use);
   }
-  gather_quads(warp, view, absent, use);
+  gather_quads(warp, format, view, absent, use);
+}
+
+/// An `absent` that changes neither the least nor the greatest of a tile's values.
+template <class Format>
+GAPLESS_INLINE typename Format::bits any_held_value(Format format, tile_view const& view) {
+  return view.box.is_full() ? 0 : format.read(view.address(0));
 }
 
 /// The same as `read_quads`, but calls use(slot, values, held), where `held` has a bit for each
 /// cell in the box. The others are 0. It suits a long `use`, of which a kernel gets only two
 /// copies.
-template <class Bits, class Warp, class Use>
-GAPLESS_INLINE void read_held_quads(Warp warp, tile_view const& view, Use const& use) {
-  bool const has_quads = moves_in_quads<Bits>(view);
-  quad_addresses<Bits> const address{view};
-  if (has_quads) address.prefetch_l2(warp);
-  warp.template pipeline<2>(
-      tile_quads,
-      [&](slot at) {
-        return has_quads ? load<four<Bits>>(address(at)) : gather_quad(view, at.index(), Bits{0});
-      },
-      [&](slot at, four<Bits> const& values) {
-        use(at, values, has_quads ? 15 : view.box.quad_bits(at.index()));
-      });
+template <class Warp, class Format, class Use>
+GAPLESS_INLINE void read_held_quads(Warp warp, Format format, tile_view const& view,
+                                    Use const& use) {
+  quad_reader const reader{format, view};
+  if (reader.has_quads) reader.address.prefetch_l2(warp);
+  warp.template pipeline<2>(tile_quads, reader,
+                            [&](slot at, auto const& values) { use(at, values, reader.held(at)); });
 }
 
-/// The same as `read_held_quads`, for a `use` that overwrites the quad's place in the workspace.
-/// The values can be staged in that place with cp.async, so all of the tile's loads are in flight
-/// at once.
-template <class Bits, class Warp, class Use>
-GAPLESS_INLINE void read_quads_into(Warp warp, workspace& work, tile_view const& view,
-                                    Use const& use) {
-  if (!moves_in_quads<Bits>(view)) [[unlikely]] {
-    return gather_quads(warp, view, Bits{0}, [&](slot at, four<Bits> const& values) {
-      use(at, values, view.box.quad_bits(at.index()));
-    });
-  }
-  quad_addresses<Bits> const address{view};
-  auto const use_all = [&](slot at, four<Bits> const& values) { use(at, values, 15U); };
-  if constexpr (Warp::prefers_cp_async && sizeof(four<Bits>) <= sizeof(quad)) {
-    warp.template pipeline<4>(tile_quads, address, [&](slot at, u8 const* source) {
-      warp.template cp_async_value<four<Bits>>(work.cells + quad_offset(at), source);
-    });
-    warp.cp_async_wait();
-    warp.template pipeline<2>(
-        tile_quads, [&](slot at) { return load<four<Bits>>(work.cells + quad_offset(at)); },
-        use_all);
-  } else {
-    address.prefetch_l2(warp);
+/// Whether `stage_quads` keeps values of this type in the workspace. The CPU has no need to.
+template <class Warp, class Bits>
+inline constexpr bool stages_quads = Warp::prefers_cp_async && sizeof(four<Bits>) <= sizeof(quad);
+
+/// Starts a pass that overwrites each quad's place in the workspace. The values are *staged* in
+/// that place, so all of a solid tile's loads are in flight at once.
+template <class Warp, class Bits>
+GAPLESS_INLINE void stage_quads(Warp warp, workspace& work, tile_view const& view, Bits absent) {
+  if constexpr (stages_quads<Warp, Bits>) {
+    if (!moves_in_quads<Bits>(view)) [[unlikely]] {
+      return gather_quads(
+          warp, fixed_width<Bits>{}, view, absent,
+          [&](slot at, four<Bits> const& values) { store(work.cells + quad_offset(at), values); });
+    }
     warp.template pipeline<4>(
-        tile_quads, [&](slot at) { return load<four<Bits>>(address(at)); }, use_all);
+        tile_quads, quad_addresses<Bits>{view}, [&](slot at, u8 const* source) {
+          warp.template cp_async_value<four<Bits>>(work.cells + quad_offset(at), source);
+        });
+    warp.cp_async_wait();
+  } else if (view.is_solid(sizeof(Bits))) {
+    quad_addresses<Bits>{view}.prefetch_l2(warp);
   }
+}
+
+/// The rest of that pass, which is like `read_quads`.
+template <class Warp, class Bits, class Use>
+GAPLESS_INLINE void read_staged_quads(Warp warp, workspace const& work, tile_view const& view,
+                                      Bits absent, Use const& use) {
+  if constexpr (stages_quads<Warp, Bits>) {
+    warp.template pipeline<2>(
+        tile_quads, [&](slot at) { return load<four<Bits>>(work.cells + quad_offset(at)); }, use);
+  } else {
+    read_quads(warp, fixed_width<Bits>{}, view, absent, use);
+  }
+}
+
+/// Sets the workspace's cells that lie outside the box.
+template <class Warp>
+GAPLESS_INLINE void fill_outside_box(Warp warp, workspace& work, tile_box const& box, float value) {
+  warp.for_each(box.is_full() ? 0 : tile_quads, [&](u32 index) {
+    u32 const held = box.quad_bits(index);
+    if (held == 15) return;
+    quad const cells = work.at_offset(quad_offset(index));
+    auto const cell = [&](u32 i) { return (held >> i & 1) != 0 ? cells[i] : value; };
+    work.set_at_offset(quad_offset(index), quad{cell(0), cell(1), cell(2), cell(3)});
+  });
 }
 
 /// Stores value_of(cell) for each kept cell.
-template <class Bits, class Warp, class Value>
-GAPLESS_INLINE void write_one_by_one(Warp warp, tile_view const& view, Value const& value_of) {
+template <class Warp, class Format, class Value>
+GAPLESS_INLINE void write_one_by_one(Warp warp, Format format, tile_view const& view,
+                                     Value const& value_of) {
   warp.for_each(tile_cells, [&](u32 cell) {
-    if (u8* const address = view.find(cell)) store<Bits>(address, value_of(cell));
+    if (u8* const address = view.find(cell)) format.write(address, value_of(cell));
   });
 }
 

@@ -53,17 +53,25 @@ struct ranged_job {
   tile_range tiles;
 };
 
-/// The work items are the tiles that the region touches. A job with none still has one work item,
-/// so that its header is checked.
-template <class Job>
-work_list<ranged_job<Job>> list_touched_tiles(std::span<Job const> jobs, tile_region const& kept,
-                                              call_memory& memory) {
+/// The work items are the tiles in the range `touched(job)`. A job with none still has one work
+/// item, so that its header is checked.
+template <class Job, class Touched>
+work_list<ranged_job<Job>> list_touched_tiles(std::span<Job const> jobs, call_memory& memory,
+                                              Touched const& touched) {
   std::vector<ranged_job<Job>> ranged;
   ranged.reserve(jobs.size());
-  for (Job const& job : jobs) ranged.push_back({job, tiles_touched(job.grid, kept)});
+  for (Job const& job : jobs) ranged.push_back({job, touched(job)});
   return list_work(
       std::span<ranged_job<Job> const>{ranged}, memory,
       [](ranged_job<Job> const& job) { return max(job.tiles.end - job.tiles.first, 1); });
+}
+
+/// Whether a block on an H100 has room for all of its warps' workspaces, the tables and
+/// `other_bytes`.
+template <class Workspace, class Table>
+constexpr bool fills_a_block(u32 other_bytes) {
+  return tuning::block_warps * sizeof(Workspace) + sizeof(table_set<Table>) + other_bytes <=
+         227 * 1024;
 }
 
 /// Loads `kernel` and fits its blocks to the current device.

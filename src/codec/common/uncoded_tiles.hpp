@@ -9,7 +9,7 @@ namespace gapless::detail::common {
 template <class Bits, class Warp>
 GAPLESS_INLINE void write_constant(Warp warp, tile_view const& view, Bits value) {
   if (!moves_in_quads<Bits>(view))
-    return write_one_by_one<Bits>(warp, view, [&](u32) { return value; });
+    return write_one_by_one(warp, fixed_width<Bits>{}, view, [&](u32) { return value; });
   quad_addresses<Bits> const address{view};
   warp.template pipeline<4>(
       tile_quads, [&](slot) { return four<Bits>{{value, value, value, value}}; },
@@ -32,7 +32,7 @@ GAPLESS_INLINE void copy_raw(Warp warp, tile_view const view, u8* room) {
 /// For a payload that is the tile's values.
 template <class Bits, class Warp>
 GAPLESS_INLINE void write_raw(Warp warp, tile_view const& view, bit_source const& source) {
-  write_one_by_one<Bits>(warp, view, [&](u32 cell) {
+  write_one_by_one(warp, fixed_width<Bits>{}, view, [&](u32 cell) {
     return source.peek_value<Bits>(source.position() +
                                    view.box.ordinal(cell) * 8 * u32{sizeof(Bits)});
   });

@@ -48,7 +48,8 @@ GAPLESS_INLINE bool read_batch(Warp warp, cell_array<Cell> cells, u16 const* pre
 template <class Bits, class Warp, class Value>
 GAPLESS_INLINE void write_values(Warp warp, tile_view const& view, Value const& value_of) {
   if (!moves_in_quads<Bits>(view))
-    return write_one_by_one<Bits>(warp, view, [&](u32 cell) { return value_of(cell, 0); });
+    return write_one_by_one(warp, fixed_width<Bits>{}, view,
+                            [&](u32 cell) { return value_of(cell, 0); });
   quad_addresses<Bits> const address{view};
   warp.template pipeline<4>(
       tile_quads,

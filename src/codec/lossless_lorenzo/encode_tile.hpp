@@ -30,7 +30,7 @@ GAPLESS_INLINE tile_survey<Cell> survey(Warp warp, cell_array<Cell> cells, u16* 
     tile_survey<Cell> own{0, 0, 0, tile_cells};
     GAPLESS_NO_UNROLL
     for (u32 run = lane; run < tile_runs; run += warp_lanes) {
-      u32 const in_box = cells_in_box(box, run);
+      u32 const in_box = box.run_bits(run);
       u32 held = in_box;
       GAPLESS_UNROLL
       for (u32 i = 0; i < run_cells; ++i) {
@@ -144,7 +144,7 @@ GAPLESS_INLINE u32 encode_tile(Warp warp, workspace<Cell>& work, tiled_array con
   cell_array<Cell> const cells{work.bytes + work.head_bytes};
   tile_box const box = view.box;
   with_value_type<Cell>(array.width, [&]<class Bits>(Bits zero) {
-    read_quads(warp, view, zero, [&](slot at, four<Bits> const& values) {
+    read_quads(warp, fixed_width<Bits>{}, view, zero, [&](slot at, four<Bits> const& values) {
       GAPLESS_UNROLL
       for (u32 i = 0; i < 4; ++i) cells.set(cells.place_of(4 * at.index()) + i, values.of[i]);
     });

@@ -40,7 +40,8 @@ template <class Cell>
 u32 encode_on_cpu(tiled_array const& array, u32 tile, u8* room) {
   workspace<Cell> work;
   return with_fastest_instructions([&] {
-    return encode_tile(serial_warp{}, work, array, view_tile(array.grid, array.values, tile), room);
+    return encode_tile(serial_warp{}, work, array,
+                       view_tile(serial_warp{}, array.grid, array.values, tile), room);
   });
 }
 
@@ -70,7 +71,7 @@ void decode_batch_on_cpu(std::span<decode_request const> requests, codec_call co
     parsed_header const header = check_header(serial_warp{}, job.frame);
     raise_frame_fault(header.fault);
     decode_tiles_on_cpu(tiles_touched(job.grid, kept), threads, [&](u32 tile) {
-      tile_view const view = view_tile(job.grid, job.values, tile, &kept);
+      tile_view const view = view_tile(serial_warp{}, job.grid, job.values, tile, &kept);
       if (view.is_empty) return errc::ok;
       return (job.width == 8 ? decode_on_cpu<u64> : decode_on_cpu<u32>)(job, header.frame_bytes,
                                                                         tile, view);

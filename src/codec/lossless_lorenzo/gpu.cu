@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
        item = next_work_index(work_counter)) {
     auto const& [job, first_item, _] = list.jobs[list.index_for(item)];
     u32 const tile = item - first_item;
-    tile_view const view = view_tile(job.grid, job.values, tile);
+    tile_view const view = view_tile(gpu_warp{}, job.grid, job.values, tile);
     tile_slot const slot{job.frame, job.layout, tile, view.values_before * job.width};
     slot.record(scratch, item, encode_tile(gpu_warp{}, work, job, view, slot.room()));
   }
@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
     for (; item < end_item; item = next_work_index(work_counter)) {
       u32 const tile = ranged.tiles.first + (item - first_item);
       if (fault != errc::ok || tile == ranged.tiles.end) continue;
-      tile_view const view = view_tile(job.grid, job.values, tile, &kept);
+      tile_view const view = view_tile(gpu_warp{}, job.grid, job.values, tile, &kept);
       if (!view.is_empty)
         fault = decode_tile(gpu_warp{}, work, job, header.frame_bytes, tile, view);
     }
@@ -98,7 +98,8 @@ class kernels {
     }
     if (jobs.empty()) return;
     tile_region const kept = cells_of(requests.front());
-    auto const list = list_touched_tiles<decode_job>(jobs, kept, call.memory);
+    auto const list = list_touched_tiles<decode_job>(
+        jobs, call.memory, [&](decode_job const& job) { return tiles_touched(job.grid, kept); });
     launch(decode_tiles<Cell>, shape_for(decoding_, list.items), call.stream, list, kept,
            call.faults);
   }

@@ -10,7 +10,7 @@
 namespace gapless::detail::lossless_lorenzo {
 
 GAPLESS_INLINE u32 mask_change(u16 const* present, tile_box const& box, u32 run) {
-  auto const masked = [&](u32 index) { return cells_in_box(box, index) & ~u32{present[index]}; };
+  auto const masked = [&](u32 index) { return box.run_bits(index) & ~u32{present[index]}; };
   u32 const layer = prediction_grid{box}.layer_runs();
   return run >= end_of_runs(box) ? 0 : masked(run) ^ (run < layer ? 0 : masked(run - layer));
 }
@@ -67,7 +67,7 @@ GAPLESS_INLINE void read_present(Warp warp, u16* present, tile_box const& box, b
     });
   }
   warp.for_each(tile_runs, [&](u32 run) {
-    present[run] = static_cast<u16>(cells_in_box(box, run) & ~(is_masked ? u32{present[run]} : 0));
+    present[run] = static_cast<u16>(box.run_bits(run) & ~(is_masked ? u32{present[run]} : 0));
   });
 }
 

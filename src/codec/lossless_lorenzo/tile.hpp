@@ -89,10 +89,6 @@ struct alignas(vec16) workspace {
   u16 present[tile_runs];  ///< A bit for each cell.
 };
 
-GAPLESS_INLINE u32 cells_in_box(tile_box const& box, u32 run) {
-  return low_bits(box.run_from(run * run_cells, 0, run_cells));
-}
-
 /// The runs from this one on lie outside the box.
 GAPLESS_INLINE u32 end_of_runs(tile_box const& box) {
   u32 const last =

@@ -49,8 +49,8 @@ GAPLESS_INLINE void write_coefficients(Warp warp, common::workspace const& cells
   using common::four;
   auto const coefficient = [unit = Real{tile.unit}](Real whole) { return whole * unit; };
   if (!common::moves_in_quads<Real>(tile.view)) {
-    return common::write_one_by_one<Real>(warp, tile.view,
-                                          [&](u32 cell) { return coefficient(cells.cell(cell)); });
+    return common::write_one_by_one(warp, fixed_width<Real>{}, tile.view,
+                                    [&](u32 cell) { return coefficient(cells.cell(cell)); });
   }
   common::quad_addresses<Real> const address{tile.view};
   warp.template pipeline<4>(
@@ -80,7 +80,7 @@ struct encode_bands {
     brick_part const part{work_index, work.band_tiles};
     band_tile const tile{work, bands, part};
     float const peak = with_real(
-        work.type, [&]<class Real>(Real) { return load_coefficients<Real>(warp, cells, tile); });
+        work.kind, [&]<class Real>(Real) { return load_coefficients<Real>(warp, cells, tile); });
     if (peak < tuning::least_peak) return common::write_zeros(warp, work.real_width(), tile.view);
 
     u8* const slot = slots + part.brick * slots_pitch + tile.slot_at;
@@ -92,7 +92,7 @@ struct encode_bands {
     sink.append(axes, work.dimensions);
     if (axes == 0) sink.append(low != 0 ? 1 | low << 1 : 0, low != 0 ? 1 + low_bits_field : 1);
     if (low != 0) [[unlikely]]
-      with_real(work.type,
+      with_real(work.kind,
                 [&]<class Real>(Real) { split_low_bits<Real>(warp, cells, tile, low, sink); });
     common::transform<true>(warp, cells, box, tables.cosines, 16, axes);
     common::integer_context integers{box, axes % 2 != 0};
@@ -108,7 +108,7 @@ struct encode_bands {
     warp.barrier();
     if (low == 0) {
       common::transform<false>(warp, cells, box, tables.cosines, 16, active != 0 ? axes : 0);
-      with_real(work.type, [&]<class Real>(Real) { write_coefficients<Real>(warp, cells, tile); });
+      with_real(work.kind, [&]<class Real>(Real) { write_coefficients<Real>(warp, cells, tile); });
     }
     if (active == 0 && low == 0) return;
 
@@ -127,7 +127,8 @@ struct encode_bands {
   static GAPLESS_INLINE float load_coefficients(Warp warp, memory& cells, band_tile const& tile) {
     Real const per_unit = 1 / Real{tile.unit};
     quad magnitudes{};
-    common::read_quads_into<Real>(warp, cells, tile.view, [&](slot at, auto const& values, u32) {
+    common::stage_quads(warp, cells, tile.view, Real{0});
+    common::read_staged_quads(warp, cells, tile.view, Real{0}, [&](slot at, auto const& values) {
       auto const scaled = [&](u32 i) { return static_cast<float>(values.of[i] * per_unit); };
       quad const in_units{scaled(0), scaled(1), scaled(2), scaled(3)};
       cells.set_at_offset(common::quad_offset(at), in_units);
@@ -195,9 +196,9 @@ struct decode_bands {
       return false;
     }
     common::transform<false>(warp, cells, tile.view.box, tables.cosines, 16, axes);
-    with_real(work.type, [&]<class Real>(Real) {
+    with_real(work.kind, [&]<class Real>(Real) {
       if (low == 0) return write_coefficients<Real>(warp, cells, tile);
-      common::write_one_by_one<Real>(warp, tile.view, [&](u32 cell) {
+      common::write_one_by_one(warp, fixed_width<Real>{}, tile.view, [&](u32 cell) {
         u64 const bits = source.peek_value<u64>(lows_at + tile.view.box.ordinal(cell) * low);
         u64 const high = static_cast<i64>(cells.cell(cell));
         auto const whole = static_cast<i64>(high << low | (bits & ((u64{1} << low) - 1)));

@@ -19,21 +19,25 @@ struct value_classifier {
   using real = typename Format::real;
   using bits = typename Format::bits;
 
-  GAPLESS_INLINE value_classifier(brick_state const& brick, fill_set const& fill_values)
-      : origin{Format::widen(static_cast<bits>(brick.scaling.origin))},
-        per_step{1 / static_cast<real>(brick.step)},
-        fills{fill_values} {}
+  GAPLESS_INLINE value_classifier(Format of, real brick_origin, real step,
+                                  fill_set const& fill_values)
+      : format{of}, origin{brick_origin}, per_step{1 / step}, fills{fill_values} {}
 
-  [[nodiscard]] GAPLESS_INLINE real steps(bits value) const {
-    return (Format::widen(value) - origin) * per_step;
+  GAPLESS_INLINE value_classifier(Format of, brick_state const& brick, fill_set const& fill_values)
+      : value_classifier{of, of.widen(static_cast<bits>(brick.scaling.origin)),
+                         static_cast<real>(brick.step), fill_values} {}
+
+  [[nodiscard]] GAPLESS_INLINE real steps(real value) const {
+    return (format.position_of(value) - origin) * per_step;
   }
 
   /// With a step of 0, it masks every value.
-  [[nodiscard]] GAPLESS_INLINE bool masks(bits value) const {
+  [[nodiscard]] GAPLESS_INLINE bool masks(real value) const {
     return !(std::fabs(steps(value)) < tuning::farthest_steps<real>) ||
-           (has_fills && fills.holds(Format::widen(value)));
+           (has_fills && fills.holds(value));
   }
 
+  Format format;
   real origin;
   real per_step;
   fill_set fills;
@@ -58,21 +62,22 @@ struct start_bricks {
   GAPLESS_INLINE void operator()(Warp warp, memory&, u32 work_index) const {
     placed_brick const brick = bricks.place(work_index);
     common::frame_scale const scale =
-        common::scale_for(work.type, range != nullptr ? bound_within(*range, bound) : bound);
-    u64 const origin = with_float_format(work.type, [&]<class Format>(Format) {
-      return origin_of<Format>(warp, brick.values, scale.step);
-    });
+        common::scale_for(work.kind, range != nullptr ? bound_within(*range, bound) : bound);
+    u64 const origin = with_format(
+        work.kind, [&](auto format) { return origin_of(warp, format, brick.values, scale.step); });
     warp.for_each(1, [&](u32) {
       work.bricks[work_index] = {.values = brick.values,
                                  .scaling = {origin, 0, 0},
                                  .step = scale.step,
                                  .number = brick.number,
-                                 .bound = scale.bound};
+                                 .bound = scale.bound,
+                                 .needs_copy = work.kind.is_plain() ? 0U : 1U};
     });
   }
 
   template <class Format, class Warp>
-  [[nodiscard]] GAPLESS_INLINE u64 origin_of(Warp warp, volume const& values, double step) const {
+  [[nodiscard]] GAPLESS_INLINE u64 origin_of(Warp warp, Format format, volume const& values,
+                                             double step) const {
     using bits = typename Format::bits;
     constexpr u32 most_tries = 32;
     u32 const* const size = values.extents.size;
@@ -81,14 +86,15 @@ struct start_bricks {
       for (u32 i = 0; i < most_tries; ++i) {
         u32 const at = sample_position(i * warp_lanes + lane, values.extents.count());
         bits const value =
-            load<bits>(values.at(at % size[0], at / size[0] % size[1], at / size[0] / size[1]));
+            format.read(values.at(at % size[0], at / size[0] % size[1], at / size[0] / size[1]));
         samples[lane] = value;
-        if (!work.fills.is_special(Format::widen(value))) return true;
+        auto const wide = format.widen(value);
+        if (is_finite(format.position_of(wide)) && !work.fills.holds(wide)) return true;
       }
       return false;
     });
-    u64 const median = common::median_of<Format>(warp, samples, valid);
-    double const distance = std::fabs(Format::widen(static_cast<bits>(median)));
+    u64 const median = common::median_of(warp, format, samples, valid);
+    double const distance = std::fabs(format.widen(static_cast<bits>(median)));
     return distance < tuning::near_steps * step ? 0 : median;
   }
 };
@@ -106,34 +112,54 @@ struct gather_brick_stats {
     brick_part const part{work_index, work.value_tiles};
     brick_state& brick = work.bricks[part.brick];
     tile_view const view = brick.values.tile(work.dimensions, part.index);
-    masked.clear(warp);
-    with_float_format(work.type, [&]<class Format>(Format) {
-      using bits = typename Format::bits;
-      value_classifier<Format> const classifier{brick, work.fills};
-      common::extremes_finder<typename Format::real> finder;
-      common::read_quads(warp, view, bits{0}, [&](slot at, auto const& values) {
-        u32 const held = view.box.is_full() ? 15 : view.box.quad_bits(at.index());
-        u32 found = 0;
-        GAPLESS_UNROLL
-        for (u32 i = 0; i < 4; ++i) {
-          found |= classifier.masks(values.of[i]) ? 1U << i : 0;
-          if (((held & ~found) >> i & 1) != 0) finder.include(i, Format::widen(values.of[i]));
+    with_format(work.kind, [&]<class Format>(Format format) {
+      value_classifier const classifier{format, brick, work.fills};
+      common::extremes<typename Format::real> others{NAN, NAN};
+      if constexpr (Format::is_plain) others = extremes_of(warp, format, view);
+      if (classifier.masks(others.low) || classifier.masks(others.high) ||
+          work.fills.has_any_between(others.low, others.high)) [[unlikely]] {
+        others = find_masked(warp, classifier, view, masked);
+        if (masked.count(warp) != 0) {
+          warp.each([&](u32 lane) {
+            masks[work_index].sign_mask.set_lane(lane, masked.of_lane(lane));
+            if (lane == 0) atomic_word::store_max(brick.needs_copy, 1);
+          });
         }
-        masked.set(warp, 4 * at.index(), found & held);
-      });
-      auto const others = finder.in_warp(warp);
+      }
       warp.for_each(others.is_empty() ? 0 : 1,
                     [&](u32) { brick.range.include_atomically(others.low, others.high); });
     });
-    if (masked.count(warp) == 0) return;
-    warp.each([&](u32 lane) {
-      masks[work_index].sign_mask.set_lane(lane, masked.of_lane(lane));
-      if (lane == 0) atomic_word::store_max(brick.has_masked, 1);
-    });
+  }
+
+  /// Of all values, which is all that most tiles need.
+  template <class Warp, class Format>
+  static GAPLESS_INLINE auto extremes_of(Warp warp, Format format, tile_view const& view) {
+    common::extremes_finder<typename Format::real> finder;
+    common::read_quads(
+        warp, format, view, common::any_held_value(format, view),
+        [&](slot, auto const& values) { finder.include(common::widened(format, values).of); });
+    return finder.in_warp(warp);
+  }
+
+  /// Returns the extremes of the other values.
+  template <class Warp, class Format>
+  static GAPLESS_INLINE auto find_masked(Warp warp, value_classifier<Format> const& classifier,
+                                         tile_view const& view, memory& masked) {
+    common::extremes_finder<typename Format::real> finder;
+    masked.clear(warp);
+    common::read_held_quads(
+        warp, classifier.format, view, [&](slot at, auto const& values, u32 held) {
+          auto const reals = common::widened(classifier.format, values);
+          u32 const found =
+              common::which_of(reals, [&](auto value) { return classifier.masks(value); });
+          finder.include(reals.of, held & ~found);
+          masked.set(warp, 4 * at.index(), found & held);
+        });
+    return finder.in_warp(warp);
   }
 };
 
-/// Makes an inpainted copy, measured in steps, of each brick that has masked values.
+/// Makes an inpainted copy, measured in steps, of each brick that `needs_copy`.
 struct inpaint_bricks {
   using memory = common::workspace;
 
@@ -146,7 +172,7 @@ struct inpaint_bricks {
   GAPLESS_INLINE void operator()(Warp warp, memory& tile, u32 work_index) const {
     brick_part const part{work_index, work.value_tiles};
     brick_state const& brick = work.bricks[part.brick];
-    if (brick.has_masked == 0) return;
+    if (brick.needs_copy == 0) return;
     tile_view const from = brick.values.tile(work.dimensions, part.index);
     tile_view const to =
         volume::dense(copies + part.brick * copy_pitch, work.extents, work.real_width())
@@ -156,14 +182,14 @@ struct inpaint_bricks {
         [&](u32 lane) { tile.mask.set_lane(lane, masks[work_index].sign_mask.of_lane(lane)); });
     u32 const masked = tile.mask.count(warp);
     if (masked == from.box.count()) return common::write_zeros(warp, work.real_width(), to);
-    with_float_format(work.type, [&]<class Format>(Format) {
-      copy_tile<Format>(warp, tile, {brick, work.fills}, from, to);
+    with_format(work.kind, [&]<class Format>(Format format) {
+      copy_tile<Format>(warp, tile, {format, brick, work.fills}, from, to);
     });
     if (masked == 0) return;
     common::open_holes(warp, tile, from.box);
     if (tile.mask.count(warp) == 0) return;
     common::inpaint(warp, tile, from.box);
-    with_real(work.type, [&]<class Real>(Real) {
+    with_real(work.kind, [&]<class Real>(Real) {
       warp.for_each(tile_cells, [&](u32 cell) {
         if (tile.mask.test(cell)) store<Real>(to.address(cell), tile.cell(cell));
       });
@@ -177,13 +203,13 @@ struct inpaint_bricks {
                                        tile_view const& from, tile_view const& to) {
     using real = typename Format::real;
     bool const has_quads = common::moves_in_quads<real>(to);
-    common::read_held_quads<typename Format::bits>(
-        warp, from, [&](slot at, auto const& values, u32 held) {
+    common::read_held_quads(
+        warp, classifier.format, from, [&](slot at, auto const& values, u32 held) {
           common::four<real> steps;
           quad cells{};
           GAPLESS_UNROLL
           for (u32 i = 0; i < 4; ++i) {
-            steps.of[i] = classifier.steps(values.of[i]);
+            steps.of[i] = classifier.steps(classifier.format.widen(values.of[i]));
             cells[i] = static_cast<float>(steps.of[i]);
           }
           tile.set_at_offset(common::quad_offset(at), cells);

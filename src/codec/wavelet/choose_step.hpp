@@ -61,7 +61,7 @@ struct sample_energy {
     volume const array = work.in_scratch(brick, levels[level]);
     u8 const* const address =
         array.at(split_place(x >> level, array.extents.size[0]), y >> level, z >> level);
-    float const bounds = with_real(work.type, [&]<class Real>(Real) {
+    float const bounds = with_real(work.kind, [&]<class Real>(Real) {
       return static_cast<float>(min<Real>(2 * std::fabs(load<Real>(address)), 1));
     });
     return join_words(static_cast<u32>(bounds * bounds * scale), 1);
@@ -81,10 +81,10 @@ struct choose_brick_scaling {
       brick_state& brick = work.bricks[work_index];
       brick.limits = common::value_limits::of(brick.range);
       if (!brick.range.is_empty()) {
-        brick.scaling.step_reduction = with_float_format(work.type, [&]<class Format>(Format) {
+        brick.scaling.step_reduction = with_format(work.kind, [&]<class Format>(Format format) {
           using real = typename Format::real;
           auto const largest = static_cast<real>(max(-brick.limits.low, brick.limits.high));
-          return common::step_reduction_for<Format>({brick.bound, brick.step}, largest, real{0});
+          return common::step_reduction_for(format, {brick.bound, brick.step}, largest, real{0});
         });
       }
       // Every coefficient of the coarser levels is taken to be large.

@@ -39,16 +39,16 @@ void decode_frame(Runner& run, common::decode_job const& job, common::tile_regio
   frame_layout const layout = layout_of(grid, job.frame.header_bytes);
   bool is_opened = false;
   for_each_batch(grid, job.out, kept, [&](brick_batch const& bricks) {
-    batch_plan const plan{grid, bricks, job.type};
+    batch_plan const plan{grid, bricks, job.kind};
     batch_work const work =
         plan.work_in(scratch, const_cast<u8*>(job.frame.bytes), layout, job.fills);
     run.by_warps(open_bricks{work, bricks, job.frame}, work.count);
-    (job.type == dtype::float64
+    (job.kind.real_width() == 8
          ? decode_bricks<double, Runner>
          : decode_bricks<float, Runner>)(run, plan.shape, work, grid.depth, min(level, grid.depth));
     is_opened = true;
   });
-  if (!is_opened) run.by_warps(open_bricks{{.layout = layout, .type = job.type}, {}, job.frame}, 1);
+  if (!is_opened) run.by_warps(open_bricks{{.layout = layout, .kind = job.kind}, {}, job.frame}, 1);
 }
 
 }  // namespace gapless::detail::wavelet

@@ -63,13 +63,13 @@ void encode_frame(Runner& run, common::encode_job const& job, u8* scratch) {
 
   u8* latest_end = job.frame + layout.pages_at();
   for_each_batch(grid, job.input, {}, [&](brick_batch const& bricks) {
-    batch_plan const plan{grid, bricks, job.type};
+    batch_plan const plan{grid, bricks, job.kind};
     batch_work const work = plan.work_in(scratch, job.frame, layout, job.fills);
     u8* const borrowed =
         latest_end + (0 - reinterpret_cast<std::uintptr_t>(latest_end)) % vec_bytes;
     run.clear(scratch + plan.sizes_at, plan.encoder_bytes - plan.sizes_at);
     run.by_warps(start_bricks{work, bricks, job.bound, range}, work.count);
-    (job.type == dtype::float64
+    (job.kind.real_width() == 8
          ? encode_bricks<double, Runner>
          : encode_bricks<float, Runner>)(run, plan, work, grid.depth, scratch, borrowed);
     latest_end += plan.most_page_bytes;

@@ -1,6 +1,7 @@
 // Opening an untrusted frame, and finding a payload in it.
 #pragma once
 
+#include "codec/common/bit_stream.hpp"
 #include "codec/common/jobs.hpp"
 #include "codec/wavelet/passes.hpp"
 
@@ -22,7 +23,7 @@ struct open_bricks {
     frame_layout const layout = work.layout.in_version(header.version);
     bool const has_index =
         header.fault == errc::ok && header.frame_bytes >= layout.least_frame_bytes();
-    bool is_valid = has_index && step >= 0 && step <= common::largest_step(work.type);
+    bool is_valid = has_index && step >= 0 && step <= common::largest_step(work.kind);
     if (work_index < work.count && !has_index) {
       warp.for_each(1, [&](u32) { work.bricks[work_index] = {.is_skipped = true}; });
     } else if (work_index < work.count) {
@@ -37,12 +38,8 @@ struct open_bricks {
                                   static_cast<u32>(fields >> 32)};
       is_valid = is_valid && limits.is_valid() &&
                  (scaling.step_reduction | scaling.step_index) < brick_scaling::field_limit &&
-                 with_float_format(
-                     work.type,
-                     [&]<class Format>(Format) {
-                       auto const origin = static_cast<typename Format::bits>(scaling.origin);
-                       return origin == scaling.origin && is_finite(Format::widen(origin));
-                     });
+                 common::low_part(scaling.origin, 8 * work.width()) == scaling.origin &&
+                 is_finite(runtime_format{work.kind}.widen(scaling.origin));
       warp.for_each(1, [&](u32) {
         work.bricks[work_index] = {
             .values = brick.values,

@@ -12,8 +12,7 @@ namespace gapless::detail::wavelet {
 namespace {
 
 frame_layout layout_for(descriptor const& desc, u32 version) {
-  return layout_of(brick_grid{common::grid_for(desc.shape)}, header_bytes_of(desc))
-      .in_version(version);
+  return layout_of(brick_grid{common::grid_for(desc)}, header_bytes_of(desc)).in_version(version);
 }
 
 }  // namespace

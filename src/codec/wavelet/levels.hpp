@@ -19,17 +19,17 @@ struct scratch_source {
   }
 };
 
-/// Values, as steps from an origin.
+/// Values of a plain format, as steps from an origin.
 template <class Real>
 struct value_source {
   volume from;
-  dtype type;
+  value_kind kind;
   u64 origin;
   Real per_step;
 
   template <class Body>
   GAPLESS_INLINE void with_reader(Body const& body) const {
-    with_format_of<Real>(type, [&]<class Format>(Format) {
+    with_plain_format_in<Real>(kind, [&]<class Format>(Format) {
       using bits = typename Format::bits;
       Real const zero = Format::widen(static_cast<bits>(origin));
       body([&](u8 const* address) {
@@ -52,40 +52,54 @@ struct scratch_sink {
   }
 };
 
-/// The decoder's way from a cell to a value, which the encoder repeats to check each one.
-template <class Format>
+/// The decoder's way from a cell to a value, which the encoder repeats to check each one. It holds
+/// nothing that depends on the format, so a kernel keeps one set of registers for all of them.
+template <class Real>
 struct dequantiser {
-  using real = typename Format::real;
-  using bits = typename Format::bits;
+  Real origin = 0;
+  Real step = 1;
+  Real correction = 0;
+  Real low = -INFINITY;
+  Real high = INFINITY;
 
-  /// No value is moved aside if `fills` is null.
-  GAPLESS_INLINE dequantiser(double frame_step, brick_scaling const& scaling,
-                             common::value_limits const& limits, fill_set const* fills)
-      : origin{Format::widen(static_cast<bits>(scaling.origin))},
-        step{static_cast<real>(frame_step)},
-        correction{common::reduced_step(step, scaling.step_reduction)},
-        limit{limits, fills} {}
-
-  /// The value has still to be moved aside, which the decoder leaves to the pass of the fixups.
-  [[nodiscard]] GAPLESS_INLINE bits operator()(real cell) const {
-    return limit.clamped(fma(cell, step, origin));
+  [[nodiscard]] static GAPLESS_INLINE dequantiser of(value_kind kind, brick_state const& brick) {
+    auto const step = static_cast<Real>(brick.step);
+    dequantiser made{0, step, common::reduced_step(step, brick.scaling.step_reduction),
+                     static_cast<Real>(brick.limits.low) + 0,
+                     static_cast<Real>(brick.limits.high) + 0};
+    with_format_in<Real>(kind, [&]<class Format>(Format format) {
+      made.origin = format.widen(static_cast<typename Format::bits>(brick.scaling.origin));
+    });
+    return made;
   }
 
-  /// For a preview of a brick with no limits, where no fixup follows to undo an overshoot at the
-  /// end of the dtype's range.
-  [[nodiscard]] GAPLESS_INLINE bits saturated(real cell) const {
-    return limit.clamped(clamp(fma(cell, step, origin), -Format::largest, Format::largest));
+  /// What the inverse transform stores. Under a pointwise bound, or where a value may have to be
+  /// moved aside, the pass of the fixups *finishes* it.
+  template <class Format>
+  [[nodiscard]] GAPLESS_INLINE typename Format::bits operator()(Format format, Real cell) const {
+    Real const position = fma(cell, step, origin);
+    return format.narrow(format.is_pointwise() ? format.value_at(position, 1)
+                                               : clamp(position, low, high));
   }
 
-  [[nodiscard]] GAPLESS_INLINE bits corrected(bits value, bool downwards) const {
-    real const wide = Format::widen(value);
-    return is_finite(wide) ? limit(wide + (downwards ? -correction : correction)) : value;
+  /// Gives a stored value the sign that it lacks under a pointwise bound, and limits it. No value
+  /// is moved aside if `fills` is null.
+  template <class Format, class Bits>
+  [[nodiscard]] GAPLESS_INLINE Bits finished(Format format, Bits stored, bool is_negative,
+                                             fill_set const* fills) const {
+    Real const value = format.widen(stored);
+    return common::limiter{format, low, high,
+                           fills}(format.is_pointwise() && is_negative ? -value : value);
   }
 
-  real origin;
-  real step;
-  real correction;
-  common::limiter<Format> limit;
+  template <class Format, class Bits>
+  [[nodiscard]] GAPLESS_INLINE Bits corrected(Format format, Bits value, bool downwards,
+                                              fill_set const* fills) const {
+    Real const wide = format.widen(value);
+    if (!is_finite(wide)) return value;
+    return common::limiter{format, low, high,
+                           fills}(format.moved_by(wide, downwards ? -correction : correction));
+  }
 };
 
 template <class Real>
@@ -95,83 +109,80 @@ struct value_sink {
   static constexpr bool prefetches = true;
 
   volume to;
-  dtype type;
-  double step;
-  brick_scaling scaling;
-  common::value_limits limits;
+  value_kind kind;
+  dequantiser<Real> dequantise;
 
   template <u32 Rows>
   GAPLESS_INLINE void put(strip const&, strip_place const& place, u32 z,
                           Real const (&cells)[Rows]) const {
-    with_format_of<Real>(type, [&]<class Format>(Format) {
-      dequantiser<Format> const dequantise{step, scaling, limits, nullptr};
-      place.for_each<Rows>(to.kept[2].place_of(z) * to.stride[2],
-                           [&](u32 i, u8* address) { store(address, dequantise(cells[i])); });
+    with_format_in<Real>(kind, [&](auto format) {
+      place.for_each<Rows>(to.kept[2].place_of(z) * to.stride[2], [&](u32 i, u8* address) {
+        format.write(address, dequantise(format, cells[i]));
+      });
     });
   }
 };
 
 /// Stores no value. It compares each with the original, and sets the masks where a fixup is needed.
-/// The masked values are in them already.
+///
+/// The masked values are in the masks already. They lie outside the brick's limits, unless a fill
+/// value lies inside them or the bound is pointwise.
 template <class Real>
 struct checking_sink {
   static constexpr bool prefetches = false;
 
   volume to;
   batch_work const& work;
-  brick_state const& brick;
-  double step;
-  double bound;
-  brick_scaling scaling;
-  common::value_limits limits;
+  dequantiser<Real> dequantise;
+  Real bound;
+  bool has_fills;  ///< Within the limits.
   fixup_masks* masks;
 
   template <u32 Rows>
   GAPLESS_INLINE void put(strip const& cells_at, strip_place const& place, u32 z,
                           Real const (&cells)[Rows]) const {
-    with_format_of<Real>(work.type, [&]<class Format>(Format) {
-      using bits = typename Format::bits;
-      dequantiser<Format> const dequantise{step, scaling, limits,
-                                           work.fills.is_empty() ? nullptr : &work.fills};
-      auto const limit = static_cast<Real>(bound);
-      bits values[Rows];
-      GAPLESS_UNROLL
-      for (u32 i = 0; i < Rows; ++i) values[i] = dequantise(cells[i]);
+    with_format_in<Real>(work.kind, [&]<class Format>(Format format) {
+      typename Format::bits values[Rows] = {};
       place.for_each<Rows>(z * to.stride[2],
-                           [&](u32 i, u8 const* address) { values[i] = load<bits>(address); });
-      u32 doubtful = 0;  // A NaN is not, since it is masked.
+                           [&](u32 i, u8 const* address) { values[i] = format.read(address); });
+      u32 doubtful = 0;
       GAPLESS_UNROLL
       for (u32 i = 0; i < Rows; ++i) {
-        Real const decoded = Format::widen(dequantise(cells[i]));
-        bool const misses = std::fabs(Format::widen(values[i]) - decoded) >= limit ||
-                            (dequantise.limit.moves_aside() && work.fills.holds(decoded));
-        doubtful |= misses ? 1U << i : 0;
+        Real const value = format.widen(values[i]);
+        Real const decoded = format.widen(dequantise(format, cells[i]));
+        bool const may_miss = format.is_pointwise() | (std::fabs(value - decoded) >= bound);
+        doubtful |= may_miss & (value >= dequantise.low) & (value <= dequantise.high) ? 1U << i : 0;
       }
-      if (doubtful == 0) [[likely]]
-        return;
-
-      value_classifier<Format> const classifier{brick, work.fills};
-      for (; doubtful != 0; doubtful &= doubtful - 1) {
+      if (has_fills) [[unlikely]] {
+        GAPLESS_UNROLL
+        for (u32 i = 0; i < Rows; ++i) {
+          doubtful |= work.fills.holds(format.widen(dequantise(format, cells[i]))) ? 1U << i : 0;
+        }
+      }
+      for (doubtful &= place.kept; doubtful != 0; doubtful &= doubtful - 1) {
         u32 const i = countr_zero(doubtful);
-        bits const value = picked(values, i);
-        if (classifier.masks(value)) continue;
-        bits const decoded = dequantise.limit(Format::widen(dequantise(picked(cells, i))));
-        if (common::is_within<Format>(value, decoded, limit)) continue;
-        bool const is_high = Format::widen(decoded) > Format::widen(value);
-        bool const is_correctable =
-            common::is_within<Format>(value, dequantise.corrected(decoded, is_high), limit);
-        flag(cells_at.x_of(i), cells_at.y_of(i), z, is_correctable, is_high || !is_correctable);
+        check(format, format.widen(picked<Rows>(values, i)), picked<Rows>(cells, i),
+              cells_at.x_of(i), cells_at.y_of(i), z);
       }
     });
   }
 
-  /// Selects instead of indexing, since a dynamic index would move the array to local memory.
-  template <class T, u32 Rows>
-  static GAPLESS_INLINE T picked(T const (&array)[Rows], u32 index) {
-    T found = array[0];
-    GAPLESS_UNROLL
-    for (u32 i = 1; i < Rows; ++i) found = i == index ? array[i] : found;
-    return found;
+  template <class Format>
+  GAPLESS_INLINE void check(Format format, Real value, Real cell, u32 x, u32 y, u32 z) const {
+    auto const holds = [&](auto candidate) {
+      return format.is_within(value, format.widen(candidate), bound);
+    };
+    fill_set const* const fills = has_fills ? &work.fills : nullptr;
+    auto decoded = dequantise(format, cell);
+    if (has_fills || format.is_pointwise()) {
+      if (value_classifier{format, dequantise.origin, dequantise.step, work.fills}.masks(value))
+        return;
+      decoded = dequantise.finished(format, decoded, value < 0, fills);
+      if (holds(decoded)) return;
+    }
+    bool const is_high = format.is_above(format.widen(decoded), value);
+    bool const is_correctable = holds(dequantise.corrected(format, decoded, is_high, fills));
+    flag(x, y, z, is_correctable, is_high || !is_correctable);
   }
 
   GAPLESS_INLINE void flag(u32 x, u32 y, u32 z, bool is_corrected, bool has_sign) const {
@@ -217,7 +228,7 @@ GAPLESS_INLINE void walk(Block block, window_memory<Real>& memory, window const&
   window_walk<Way, Real, Source, Sink>{memory, area, source, sink}.run(block);
 }
 
-/// A brick with masked values is read from its inpainted copy (brick_stats.hpp).
+/// A brick that `needs_copy` is read from its inpainted copy (brick_stats.hpp).
 template <class Real>
 struct analyse_level {
   using memory = window_memory<Real>;
@@ -231,12 +242,12 @@ struct analyse_level {
     brick_part const part{work_index, level.windows.count()};
     batch_work const& batch = level.batch;
     brick_state const& brick = batch.bricks[part.brick];
-    value_source<Real> source{batch.in_scratch(part.brick, level.finer.band(0)), dtype_of<Real>, 0,
+    value_source<Real> source{batch.in_scratch(part.brick, level.finer.band(0)), kind_of<Real>(), 0,
                               1};
-    if (level.is_first && brick.has_masked != 0) {
+    if (level.is_first && brick.needs_copy != 0) {
       source.from = volume::dense(copies + part.brick * copy_pitch, batch.extents, sizeof(Real));
     } else if (level.is_first) {
-      source = {brick.values, batch.type, brick.scaling.origin, 1 / static_cast<Real>(brick.step)};
+      source = {brick.values, batch.kind, brick.scaling.origin, 1 / static_cast<Real>(brick.step)};
     }
     walk<direction::forward>(block, shared, level.windows.at(part.index), source,
                              scratch_sink<Real>{batch.in_scratch(part.brick, level.array)});
@@ -256,9 +267,8 @@ struct synthesise_level {
     batch_work const& batch = level.batch;
     brick_state const& brick = batch.bricks[part.brick];
     if (brick.is_skipped) return;
-    value_sink<Real> sink{
-        batch.in_scratch(part.brick, level.finer.band(0)), dtype_of<Real>, 1, {}, {}};
-    if (level.is_first) sink = {brick.values, batch.type, brick.step, brick.scaling, brick.limits};
+    value_sink<Real> sink{batch.in_scratch(part.brick, level.finer.band(0)), kind_of<Real>(), {}};
+    if (level.is_first) sink = {brick.values, batch.kind, dequantiser<Real>::of(batch.kind, brick)};
     walk<direction::inverse>(block, shared, level.windows.at(part.index),
                              scratch_source<Real>{batch.in_scratch(part.brick, level.array)}, sink);
   }
@@ -277,9 +287,14 @@ struct check_values {
     brick_part const part{work_index, level.windows.count()};
     batch_work const& batch = level.batch;
     brick_state const& brick = batch.bricks[part.brick];
-    checking_sink<Real> const sink{
-        brick.values, batch,         brick,        brick.step,
-        brick.bound,  brick.scaling, brick.limits, masks + part.brick * batch.value_tiles};
+    if (brick.range.is_empty()) return;  // Every value is masked.
+    auto const dequantise = dequantiser<Real>::of(batch.kind, brick);
+    checking_sink<Real> const sink{brick.values,
+                                   batch,
+                                   dequantise,
+                                   static_cast<Real>(brick.bound),
+                                   batch.fills.has_any_between(dequantise.low, dequantise.high),
+                                   masks + part.brick * batch.value_tiles};
     walk<direction::inverse>(block, shared, level.windows.at(part.index),
                              scratch_source<Real>{batch.in_scratch(part.brick, level.array)}, sink);
   }
@@ -307,9 +322,14 @@ struct emit_preview {
     u32 const first = part.index * item_values;
     if (brick.is_skipped || first >= to.kept_count()) return;
     volume const from = batch.in_scratch(part.brick, lows);
-    with_float_format(batch.type, [&]<class Format>(Format) {
+    with_format(batch.kind, [&]<class Format>(Format format) {
       using real = typename Format::real;
-      dequantiser<Format> const dequantise{brick.step, brick.scaling, brick.limits, nullptr};
+      auto dequantise = dequantiser<real>::of(batch.kind, brick);
+      if constexpr (Format::is_plain) {  // Version 1 has no limits, and no fixup will undo an
+                                         // overflow.
+        dequantise.low = max(dequantise.low, -Format::largest);
+        dequantise.high = min(dequantise.high, Format::largest);
+      }
       warp.for_each(min(to.kept_count() - first, item_values), [&](u32 i) {
         u32 place[3];
         u32 source[3];
@@ -321,8 +341,8 @@ struct emit_preview {
           source[axis] = (to.kept[axis].first + place[axis] * to.kept[axis].step) >> depth;
         }
         real const low = load<real>(from.at(source[0], source[1], source[2]));
-        store(to.at(place[0], place[1], place[2]),
-              dequantise.saturated(low * static_cast<real>(scale)));
+        format.write(to.at(place[0], place[1], place[2]),
+                     dequantise(format, low * static_cast<real>(scale)));
       });
     });
   }

@@ -157,7 +157,7 @@ struct fill_pages {
                    sink);
       return copy_payload(warp, to, shared.payload, bytes);
     }
-    common::with_bits(work.width(), [&]<class Bits>(Bits) {
+    with_bits(work.width(), [&]<class Bits>(Bits) {
       common::read_one_by_one<Bits>(warp, view, [&](u32 cell, Bits value) {
         u8* const address = to + view.box.ordinal(cell) * sizeof value;
         GAPLESS_UNROLL

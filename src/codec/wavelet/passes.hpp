@@ -80,10 +80,10 @@ struct brick_state {
 
   // Only the encoder uses these. Passes update the integers atomically.
   double bound{};
+  u64 needs_copy{};     ///< It has masked values, or a format that is not plain.
   value_range range{};  ///< Of the values that are not masked.
-  u64 has_masked{};
-  u64 energy[2]{};  ///< The sum over a sample, and the sum of the squares.
-  u64 bytes{};      ///< Of its payloads and their sizes.
+  u64 energy[2]{};      ///< The sum over a sample, and the sum of the squares.
+  u64 bytes{};          ///< Of its payloads and their sizes.
 };
 
 /// The fixups that a tile of values needs. A cell in the correction mask is corrected, downwards if
@@ -106,11 +106,11 @@ struct batch_work {
   u32 band_tiles{};
   u32 value_tiles{};
   fill_set fills{};
-  dtype type = dtype::float32;
+  value_kind kind{};
 
   [[nodiscard]] constexpr u32 payloads() const { return band_tiles + value_tiles; }
-  [[nodiscard]] constexpr u32 width() const { return common::width_of(type); }
-  [[nodiscard]] constexpr u32 real_width() const { return type == dtype::float64 ? 8 : 4; }
+  [[nodiscard]] constexpr u32 width() const { return kind.width; }
+  [[nodiscard]] constexpr u32 real_width() const { return kind.real_width(); }
   [[nodiscard]] constexpr volume in_scratch(u32 brick, scratch_box const& place) const {
     return place.in(coefficients + brick * brick_bytes, real_width());
   }
@@ -125,27 +125,39 @@ struct brick_part {
       : brick{work_index / each}, index{work_index % each} {}
 };
 
-/// Calls `body` with a value of the type that `type` is worked in.
+/// Calls `body` with a value of the type that `kind` is worked in.
 template <class Body>
-GAPLESS_INLINE auto with_real(dtype type, Body const& body) {
-  return type == dtype::float64 ? body(double{}) : body(float{});
+GAPLESS_INLINE auto with_real(value_kind kind, Body const& body) {
+  return kind.real_width() == 8 ? body(double{}) : body(float{});
 }
 
-/// As `with_float_format`, for a dtype that is known to be worked in `Real`.
+/// As `with_plain_format`, for values that are known to be worked in `Real`.
 template <class Real, class Body>
-GAPLESS_INLINE void with_format_of(dtype type, Body const& body) {
+GAPLESS_INLINE void with_plain_format_in(value_kind kind, Body const& body) {
   if constexpr (sizeof(Real) == 8) {
-    body(float_format<dtype::float64>{});
-  } else if (type == dtype::float32) {
-    body(float_format<dtype::float32>{});
-  } else if (type == dtype::float16) {
-    body(float_format<dtype::float16>{});
+    body(plain_format<dtype::float64>{});
+  } else if (kind.type == dtype::float32) {
+    body(plain_format<dtype::float32>{});
+  } else if (kind.type == dtype::float16) {
+    body(plain_format<dtype::float16>{});
   } else {
-    body(float_format<dtype::bfloat16>{});
+    body(plain_format<dtype::bfloat16>{});
   }
 }
 
+/// The same for `with_format`.
+template <class Real, class Body>
+GAPLESS_INLINE void with_format_in(value_kind kind, Body const& body) {
+  if constexpr (sizeof(Real) == 8) {
+    if (!kind.is_plain()) return body(runtime_format{kind});
+  }
+  with_plain_format_in<Real>(kind, body);
+}
+
+/// That of coefficients in scratch.
 template <class Real>
-inline constexpr dtype dtype_of = sizeof(Real) == 8 ? dtype::float64 : dtype::float32;
+constexpr value_kind kind_of() {
+  return {sizeof(Real) == 8 ? dtype::float64 : dtype::float32, sizeof(Real)};
+}
 
 }  // namespace gapless::detail::wavelet

@@ -4,9 +4,9 @@
 
 namespace gapless::detail::wavelet {
 
-batch_plan::batch_plan(brick_grid const& grid, brick_batch const& bricks, dtype type)
-    : shape{bricks.extents, grid.tiles.dimensions, grid.depth, type == dtype::float64 ? 8U : 4U} {
-  work.type = type;
+batch_plan::batch_plan(brick_grid const& grid, brick_batch const& bricks, value_kind kind)
+    : shape{bricks.extents, grid.tiles.dimensions, grid.depth, kind.real_width()} {
+  work.kind = kind;
   work.extents = bricks.extents;
   work.count = bricks.count;
   work.dimensions = grid.tiles.dimensions;
@@ -47,13 +47,13 @@ batch_work batch_plan::work_in(u8* scratch, u8* frame, frame_layout const& layou
 }
 
 codec_sizes frame_sizes(descriptor const& desc) {
-  brick_grid const grid{common::grid_for(desc.shape)};
+  brick_grid const grid{common::grid_for(desc)};
   frame_layout const layout = layout_of(grid, header_bytes_of(desc));
   u64 end = layout.pages_at();
   codec_sizes sizes{layout.in_version(1).least_frame_bytes(), end, sizeof(frame_progress),
                     vec_bytes};
   for_each_batch(grid, {}, {}, [&](brick_batch const& bricks) {
-    batch_plan const plan{grid, bricks, desc.dtype};
+    batch_plan const plan{grid, bricks, value_kind::of(desc.options, desc.dtype)};
     sizes.most_frame_bytes = max(sizes.most_frame_bytes, end + plan.borrowed_bytes);
     end += plan.most_page_bytes;
     sizes.encoder_scratch_bytes = max(sizes.encoder_scratch_bytes, plan.encoder_bytes);

@@ -17,7 +17,7 @@ struct alignas(16) frame_progress {
 
 /// Offsets are in bytes, from the start of scratch.
 struct batch_plan {
-  batch_plan(brick_grid const& grid, brick_batch const& bricks, dtype type);
+  batch_plan(brick_grid const& grid, brick_batch const& bricks, value_kind kind);
 
   [[nodiscard]] batch_work work_in(u8* scratch, u8* frame, frame_layout const& layout,
                                    fill_set const& fills) const;

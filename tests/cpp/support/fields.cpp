@@ -8,7 +8,7 @@
 
 #include "codec/fill_values.hpp"
 #include "codec/registry.hpp"
-#include "simt/reals.hpp"
+#include "codec/value_formats.hpp"
 
 namespace gapless::test {
 namespace {
@@ -70,10 +70,67 @@ bool is_exactly_within(double a, double b, double limit) {
   return lost == 0 || (lost < 0) != (difference < 0);
 }
 
-double value_in(bytes const& values, dtype type, std::size_t index) {
-  return with_float_format(type, [&]<class Format>(Format) -> double {
-    return Format::widen(detail::load<typename Format::bits>(&values[index * size_of(type)]));
+/// The dtype of a value, or of each part of a complex one.
+dtype part_of(dtype type) { return detail::value_kind::of({}, type).type; }
+
+std::size_t parts_in(descriptor const& desc) {
+  return array_bytes(desc) / size_of(part_of(desc.dtype));
+}
+
+template <class Body>
+auto with_integer(dtype type, Body const& body) {
+  return detail::with_width(static_cast<unsigned>(size_of(type)), [&](auto width) {
+    using word = detail::unsigned_of<width>;
+    return detail::is_signed_integer(type) ? body(std::make_signed_t<word>{}) : body(word{});
   });
+}
+
+double value_in(bytes const& values, dtype whole, std::size_t index) {
+  dtype const type = part_of(whole);
+  std::byte const* const address = &values[index * size_of(type)];
+  if (!detail::has_float_format(type)) {
+    return with_integer(type, [&]<class Integer>(Integer) {
+      auto const value = static_cast<double>(detail::load<Integer>(address));
+      return std::fabs(value) < 0x1p53 ? value : infinity;  // which must come back exactly
+    });
+  }
+  return with_float_format(type, [&]<class Format>(Format) -> double {
+    return Format::widen(detail::load<typename Format::bits>(address));
+  });
+}
+
+/// The values of a float64 field, times 100 except for `land_fill`, as integers that saturate.
+bytes as_integers(field const& reals, dtype type) {
+  bytes values(reals.desc.shape.count() * size_of(type));
+  with_integer(type, [&]<class Integer>(Integer) {
+    using limits = std::numeric_limits<Integer>;
+    for (std::size_t i = 0; i < reals.desc.shape.count(); ++i) {
+      long double const value =
+          std::round(reals.at(i) == land_fill ? land_fill : 100 * reals.at(i));
+      long double const held =
+          std::fmin(std::fmax(value, limits::min() + 0.0L), limits::max() + 0.0L);
+      detail::store(&values[i * sizeof(Integer)], static_cast<Integer>(held));
+    }
+  });
+  return values;
+}
+
+/// Turns real floats under an absolute or a relative bound into one of the other kinds of values.
+void vary_the_values(descriptor& desc, std::mt19937_64& random) {
+  options& opts = desc.options;
+  double const bound = detail::given_bound(opts).value_or(0);
+  if (random() % 3 == 0) {
+    desc.dtype = static_cast<dtype>(static_cast<unsigned>(dtype::int8) + random() % 8);
+    if (opts.abs_error) opts.abs_error = std::min(100 * bound, 1e300);
+    if (opts.fill_value && (size_of(desc.dtype) == 1 || !detail::is_signed_integer(desc.dtype)))
+      opts.fill_value = 0;
+    return;
+  }
+  if (random() % 2 == 0)
+    desc.dtype = static_cast<dtype>(static_cast<unsigned>(dtype::complex32) + random() % 3);
+  if (random() % 3 == 0) return;
+  opts.abs_error = opts.rel_error = std::nullopt;
+  opts.pointwise_error = std::min(bound, 0.9);
 }
 
 }  // namespace
@@ -83,8 +140,11 @@ double field::at(std::size_t index) const { return value_in(values, desc.dtype, 
 std::ostream& operator<<(std::ostream& out, field const& shown) {
   options const& opts = shown.desc.options;
   return out << shown.kind << " " << name_of(shown.desc.dtype) << " " << to_string(shown.desc.shape)
-             << " " << name_of(opts.codec) << (opts.rel_error ? " rel " : " abs ")
-             << opts.rel_error.value_or(opts.abs_error.value_or(0)) << " with "
+             << " " << name_of(opts.codec)
+             << (opts.rel_error         ? " rel "
+                 : opts.pointwise_error ? " pointwise "
+                                        : " abs ")
+             << detail::given_bound(opts).value_or(0) << " with "
              << detail::fill_values_of(opts).size() << " fill values";
 }
 
@@ -98,17 +158,22 @@ field make_field(std::string const& kind, descriptor const& desc, std::uint64_t 
   formula const& value_at = formulas().at(kind);
   if (!value_at) return {desc, sample("noise", array_bytes(desc), seed), kind};
 
+  if (!detail::has_float_format(part_of(desc.dtype)))
+    return {desc, as_integers(make_field(kind, {dtype::float64, desc.shape}, seed), desc.dtype),
+            kind};
+
   field made{desc, bytes(array_bytes(desc)), kind};
+  std::uint64_t const parts = size_of(desc.dtype) / size_of(part_of(desc.dtype));
   std::mt19937_64 random{seed};
   std::normal_distribution<double> normal;
   std::uniform_real_distribution<double> uniform;
-  with_float_format(desc.dtype, [&]<class Format>(Format) {
+  with_float_format(part_of(desc.dtype), [&]<class Format>(Format) {
     using bits = typename Format::bits;
     double const largest = Format::widen(static_cast<bits>(Format::narrow(INFINITY) - 1));
-    for (std::uint64_t i = 0; i < desc.shape.count(); ++i) {
-      auto phase = static_cast<double>(seed);
+    for (std::uint64_t i = 0; i < parts_in(desc); ++i) {
+      auto phase = static_cast<double>(seed + i % parts);
       double other = 0;
-      std::uint64_t rest = i;
+      std::uint64_t rest = i / parts;
       for (std::size_t axis = desc.shape.rank(); axis-- > 0; rest /= desc.shape[axis]) {
         auto const place = static_cast<double>(rest % desc.shape[axis]);
         phase += place * (0.05 + 0.02 * static_cast<double>(axis));
@@ -155,8 +220,19 @@ field random_field(std::mt19937_64& random) {
   (random() % 2 == 0 ? desc.options.abs_error : desc.options.rel_error) = pick(bounds);
   if (random() % 2 == 0) desc.options.fill_value = random() % 4 == 0 ? 0 : land_fill;
   if (random() % 4 == 0) desc.options.more_fill_values = {0.0, 1.0};
+  if (random() % 3 == 0) vary_the_values(desc, random);
   std::string const kind = pick(kinds);
   return make_field(kind, desc, random() % 1000);
+}
+
+field repeated_noise(descriptor const& desc, std::size_t thin_axis) {
+  field made = make_field("noise", desc);
+  std::size_t inner = size_of(desc.dtype);
+  for (std::size_t axis = thin_axis + 1; axis < desc.shape.rank(); ++axis)
+    inner *= desc.shape[axis];
+  for (std::size_t i = 0; i < made.values.size(); ++i)
+    made.values[i] = made.values[i - i / inner % desc.shape[thin_axis] * inner];
+  return made;
 }
 
 bytes reference_frame(field const& original) {
@@ -175,10 +251,12 @@ bytes reference_values(bytes const& frame, descriptor const& desc) {
 
 testing::AssertionResult keeps_its_bound(field const& original, bytes const& restored) {
   descriptor const& desc = original.desc;
-  std::size_t const width = size_of(desc.dtype);
+  dtype const type = part_of(desc.dtype);
+  std::size_t const width = size_of(type);
   std::vector<double> fills = detail::fill_values_of(desc.options);
   for (double& fill : fills) {
-    fill = with_float_format(desc.dtype, [&]<class Format>(Format) -> double {
+    if (!detail::has_float_format(type)) continue;
+    fill = with_float_format(type, [&]<class Format>(Format) -> double {
       return Format::widen(Format::narrow(static_cast<typename Format::real>(fill)));
     });
   }
@@ -189,7 +267,7 @@ testing::AssertionResult keeps_its_bound(field const& original, bytes const& res
 
   long double low = HUGE_VALL;
   long double high = -HUGE_VALL;
-  for (std::size_t i = 0; i < desc.shape.count(); ++i) {
+  for (std::size_t i = 0; i < parts_in(desc); ++i) {
     if (!is_ordinary(original.values, i)) continue;
     low = std::min<long double>(low, original.at(i));
     high = std::max<long double>(high, original.at(i));
@@ -198,7 +276,11 @@ testing::AssertionResult keeps_its_bound(field const& original, bytes const& res
   if (desc.options.rel_error && low < high)
     bound = std::nextafter(static_cast<double>((high - low) * *desc.options.rel_error), 0);
 
-  for (std::size_t i = 0; i < desc.shape.count(); ++i) {
+  if (type != desc.dtype) bound = static_cast<double>(bound / std::sqrt(2.0L));
+
+  for (std::size_t i = 0; i < parts_in(desc); ++i) {
+    if (desc.options.pointwise_error)
+      bound = *desc.options.pointwise_error * std::fabs(original.at(i));
     double const back = value_in(restored, desc.dtype, i);
     bool const holds =
         is_ordinary(original.values, i) && bound > 0

@@ -1,4 +1,4 @@
-// Seeded float fields that between them reach every part of the bounded codecs, and a judge of
+// Seeded fields that between them reach every part of the bounded codecs, and a judge of
 // them.
 #pragma once
 
@@ -23,6 +23,9 @@ struct field {
   [[nodiscard]] mutable_array_view in(fenced const& memory) const {
     return {memory.span().data(), desc.dtype, desc.shape};
   }
+  [[nodiscard]] bool is_complex() const { return name_of(desc.dtype).starts_with("complex"); }
+
+  /// A complex array counts as its parts.
   [[nodiscard]] double at(std::size_t index) const;
 };
 
@@ -36,6 +39,9 @@ std::ostream& operator<<(std::ostream& out, field const& shown);
 
 /// Any kind, dtype, awkward shape, codec and bound.
 [[nodiscard]] field random_field(std::mt19937_64& random);
+
+/// Noise that repeats along `thin_axis`, so that a frame of it interleaves that axis.
+[[nodiscard]] field repeated_noise(descriptor const& desc, std::size_t thin_axis);
 
 /// The frame that one CPU thread writes, and what it decodes to.
 [[nodiscard]] bytes reference_frame(field const& original);
