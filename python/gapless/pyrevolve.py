@@ -1,12 +1,15 @@
 """Checkpoints for pyrevolve, and so for Devito, in a `Store`."""
 
 import itertools
+import weakref
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import pyrevolve
 from pyrevolve.storage import Storage as _Base
 
+from gapless._error import Error
 from gapless._store import Store
 
 __all__ = ["Revolver", "Storage"]
@@ -14,10 +17,22 @@ __all__ = ["Revolver", "Storage"]
 _numbers = itertools.count()
 
 
+def _erase(store: Store, keys: set[str]) -> None:
+    while keys:
+        if (key := keys.pop()) in store:
+            store.erase(key)
+
+
+def _erase_abandoned(store: Store, keys: set[str]) -> None:
+    with suppress(Error):  # The store may have been closed first.
+        _erase(store, keys)
+
+
 class Storage(_Base):
     """Room for `n_checkpoints` of `checkpoint`, under the store's codec and within its budgets.
 
-    `wd` and `rd` are the costs of a write and a read, for pyrevolve's multi-level scheduler.
+    `wd` and `rd` are the costs of a write and a read, for pyrevolve's multi-level scheduler. The
+    checkpoints are erased when this object is garbage collected.
     """
 
     def __init__(
@@ -27,6 +42,7 @@ class Storage(_Base):
         self.store = store
         self._prefix = f"pyrevolve {next(_numbers)}"
         self._keys: set[str] = set()
+        weakref.finalize(self, _erase_abandoned, store, self._keys).atexit = False
 
     def _key(self, slot: int, index: int) -> str:
         return f"{self._prefix} {slot} {index}"
@@ -42,9 +58,7 @@ class Storage(_Base):
 
     def clear(self) -> None:
         """Erase these checkpoints, and nothing else in the store."""
-        while self._keys:
-            if (key := self._keys.pop()) in self.store:
-                self.store.erase(key)
+        _erase(self.store, self._keys)
 
 
 class Revolver(pyrevolve.MemoryRevolver):
