@@ -18,6 +18,10 @@ namespace gapless {
 enum class file_kind : std::uint8_t {
   array = 1,  ///< An array that was saved from memory.
   file = 2,   ///< A compressed file. The preamble followed by the array's bytes restores it.
+
+  /// A compressed file in which a header precedes each row of the array, as in SEG-Y. Side frames
+  /// hold everything but the array.
+  records = 3,
 };
 
 /// How the bytes of the original file differ from those of the array that the frames hold.
@@ -40,6 +44,10 @@ class file_writer {
   /// Waits for `frame`, checks it and writes it. The frame must hold the array's next values, in C
   /// order.
   void append(compressed_array const& frame);
+
+  /// The same as `append`, for a side frame: one of any dtype that holds no part of the array. Only
+  /// a file of records takes these.
+  void append_side(compressed_array const& frame);
 
   /// Finishes the file, and flushes it to disk. Together, the frames must hold the array that
   /// `whole` describes.
@@ -70,7 +78,7 @@ class file_reader {
   [[nodiscard]] std::size_t frame_count() const noexcept;
 
   /// The offset in bytes at which the values of frame `index` start in the array. An index of
-  /// `frame_count()` gives the array's size.
+  /// `frame_count()` gives the array's size. A side frame has the same offset as the next frame.
   [[nodiscard]] std::uint64_t array_offset(std::size_t index) const;
 
   /// Reads frame `index` into host memory and checks its checksum.
@@ -93,6 +101,8 @@ void save(std::filesystem::path const& path, compressed_array const& frame);
 /// array's tiles or bricks, or if the file is in Fortran order, in which case the original order of
 /// the axes is restored. Their values are then put into a larger, lossless frame, which is a
 /// fallback. `wait_for_bound` still returns the file's bound.
+///
+/// A file of records is refused, because its frames alone need not give the original's values.
 [[nodiscard]] compressed_array load(context const& ctx, std::filesystem::path const& path,
                                     stream_ref stream, array_limit max_array_bytes = {});
 

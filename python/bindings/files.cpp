@@ -27,16 +27,26 @@ struct closable_writer {
 
 void bind_files(nb::module_& module) {
   nb::class_<closable_writer>(module, "FileWriter")
-      .def("__init__",
-           [](closable_writer* self, path const& file, nb::bytes const& preamble, bool is_fortran,
-              bool is_big_endian) {
-             auto const bytes = std::as_bytes(std::span{preamble.c_str(), preamble.size()});
-             new (self) closable_writer{std::make_unique<file_writer>(
-                 file, file_kind::file, bytes, file_order{is_fortran, is_big_endian})};
-           })
+      .def(
+          "__init__",
+          [](closable_writer* self, path const& file, nb::bytes const& preamble, bool is_fortran,
+             bool is_big_endian, bool holds_records) {
+            auto const bytes = std::as_bytes(std::span{preamble.c_str(), preamble.size()});
+            new (self) closable_writer{std::make_unique<file_writer>(
+                file, holds_records ? file_kind::records : file_kind::file, bytes,
+                file_order{is_fortran, is_big_endian})};
+          },
+          nb::arg("path"), nb::arg("preamble"), nb::arg("is_fortran"), nb::arg("is_big_endian"),
+          nb::arg("holds_records") = false)
       .def(
           "append",
           [](closable_writer& self, compressed_array const& frame) { self.get().append(frame); },
+          without_gil{})
+      .def(
+          "append_side",
+          [](closable_writer& self, compressed_array const& frame) {
+            self.get().append_side(frame);
+          },
           without_gil{})
       .def(
           "commit", [](closable_writer& self, descriptor const& desc) { self.get().commit(desc); },
@@ -48,6 +58,8 @@ void bind_files(nb::module_& module) {
            nb::arg("max_array_bytes") = nb::none())
       .def_prop_ro("holds_a_file",
                    [](file_reader const& self) { return self.kind() == file_kind::file; })
+      .def_prop_ro("holds_records",
+                   [](file_reader const& self) { return self.kind() == file_kind::records; })
       .def_prop_ro("is_fortran", [](file_reader const& self) { return self.order().is_fortran; })
       .def_prop_ro("is_big_endian",
                    [](file_reader const& self) { return self.order().is_big_endian; })
@@ -57,6 +69,7 @@ void bind_files(nb::module_& module) {
                    })
       .def_prop_ro("descriptor", &file_reader::descriptor, nb::rv_policy::copy)
       .def_prop_ro("frame_count", &file_reader::frame_count)
+      .def("array_offset", &file_reader::array_offset)
       .def("read_frame", &file_reader::read_frame, without_gil{});
 
   nb::class_<detail::output_file>(module, "OutputFile")
@@ -67,7 +80,8 @@ void bind_files(nb::module_& module) {
              self.write(std::as_bytes(std::span{bytes.data(), bytes.size()}));
            })
       .def("rewind", &detail::output_file::rewind)
-      .def("commit", &detail::output_file::commit, without_gil{})
+      .def(
+          "commit", [](detail::output_file& self) { self.commit(); }, without_gil{})
       .def("close", &detail::output_file::discard);
 
   module.def("save", &save, without_gil{});

@@ -3,6 +3,7 @@
 
 #include "api/frame_state.hpp"
 #include "codec/registry.hpp"
+#include "core/fail.hpp"
 #include "core/system.hpp"
 #include "core/tracing.hpp"
 #include "frame/expansion_limit.hpp"
@@ -72,6 +73,11 @@ std::vector<std::byte> joined(file_reader const& reader) {
 compressed_array load(context const& ctx, std::filesystem::path const& path, stream_ref stream,
                       array_limit max_array_bytes) {
   file_reader const reader{path, max_array_bytes};
+  if (reader.kind() == file_kind::records) {
+    fail(errc::invalid_argument, "'", path.string(),
+         "' holds a file of records, such as SEG-Y, and not one array; restore it with "
+         "`gapless decompress`, or add `-o NAME.npy` for its values alone");
+  }
   check_expansion_limit(reader.descriptor(), input_file{path}.size(), max_array_bytes);
   if (reader.order().is_fortran) return ctx.compact(recompressed(reader), stream);
   if (reader.frame_count() == 1) {

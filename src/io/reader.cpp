@@ -68,7 +68,7 @@ struct [[gnu::visibility("hidden")]] file_reader::state {
     read_checked(index_at + index.size() * sizeof(file_entry), std::span{stored});
     container.require_checksum(checksum, "preamble or index");
     if (head.order > (fortran_order | big_endian) || head.kind < 1 ||
-        head.kind > static_cast<u32>(file_kind::file)) {
+        head.kind > static_cast<u32>(file_kind::records)) {
       refuse(errc::unsupported_format, "is of a kind that this release lacks; upgrade gapless");
     }
     preamble.resize(head.preamble_bytes);
@@ -127,9 +127,11 @@ compressed_array file_reader::read_frame(std::size_t index) const {
   state_->file.read(state_->offsets[index].in_file, storage.bytes());
   try {
     compressed_array frame = checked_frame(storage, state_->max_array_bytes);
+    bool const is_side = kind() == file_kind::records && entry.array_bytes == 0;
+    bool const is_its_part = frame.descriptor().dtype == descriptor().dtype &&
+                             array_bytes(frame.descriptor()) == entry.array_bytes;
     if (detail::load<u64>(storage.data() + 8 * header_checksum_word) != entry.header_check ||
-        frame.descriptor().dtype != descriptor().dtype ||
-        array_bytes(frame.descriptor()) != entry.array_bytes) {
+        !(is_side || is_its_part)) {
       fail(errc::corrupt, "the frame is not the one that the index lists");
     }
     return frame;

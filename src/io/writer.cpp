@@ -14,7 +14,8 @@ namespace gapless {
 using namespace detail;
 
 struct file_writer::state {
-  explicit state(std::filesystem::path const& path) : file{path, file_format} {}
+  state(std::filesystem::path const& path, file_kind holds)
+      : file{path, file_format}, kind{holds} {}
 
   /// Writes a part that the file's checksum covers.
   void write_checked(std::span<std::byte const> bytes) {
@@ -22,7 +23,19 @@ struct file_writer::state {
     file.write(bytes);
   }
 
+  /// `share` is how many of the array's bytes the frame holds.
+  void write_frame(compressed_array const& frame, u64 share) {
+    context const host{device::cpu()};
+    compressed_array const on_host = frame.device().is_cuda() ? host.compact(frame, {}) : frame;
+    auto const bytes = on_host.frame().first(on_host.wait_for_size());
+    host.verify({bytes, frame.descriptor()}, {});  // a damaged one must not replace a sound file
+
+    file.write(bytes);
+    index.push_back({bytes.size(), share, detail::load<u64>(&bytes[8 * header_checksum_word])});
+  }
+
   container_writer file;
+  file_kind kind;
   u64 checksum = 0;
   std::vector<file_entry> index;
   std::optional<dtype> type;
@@ -31,7 +44,7 @@ struct file_writer::state {
 
 file_writer::file_writer(std::filesystem::path const& path, file_kind kind,
                          std::span<std::byte const> preamble, file_order order)
-    : state_{std::make_unique<state>(path)} {
+    : state_{std::make_unique<state>(path, kind)} {
   file_head const head{
       file_format.magic, file_format.version, static_cast<u32>(kind), preamble.size(),
       (order.is_fortran ? fortran_order : 0) | (order.is_big_endian ? big_endian : 0)};
@@ -51,16 +64,17 @@ void file_writer::append(compressed_array const& frame) {
     fail(errc::invalid_argument, "a frame of ", name_of(desc.dtype),
          " cannot follow frames of another dtype in one file");
   }
-  compressed_array const on_host =
-      frame.device().is_cuda() ? context{device::cpu()}.compact(frame, {}) : frame;
-  auto const bytes = on_host.frame().first(on_host.wait_for_size());
-  context{device::cpu()}.verify({bytes, desc}, {});  // a damaged one must not replace a sound file
-
-  state_->file.write(bytes);
-  state_->index.push_back(
-      {bytes.size(), array_bytes(desc), detail::load<u64>(&bytes[8 * header_checksum_word])});
+  if (state_->kind == file_kind::records && array_bytes(desc) == 0)
+    fail(errc::invalid_argument, "in a file of records, only a side frame may be empty");
+  state_->write_frame(frame, array_bytes(desc));
   state_->type = desc.dtype;
   state_->values += desc.shape.count();
+}
+
+void file_writer::append_side(compressed_array const& frame) {
+  if (state_->kind != file_kind::records)
+    fail(errc::invalid_argument, "only a file of records takes a side frame");
+  state_->write_frame(frame, 0);
 }
 
 void file_writer::commit(descriptor const& whole) {

@@ -74,6 +74,27 @@ TEST_P(File, FramesAreReadAloneOrJoined) {
   EXPECT_TRUE(same_bytes(decoded(load(ctx(), path, stream())), joined));
 }
 
+TEST_P(File, OnlyAFileOfRecordsHasSideFramesAndLoadRefusesIt) {
+  compressed_array const side = frame_of(sample("noise", 30, 1));
+  compressed_array const values = frame_of(sample("noise", 100, 2));
+  file_writer plain{path, file_kind::file};
+  EXPECT_THAT([&] { plain.append_side(side); }, Fails(errc::invalid_argument, "file of records"));
+
+  file_writer writer{path, file_kind::records};
+  EXPECT_THAT([&] { writer.append(frame_of({})); }, Fails(errc::invalid_argument, "empty"));
+  writer.append_side(side);
+  writer.append(values);
+  writer.commit(of_bytes(100));
+
+  file_reader const reader{path};
+  EXPECT_EQ(reader.kind(), file_kind::records);
+  EXPECT_EQ(reader.array_offset(1), 0);
+  EXPECT_TRUE(same_bytes(reader.read_frame(0).to_bytes(), side.to_bytes()));
+  EXPECT_TRUE(same_bytes(reader.read_frame(1).to_bytes(), values.to_bytes()));
+  EXPECT_THAT([&] { return load(ctx(), path, stream()); },
+              Fails(errc::invalid_argument, "file of records"));
+}
+
 TEST_P(File, EveryTruncationEveryFlippedByteAndSwappedFramesAreCaught) {
   write_two_frames();
   std::string const sound = contents();

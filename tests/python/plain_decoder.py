@@ -272,17 +272,66 @@ def decode_frame(frame, reference=None):
     )
 
 
-def decode_file(data):
-    """The preamble, and the shape and the bytes of the array."""
-    magic, version, _, preamble = struct.unpack_from("<8sIIQ", data)
+def read_file(data):
+    """The preamble, the descriptor, and each frame's bytes with whether it is a side frame."""
+    magic, version, kind, preamble = struct.unpack_from("<8sIIQ", data)
     frames, described, checksum, end = struct.unpack_from("<QQQ8s", data, len(data) - 32)
     assert (magic, version, end) == (b"\x89GPL\r\n\x1a\n", 1, b"\x89GPLEND\0")
     at = 32 + pad(preamble)
     index = len(data) - 32 - described - 24 * frames
     assert checksum == (terms(data, 0, at) + terms(data, index, len(data) - 16)) % WORD
-    array = b""
+    parts = []
     for length, size, check in struct.iter_unpack("<QQQ", data[index : index + 24 * frames]):
-        values = decode_frame(data[at : at + length])[1]
-        assert (len(values), number(data[at + 24 : at + 32])) == (size, check)
-        array, at = array + values, at + length
-    return data[32 : 32 + preamble], read_descriptor(data[index + 24 * frames :])[0], array
+        values, is_side = decode_frame(data[at : at + length])[1], (kind, size) == (3, 0)
+        assert is_side or len(values) == size
+        assert number(data[at + 24 : at + 32]) == check
+        parts.append((values, is_side))
+        at += length
+    return data[32 : 32 + preamble], data[index + 24 * frames :], parts
+
+
+def decode_file(data):
+    """The preamble, and the shape and the bytes of the array."""
+    preamble, descriptor, parts = read_file(data)
+    return preamble, read_descriptor(descriptor)[0], b"".join(values for values, _ in parts)
+
+
+def ibm_word(value):
+    sign = (math.copysign(1, value) < 0) << 31
+    if value == 0 or not math.isfinite(value):
+        return sign | (0x7FFFFFFF if value else 0)
+    power = next(power for power in range(-64, 64) if abs(value) < 16.0**power)
+    return sign | (power + 64) << 24 | round(abs(value) / 16.0**power * 2**24)
+
+
+def ibm_words(values, patches):
+    words = [ibm_word(value) for (value,) in struct.iter_unpack("<f", values)]
+    fields = struct.unpack(f"<{len(patches) // 4}I", patches)
+    for place, bits in zip(fields[: len(fields) // 2], fields[len(fields) // 2 :], strict=True):
+        words[place] ^= bits
+    return struct.pack(f"<{len(words)}I", *words)
+
+
+def decode_records(data):
+    """The original of a file of records."""
+    preamble, descriptor, parts = read_file(data)
+    _, is_ibm, header_bytes, leading, trailing = struct.unpack("<IIQQQ", preamble)
+    width, order = DTYPE_BYTES[descriptor[1]], "big" if data[24] & 2 else "little"
+    row_bytes = width * read_descriptor(descriptor)[0][-1]
+    out = bytearray()
+    while parts[0][1]:
+        out += parts.pop(0)[0]
+    assert len(out) == leading
+    while parts and not parts[0][1]:
+        values, planes = parts.pop(0)[0], parts.pop(0)[0]
+        if is_ibm:
+            values = ibm_words(values, parts.pop(0)[0])
+        count, words = len(values) // row_bytes, [0] * (header_bytes // 4)
+        for record in range(count):
+            differences = struct.unpack(f"<{len(words)}I", planes[record::count])
+            words = [(a + b) % 2**32 for a, b in zip(words, differences, strict=True)]
+            out += b"".join(word.to_bytes(4, order) for word in words)
+            for at in range(record * row_bytes, (record + 1) * row_bytes, width):
+                out += number(values[at : at + width]).to_bytes(width, order)
+    assert sum(len(values) for values, _ in parts) == trailing
+    return bytes(out) + b"".join(values for values, _ in parts)
