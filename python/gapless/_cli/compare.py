@@ -17,7 +17,9 @@ from gapless._cli.extremes import Extremes
 from gapless._cli.inputs import choose_array, open_source
 from gapless._cli.layout import swap_bytes
 from gapless._cli.raw import RawFlags
+from gapless._cli.segy import SegyFile
 from gapless._cli.sentinels import warn_of_sentinels
+from gapless._cli.source import Source
 from gapless._cli.trial import Trial, choose_device, describe_device, round_trip, timed_round_trip
 from gapless._device_array import upload
 from gapless._dtypes import numpy_dtype
@@ -67,9 +69,21 @@ def _middle_part(values: NDArray[Any]) -> NDArray[Any]:
     return values[tuple(slice(at, at + extent) for at, extent in zip(starts, shape, strict=True))]
 
 
-def _load(path: Path, array: str | None, raw: RawFlags) -> NDArray[Any]:
+def _load(
+    path: Path, array: str | None, raw: RawFlags, fill_value: FillValues
+) -> tuple[NDArray[Any], FillValues]:
+    """The values to try, and the fill values as they occur among them."""
     member = choose_array(path, array, needs_values=True)
-    with open_source(path, member, raw) as source, tempfile.TemporaryFile() as spool:
+    with open_source(path, member, raw, needs_values=True) as source:
+        if not isinstance(source, SegyFile):
+            return _load_array(source, path, member), fill_value
+        say("Trying the SEG-Y file's samples; the ratios leave out its headers")
+        values = source.values_of(_part_to_try(source.mapped_samples()))
+        return values, source.as_stored(_core.Options(fill_value=fill_value)).fill_value
+
+
+def _load_array(source: Source, path: Path, member: str | None) -> NDArray[Any]:
+    with tempfile.TemporaryFile() as spool:
         source.require_values()
         layout, start = source.layout, len(source.layout.preamble)
         if source.size is not None and member is None and not pipes.is_stream(path):
@@ -87,10 +101,14 @@ def _middle_of(file: Any, start: int, desc: Descriptor) -> NDArray[Any]:
     if desc.array_bytes == 0:
         raise Error("the array has no values to compare")
     mapped = np.memmap(file, numpy_dtype(desc.dtype), "r", start, desc.shape or (1,))
+    return np.array(_part_to_try(mapped), order="C")
+
+
+def _part_to_try(mapped: NDArray[Any]) -> NDArray[Any]:
     part = _middle_part(mapped)
     if part.shape != mapped.shape:
-        say(f"Trying the middle {part.shape} of {desc.shape}; a relative bound is of its range")
-    return np.array(part, order="C")
+        say(f"Trying the middle {part.shape} of {mapped.shape}; a relative bound is of its range")
+    return part
 
 
 def _row(trial: Trial, max_error: float, psnr: float) -> Row:
@@ -133,7 +151,7 @@ def _tabulate(
 ) -> tuple[NDArray[Any], list[Row]]:
     """Prints the table. Returns the values that it tried, and the rows that have a bound."""
     ordinal = choose_device(device)
-    values = _load(source, array, raw)
+    values, fill_value = _load(source, array, raw, fill_value)
     kind = values.dtype.name, values.shape
     lossless = [codec for codec in (DEFAULT_CODEC, PREDICTING_CODEC) if suits(kind[0], codec=codec)]
     # A dtype that takes no bound gets only the lossless rows, unless a flag is about bounds.

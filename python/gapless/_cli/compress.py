@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gapless import Error, _core
+from gapless import Descriptor, Error, _core
 from gapless._cli import folders, outputs, pipes, references, tensors
 from gapless._cli.choice import lossless_codec
 from gapless._cli.decompress import original
@@ -16,6 +16,7 @@ from gapless._cli.display import progress, ratio_text
 from gapless._cli.files import SUFFIX, ready_device
 from gapless._cli.inputs import choose_array, open_source
 from gapless._cli.raw import RawFlags
+from gapless._cli.segy import SegyFile
 from gapless._cli.slabs import encode_slab, reshaped
 from gapless._cli.source import Source
 from gapless._core import Options
@@ -34,12 +35,20 @@ def _recode_as_bytes(output: Path, rest: NDArray[np.uint8], options: Options, de
         writer.commit(options.describe("uint8", (size,)))
 
 
+def _bound_text(desc: Descriptor) -> str:
+    if desc.pointwise_error is not None:
+        return f", within {100 * desc.pointwise_error:.6g}% of each value"
+    return f", within {desc.abs_error:.6g}"
+
+
 def _compress_array(array: Source, output: Path, device: int, options: Options) -> tuple[int, str]:
     """Returns the input's size, and a remark on the bound or on the codec that was chosen."""
     layout, chosen = array.layout, options
     if options.has_bound:
         array.require_values()
-    elif options.is_empty:
+    else:
+        array.warn_of_raw_flags()
+    if options.is_empty:
         chosen = Options(lossless_codec(array))
     like = chosen.describe(layout.dtype, ())
     if options.rel_error is not None:  # a slab's own range would give another bound
@@ -62,13 +71,20 @@ def _compress_array(array: Source, output: Path, device: int, options: Options) 
     remark = ""
     if is_misfit:
         _recode_as_bytes(output, array.ragged_end, options, device)
-    elif like.abs_error is not None:
-        remark = f", within {like.abs_error:.6g}"
-    elif like.pointwise_error is not None:
-        remark = f", within {100 * like.pointwise_error:.6g}% of each value"
+    elif options.has_bound:
+        remark = _bound_text(like)
     elif options.is_empty and like.codec != DEFAULT_CODEC:
         remark = f", losslessly with {like.codec}"
     return len(layout.preamble) + array.array_bytes, remark
+
+
+def _compress_source(
+    source: Source | SegyFile, output: Path, device: int, options: Options
+) -> tuple[int, str]:
+    if isinstance(source, Source):
+        return _compress_array(source, output, device, options)
+    samples = source.compress(output, device, options)
+    return source.size, f"{_bound_text(samples)}, with exact SEG-Y headers"
 
 
 def _compress_tensors(
@@ -86,10 +102,24 @@ def _compress_tensors(
 
 def _compressed_name(source: Path, member: str | None, has_tensors: bool) -> Path:
     if pipes.is_stream(source):
-        raise Error("the input is a pipe, so name the output with -o")
+        raise Error("the input is a pipe, so give it by itself and name the output with -o")
     if member is not None:
         return source.with_name(f"{source.stem}.{member.replace('/', '_')}.npy{SUFFIX}")
     return compressed_name(source) if has_tensors else Path(f"{source}{SUFFIX}")
+
+
+def _has_tensors(source: Path, raw: RawFlags) -> bool:
+    return not raw.are_given() and not pipes.is_stream(source) and tensors.can_compress(source)
+
+
+def compressed_output(*, source: Path, array: str | None, raw: RawFlags, **given: Any) -> Path:
+    """Where `compress_file` writes without -o. It takes the same options."""
+    if folders.is_folder(source):
+        return folders.compressed_folder_name(source)
+    has_bound = any(given[f"{kind}_error"] is not None for kind in ("abs", "rel", "pointwise"))
+    return _compressed_name(
+        source, choose_array(source, array, has_bound), _has_tensors(source, raw)
+    )
 
 
 def _require_lossless(options: Options) -> None:
@@ -116,9 +146,7 @@ def compress_file(
         folders.compress(source, output, reference, force, ready_device(device))
         return
     member = choose_array(source, array, options.has_bound)
-    has_tensors = (
-        not raw.are_given() and not pipes.is_stream(source) and tensors.can_compress(source)
-    )
+    has_tensors = _has_tensors(source, raw)
     if reference is not None and not has_tensors:
         raise references.misuse(source)
     output = output or _compressed_name(source, member, has_tensors)
@@ -126,8 +154,8 @@ def compress_file(
         ordinal = ready_device(device)
         with destination.draft() as draft:
             if not has_tensors:
-                with open_source(source, member, raw) as opened:
-                    before, remark = _compress_array(opened, draft, ordinal, options)
+                with open_source(source, member, raw, options.has_bound) as opened:
+                    before, remark = _compress_source(opened, draft, ordinal, options)
             else:
                 _require_lossless(options)
                 before, remark = _compress_tensors(source, draft, output, reference, ordinal)

@@ -4,6 +4,8 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
 from typing import TextIO
 
 from rich.console import Console
@@ -24,6 +26,8 @@ _UNPRINTABLE = re.compile(
 )
 
 Advance = Callable[[int], None]  # takes the bytes done since the last call
+
+_subject: ContextVar[Path | None] = ContextVar("subject", default=None)
 
 
 def size_text(count: int) -> str:
@@ -50,7 +54,19 @@ def say(text: str) -> None:
     _print_line(text, sys.stdout)
 
 
+@contextmanager
+def about(source: Path) -> Iterator[None]:
+    """Errors and warnings name this input, for a command that has several."""
+    token = _subject.set(source)
+    try:
+        yield
+    finally:
+        _subject.reset(token)
+
+
 def complain(text: str) -> None:
+    if (source := _subject.get()) is not None and not text.startswith(f"'{source}'"):
+        text = f"'{source}': {text}"
     _print_line(f"gapless: {text}", sys.stderr)
 
 

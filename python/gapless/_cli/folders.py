@@ -103,10 +103,14 @@ def _main_weights(tree: Tree, weights: list[Path]) -> dict[Path, list[Path]]:
     return indexes
 
 
+def compressed_folder_name(source: Path) -> Path:
+    return Path(f"{_with_name(source)}{SUFFIX}")
+
+
 def compress(
     source: Path, output: Path | None, reference: Path | None, force: bool, device: int
 ) -> None:
-    output = output or Path(f"{_with_name(source)}{SUFFIX}")
+    output = output or compressed_folder_name(source)
     tree = Tree(source)
     weights = _compressible(tree)
     indexes = _main_weights(tree, weights)
@@ -186,7 +190,7 @@ def _planned_bytes(plan: _Plan) -> int:
     return sum(file.size for file in plan.values())
 
 
-def _original_name(source: Path) -> Path:
+def original_folder_name(source: Path) -> Path:
     if _with_name(source).suffix != SUFFIX:
         raise Error(f"'{source}' does not end in {SUFFIX}; name the output with -o")
     return _with_name(source).with_suffix("")
@@ -198,7 +202,7 @@ def decompress(
     tree = Tree(source)
     with references.opened(reference, source, _compressed_files(tree)) as earlier:
         plan = _restoration(tree, earlier, device)
-        output = output or _original_name(source)
+        output = output or original_folder_name(source)
         originals = {path: file.original for path, file in plan.items()}
         with (
             drafted(output, tree, originals, force=force) as drafts,

@@ -7,8 +7,10 @@ from typing import cast
 
 from gapless import _core
 from gapless._cli import folders, pipes, tensors
-from gapless._cli.display import print_facts
+from gapless._cli.display import print_facts, say
+from gapless._cli.record_file import FORMAT_NAMES, RecordReader
 from gapless._missing_data import FillValues, listed
+from gapless._places import CPU
 from gapless._registry import REFERENCE_CODEC
 from gapless._safetensors import looks_like_one
 
@@ -20,8 +22,19 @@ def _facts(source: Path) -> tuple[dict[str, object], int]:
     reader = _core.FileReader(source)
     desc = reader.descriptor
     options = _core.Options.of(desc).as_dict()
+    kind: dict[str, object] = {"kind": "file" if reader.holds_a_file else "array"}
+    size = len(reader.preamble) + desc.array_bytes
+    if reader.holds_records:
+        held = RecordReader(reader, source, CPU)
+        size = held.original_bytes
+        kind = {
+            "kind": "records",
+            "format": FORMAT_NAMES[held.records.format],
+            "records": held.count,
+            **({"numbers": "IBM"} if held.has_ibm_numbers else {}),
+        }
     return {
-        "kind": "file" if reader.holds_a_file else "array",
+        **kind,
         **{name: value for name, value in options.items() if value is not None},
         "dtype": desc.dtype,
         "shape": desc.shape[::-1] if reader.is_fortran else desc.shape,
@@ -29,10 +42,10 @@ def _facts(source: Path) -> tuple[dict[str, object], int]:
         **({"byte_order": "big"} if reader.is_big_endian else {}),
         "frames": reader.frame_count,
         **({"needs_reference": True} if desc.codec == REFERENCE_CODEC else {}),
-    }, len(reader.preamble) + desc.array_bytes
+    }, size
 
 
-def describe_file(*, source: Path, as_json: bool) -> None:
+def describe_file(*, source: Path, as_json: bool, is_one_of_several: bool = False) -> None:
     if folders.is_folder(source):
         facts, original, stored = folders.facts(source)
     else:
@@ -44,6 +57,8 @@ def describe_file(*, source: Path, as_json: bool) -> None:
         "compressed_bytes": stored,
         "ratio": round(original / stored, 4),
     }
+    if is_one_of_several:
+        facts = {"path": str(source), **facts}
     if as_json:
         if fills := listed(cast(FillValues, facts.get("fill_value"))):
             # JSON has no NaN or infinity.
@@ -52,3 +67,5 @@ def describe_file(*, source: Path, as_json: bool) -> None:
         print(json.dumps(facts))
     else:
         print_facts({name.replace("_", " "): value for name, value in facts.items()})
+        if is_one_of_several:
+            say("")

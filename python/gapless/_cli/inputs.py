@@ -1,17 +1,23 @@
 """Opening what a command reads: a file, a pipe, or one array of a .npz."""
 
 import os
+import shutil
 import stat
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from lzma import LZMAError
 from pathlib import Path
+from typing import IO
 
 from gapless import Error
 from gapless._cli import pipes
+from gapless._cli.layout import is_segy, may_be_segy, read_head
 from gapless._cli.raw import RawFlags
+from gapless._cli.segy import SegyFile
+from gapless._cli.segy_layout import read_segy_layout
 from gapless._cli.source import Source
 
 _ZIP_ERRORS = zipfile.BadZipFile, zlib.error, LZMAError, EOFError, RuntimeError, UnicodeError
@@ -44,15 +50,41 @@ def choose_array(path: Path, name: str | None, needs_values: bool) -> str | None
 
 
 @contextmanager
-def open_source(path: Path, member: str | None, flags: RawFlags) -> Iterator[Source]:
+def _open_file(path: Path, flags: RawFlags, needs_values: bool) -> Iterator[Source | SegyFile]:
+    with ExitStack() as opened:
+        file: IO[bytes] = opened.enter_context(pipes.open_input(path))
+        facts = os.fstat(file.fileno())
+        size = facts.st_size if stat.S_ISREG(facts.st_mode) and file.tell() == 0 else None
+        head = read_head(file)
+        if needs_values and size is None and may_be_segy(head):  # only its size can tell
+            pipe, file = file, opened.enter_context(tempfile.TemporaryFile())
+            file.write(head.data)
+            shutil.copyfileobj(pipe, file)
+            size = file.tell()
+            file.flush()
+            file.seek(len(head.data))
+        if not needs_values or size is None or not is_segy(head, file, size, flags):
+            yield Source(head, file, size, flags)
+        elif flags.are_given():
+            raise Error(
+                "it is in SEG-Y format, whose headers a bound on raw values would destroy; "
+                "leave out --dtype, --shape and the orders, and the headers are kept exactly"
+            )
+        else:
+            yield SegyFile(file, size, read_segy_layout(head.data, file, size))
+
+
+@contextmanager
+def open_source(
+    path: Path, member: str | None, flags: RawFlags, needs_values: bool
+) -> Iterator[Source | SegyFile]:
+    """Unless the caller `needs_values`, a SEG-Y file is plain bytes like any other."""
     if member is None:
-        with pipes.open_input(path) as file:
-            facts = os.fstat(file.fileno())
-            is_whole_file = stat.S_ISREG(facts.st_mode) and file.tell() == 0
-            yield Source(file, facts.st_size if is_whole_file else None, flags)
+        with _open_file(path, flags, needs_values) as source:
+            yield source
         return
     try:
         with zipfile.ZipFile(path) as archive, archive.open(f"{member}.npy") as inner:
-            yield Source(inner, archive.getinfo(f"{member}.npy").file_size, flags)
+            yield Source(read_head(inner), inner, archive.getinfo(f"{member}.npy").file_size, flags)
     except _ZIP_ERRORS as problem:
         raise Error(f"cannot read {member} in '{path}': {problem}", "corrupt") from None

@@ -4,15 +4,15 @@ import io
 import math
 import struct
 import warnings
-from dataclasses import dataclass
-from typing import IO, Any
+from dataclasses import dataclass, replace
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from gapless import Descriptor, Error
-from gapless._cli import signatures
+from gapless._cli import segy_layout, signatures
 from gapless._cli.raw import RawFlags
 from gapless._dtypes import dtype_name
 
@@ -20,6 +20,13 @@ _LONGEST_HEADER = 1 << 20
 _UNDESCRIBED = "it is not a .npy file; for a raw one, give --dtype and --shape"
 
 _NpyHeader = tuple[tuple[int, ...], bool, np.dtype[Any]]  # shape, is_fortran, dtype
+
+
+class Head(NamedTuple):
+    """The bytes that were read to tell what a file is, and what they say if they are a .npy's."""
+
+    data: bytes
+    npy_header: _NpyHeader | None
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,7 @@ class Layout:
     is_fortran: bool = False  # the file's own shape is the reverse
     is_big_endian: bool = False
     why_no_bound: str | None = None  # why what follows the preamble may be more than numbers
+    format_name: str | None = None  # of a file that was recognised, and is not read as an array
 
     @property
     def item_bytes(self) -> int:
@@ -70,20 +78,21 @@ def swap_bytes(raw: NDArray[np.uint8], dtype: str) -> None:
     raw.view(f"u{width}").byteswap(inplace=True)
 
 
-def _read_npy_header(file: IO[bytes]) -> tuple[bytes, _NpyHeader | None]:
-    """The bytes that it has read, and what they say if they are a .npy header."""
+def read_head(file: IO[bytes]) -> Head:
     head = file.read(8)
     if head not in (npy.magic(1, 0), npy.magic(2, 0), npy.magic(3, 0)):
-        return head + file.read(signatures.LONGEST - len(head)), None
+        return Head(head + file.read(segy_layout.HEAD_BYTES - len(head)), None)
     head += (length := file.read(2 if head[6] == 1 else 4))
     head += (text := file.read(min(int.from_bytes(length, "little"), _LONGEST_HEADER)))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             # Format 3 differs from 2 only in how the names of fields are encoded.
-            return head, npy.read_array_header_2_0(io.BytesIO(struct.pack("<I", len(text)) + text))
+            return Head(
+                head, npy.read_array_header_2_0(io.BytesIO(struct.pack("<I", len(text)) + text))
+            )
     except Exception:  # NumPy passes on whatever Python's parser or np.dtype raises
-        return head, None
+        return Head(head, None)
 
 
 def _npy_value_type(dtype: np.dtype[Any], flags: RawFlags) -> tuple[str, bool]:
@@ -125,29 +134,53 @@ def _npy_layout(head: bytes, header: _NpyHeader, size: int | None, flags: RawFla
     return Layout(head, name, shape[::-1] if is_fortran else shape, is_fortran, is_big_endian)
 
 
-def _raw_layout(flags: RawFlags, why_no_bound: str | None) -> Layout:
+def _raw_layout(flags: RawFlags) -> Layout:
     name, is_big_endian = flags.value_type()
     is_fortran = flags.order == "F"
     if is_fortran and flags.shape is None:
         raise Error("--order F needs --shape")
     shape = flags.shape[::-1] if is_fortran and flags.shape else flags.shape
-    return Layout(b"", name, shape, is_fortran, is_big_endian, why_no_bound)
+    return Layout(b"", name, shape, is_fortran, is_big_endian)
 
 
-def read_layout(file: IO[bytes], size: int | None, flags: RawFlags) -> tuple[Layout, bytes]:
-    """Also returns what it has read of the array. `size` is None for a pipe."""
-    head, header = _read_npy_header(file)
-    if header is not None:
-        layout = _npy_layout(head, header, size, flags)
-        if flags.are_given() and not layout.preamble:
+def is_segy(head: Head, file: IO[bytes], size: int | None, flags: RawFlags) -> bool:
+    """Raw numbers can pass for a binary header, so a fitting shape of several axes wins."""
+    if not may_be_segy(head) or not segy_layout.is_segy(head.data, file, size):
+        return False
+    if segy_layout.has_segy_text(head.data) or len(flags.shape or ()) < 2:
+        return True
+    return Descriptor(flags.value_type()[0], flags.shape or ()).array_bytes != size
+
+
+def may_be_segy(head: Head) -> bool:
+    is_other = head.data.startswith(npy.MAGIC_PREFIX) or signatures.format_of(head.data)
+    return not is_other and segy_layout.may_be_segy(head.data)
+
+
+def read_layout(head: Head, file: IO[bytes], size: int | None, flags: RawFlags) -> Layout:
+    """`size` is None for a pipe. The file's position stays where `read_head` left it."""
+    if head.npy_header is not None:
+        layout = _npy_layout(head.data, head.npy_header, size, flags)
+        if layout.preamble:
+            return layout
+        if flags.are_given():
             flags.value_type()  # a mistake in them is an error even where they are not used
-        return layout, head[len(layout.preamble) :]
-    if head.startswith(npy.MAGIC_PREFIX):
-        return Layout(why_no_bound="its .npy header cannot be read"), head
-    why_no_bound = signatures.why_not_raw(head)
-    if not flags.are_given():
-        return Layout(why_no_bound=why_no_bound or _UNDESCRIBED), head
-    layout = _raw_layout(flags, why_no_bound)
+        return replace(layout, format_name=".npy")
+    if head.data.startswith(npy.MAGIC_PREFIX):
+        return Layout(why_no_bound="its .npy header cannot be read", format_name=".npy")
+
+    layout = _raw_layout(flags) if flags.are_given() else Layout(why_no_bound=_UNDESCRIBED)
     if size is not None:
         layout.whole(size)
-    return layout, head
+    name = signatures.format_of(head.data)
+    if name is None and segy_layout.is_segy(head.data, file, size):
+        name = "SEG-Y"
+        if not is_segy(head, file, size, flags):
+            return replace(layout, format_name=name)
+    if name is None:
+        return layout
+    why_no_bound = (
+        f"it is in {name} format, whose header is not numbers; "
+        "save the array as a .npy file, or leave out the bound"
+    )
+    return replace(layout, why_no_bound=why_no_bound, format_name=name)

@@ -4,16 +4,19 @@ import argparse
 import re
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from gapless import Error, __version__
+from gapless import __version__
 from gapless._cli import bench, compare, config, demo, doctor
-from gapless._cli.compress import compress_file
-from gapless._cli.decompress import decompress_file, verify_file
-from gapless._cli.display import complain, printable
+from gapless._cli.batch import run_each, succeeds
+from gapless._cli.compress import compress_file, compressed_output
+from gapless._cli.decompress import decompress_file, decompressed_output, verify_file
+from gapless._cli.display import printable
 from gapless._cli.info import describe_file
 from gapless._cli.raw import RawFlags
+from gapless._cli.region_text import parse_region
 from gapless._cli.signals import Terminated, raising_terminated
 from gapless._registry import (
     DEFAULT_BOUNDED_CODEC,
@@ -63,14 +66,22 @@ def _parser() -> argparse.ArgumentParser:
 
     compress = command(
         "compress",
-        compress_file,
-        "compress a .npy, safetensors or any other file, or a model's folder",
+        partial(run_each, compress_file, compressed_output),
+        "compress a .npy, SEG-Y, safetensors or any other file, or a model's folder",
     )
     decompress = command(
-        "decompress", decompress_file, "give back the file or folder, within its bound if any"
+        "decompress",
+        partial(run_each, decompress_file, decompressed_output),
+        "give back the file or folder, within its bound if any",
     )
-    info = command("info", describe_file, "describe a compressed file or folder")
-    verify = command("verify", verify_file, "check every checksum and decode every frame")
+    info = command(
+        "info", partial(run_each, describe_file, None), "describe a compressed file or folder"
+    )
+    verify = command(
+        "verify",
+        partial(run_each, verify_file, None),
+        "check every checksum and decode every frame",
+    )
     contrast = command("compare", compare.run, "try each codec and bound on an array")
     command("doctor", doctor.run, "show what gapless finds here, and test each device and route")
     show = command("demo", demo.run, "compress a layer's weights, decode them and multiply by them")
@@ -81,14 +92,19 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     for reads in (compress, decompress, info, verify):
-        reads.add_argument("source", metavar="IN", type=Path, help="a file or folder to read, or -")
+        reads.add_argument(
+            "sources", metavar="IN", type=Path, nargs="+", help="files or folders to read, or -"
+        )
     contrast.add_argument("source", metavar="IN", type=Path, help="the file to read, or -")
     for writes, default in (
         (compress, "IN.gpl, or NAME.gpl.safetensors"),
         (decompress, "IN without .gpl"),
     ):
         writes.add_argument(
-            "-o", "--output", metavar="OUT", type=Path, help=f"what to write, or - ({default})"
+            "-o",
+            "--output",
+            metavar="OUT",
+            help=f"what to write, or - ({default}); for several inputs, an existing folder",
         )
         writes.add_argument("-f", "--force", action="store_true", help="replace OUT if it exists")
         writes.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
@@ -110,6 +126,12 @@ def _parser() -> argparse.ArgumentParser:
         default=0,
         metavar="K",
         help=f"of a {' or '.join(PREVIEW_CODECS)} file: write a preview with 1/2^K of each edge",
+    )
+    decompress.add_argument(
+        "--region",
+        type=parse_region,
+        metavar="SLICES",
+        help="write only this part of the array, given as in NumPy: 10:20,:,5",
     )
     compress.add_argument(
         "--codec",
@@ -190,17 +212,13 @@ def _attach_negative_numbers(arguments: Sequence[str]) -> list[str]:
             "--rel-error",
             "--pointwise-error",
             "--fill-value",
+            "--region",
         )
         if takes_number and re.match(r"-([0-9.]|inf|nan)", word):
             attached[-1] += f"={word}"
         else:
             attached.append(word)
     return attached
-
-
-def _fail(message: object) -> int:
-    complain(str(message))
-    return 1
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -212,17 +230,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     if "dtype" in options:
         options["raw"] = RawFlags(*map(options.pop, ("dtype", "shape", "order", "byte_order")))
+    if "as_json" in options:
+        options["is_one_of_several"] = len(options["sources"]) > 1
 
     try:
         with raising_terminated():
-            options.pop("run")(**options)
-    except Error as problem:
-        return _fail(problem)
-    except OSError as problem:
-        named = f"'{problem.filename}': " if problem.filename else ""
-        return _fail(f"{named}{problem.strerror or problem}")
-    except MemoryError:
-        return _fail("out of memory")
+            return 0 if succeeds(partial(options.pop("run"), **options)) else 1
     except Terminated as ending:
         return 128 + ending.number
-    return 0

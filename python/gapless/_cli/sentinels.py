@@ -70,7 +70,8 @@ def _find_sentinels(extremes: Extremes) -> tuple[list[float], float, float]:
     return best
 
 
-def warn_of_sentinels(extremes: Extremes) -> None:
+def warn_of_sentinels(extremes: Extremes, prefix: str = "") -> None:
+    """`prefix` starts the warning, as the name of one array among several may."""
     sentinels, low, high = _find_sentinels(extremes)
     if not sentinels:
         return
@@ -87,6 +88,6 @@ def warn_of_sentinels(extremes: Extremes) -> None:
     if extremes.fill_value is not None:
         remedy += " too"
     warn(
-        f"the range of --rel-error is set by {' and '.join(names)}, which may mark missing data; "
-        f"the other values lie from {low:.6g} to {high:.6g}. If so, {remedy}"
+        f"{prefix}the range of --rel-error is set by {' and '.join(names)}, which may mark missing "
+        f"data; the other values lie from {low:.6g} to {high:.6g}. If so, {remedy}"
     )

@@ -2,8 +2,6 @@
 
 import re
 
-LONGEST = 64
-
 # Each fixes about 32 bits or more, so that raw numbers do not match by chance.
 _SIGNATURES = {
     "safetensors": rb"(?!\0{4})...[\0-\x05]\0{4}\s*\{\s*[\"}]",
@@ -19,7 +17,6 @@ _SIGNATURES = {
     "NRRD": rb"NRRD000",
     "VTK": rb"# vtk |<VTKFile",
     "XML": rb"<\?xml",
-    "SEG-Y": rb"C[ 0]1 [ -~]{28}|\xc3[\x40\xf0]\xf1\x40[\x40-\xf9]{28}",
     "WAV or other RIFF": rb"RIFF....[A-Z]{3}",
     "GGUF": rb"GGUF",
     "Parquet": rb"PAR1",
@@ -32,12 +29,7 @@ _SIGNATURES = {
 }
 
 
-def why_not_raw(head: bytes) -> str | None:
-    """`head` is the file's first `LONGEST` bytes."""
-    for name, signature in _SIGNATURES.items():
-        if re.match(signature, head, re.DOTALL):
-            return (
-                f"it is in {name} format, whose header is not numbers; "
-                "save the array as a .npy file, or leave out the bound"
-            )
-    return None
+def format_of(head: bytes) -> str | None:
+    """`head` is the file's first bytes. SEG-Y has no signature, and `segy_layout` recognises it."""
+    found = (name for name, start in _SIGNATURES.items() if re.match(start, head, re.DOTALL))
+    return next(found, None)

@@ -1,6 +1,7 @@
 """Between frames and slabs of plain bytes in host memory, on either device."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,10 +79,17 @@ def _on_device(frame: _core.Frame, device: int) -> _core.Frame:
     return frame if device == CPU else copy_frame(frame, "gapless", device, None)._frame
 
 
-def decode_slabs(frame: _core.Frame, device: int) -> Slabs:
+def slab_decoders(
+    frame: _core.Frame, device: int
+) -> Iterator[tuple[Descriptor, Callable[[], NDArray[np.uint8]]]]:
+    """Each slab of a frame, with a function that decodes it."""
     frame = _on_device(frame, device)
     for slices, part in regions(frame.descriptor):
-        yield _decode(frame, part, slices, device)
+        yield part, partial(_decode, frame, part, slices, device)
+
+
+def decode_slabs(frame: _core.Frame, device: int) -> Slabs:
+    return (decode() for _, decode in slab_decoders(frame, device))
 
 
 def decode_whole(frame: _core.Frame, device: int) -> NDArray[np.uint8]:

@@ -11,37 +11,43 @@ from numpy.typing import NDArray
 
 from gapless import Descriptor, Error
 from gapless._cli import slabs
-from gapless._cli.display import progress
-from gapless._cli.extremes import Extremes
-from gapless._cli.layout import read_layout, swap_bytes
+from gapless._cli.display import warn
+from gapless._cli.layout import Head, read_layout, swap_bytes
 from gapless._cli.raw import RawFlags
 from gapless._cli.records import RecordMarkers
-from gapless._cli.sentinels import warn_of_sentinels
-from gapless._core import Options, SlabRange
-from gapless._dtypes import numpy_dtype
-from gapless._places import CPU
+from gapless._cli.relative_bound import absolute_bound
+from gapless._core import Options
 from gapless._registry import TILED_CODECS
 
 
 class Source:
-    def __init__(self, file: IO[bytes], size: int | None, flags: RawFlags) -> None:
-        """`size` is None for a pipe."""
+    def __init__(self, head: Head, file: IO[bytes], size: int | None, flags: RawFlags) -> None:
+        """`head` has been read from the file. `size` is None for a pipe."""
         self._file = file
         self.size = size
         # To seek in a member of a .npz is to read it again from its start.
         self._is_sequential = size is None or isinstance(file, ZipExtFile)
-        self.layout, unread = read_layout(file, size, flags)
+        self.layout = read_layout(head, file, size, flags)
+        unread = head.data[len(self.layout.preamble) :]
         self._unread = memoryview(unread)  # taken from the file, but not yet given out
         self.array_bytes = 0  # read so far
         self.ragged_end = np.empty(0, np.uint8)  # a last slab that is no whole number of values
-        self._record_markers: list[RecordMarkers] = []
+        self._is_raw = flags.are_given() and not self.layout.preamble
+        self._needs_values = False
+        # `slabs` objects at its end if it finds these.
+        self._record_markers = [RecordMarkers("little"), RecordMarkers("big")] * self._is_raw
 
     def require_values(self) -> None:
         """Raises unless all that follows the preamble is numbers, which a bound may change."""
         if self.layout.why_no_bound:
             raise Error(f"an error bound needs to know the values, but {self.layout.why_no_bound}")
-        if not self.layout.preamble:  # `slabs` raises at its end if it finds these
-            self._record_markers = [RecordMarkers("little"), RecordMarkers("big")]
+        self._needs_values = True
+        self.warn_of_raw_flags()
+
+    def warn_of_raw_flags(self) -> None:
+        if self._is_raw and (name := self.layout.format_name):
+            result = "a bound changes them" if self._needs_values else "it comes back byte for byte"
+            warn(f"the file looks like {name}, so --dtype does not describe its headers; {result}")
 
     def _next_bytes(self, count: int) -> NDArray[np.uint8]:
         slab = np.empty(count, np.uint8)
@@ -115,11 +121,17 @@ class Source:
                 self.ragged_end = slab
                 break
         record_markers, self._record_markers = self._record_markers, []
-        if any(markers.are_found() for markers in record_markers):
+        if not any(markers.are_found() for markers in record_markers):
+            return
+        if self._needs_values:
             raise Error(
                 "the file has Fortran's record marks, which a bound would destroy; "
                 "write it with access='stream', or leave out the bound"
             )
+        warn(
+            "the file has Fortran's record marks, which --dtype does not describe; "
+            "it comes back byte for byte"
+        )
 
     def absolute_bound(self, options: Options) -> float:
         """What `rel_error` comes to for the whole array. Reads the file once for it."""
@@ -127,13 +139,7 @@ class Source:
             raise Error(
                 "--rel-error reads the input twice, which a pipe cannot do; use --abs-error"
             )
-        extremes = Extremes(numpy_dtype(self.layout.dtype), options.fill_value)
-        value_range = SlabRange(options)
-        with progress("finding the range", self.size) as advance:
-            for slab, part in self.slabs(Descriptor(self.layout.dtype, ())):
-                value_range.include(slabs.view_as(part, slab, CPU))
-                extremes.add(slab.view(extremes.dtype))
-                advance(slab.size)
+        parts = (slab for slab, _ in self.slabs(Descriptor(self.layout.dtype, ())))
+        bound = absolute_bound(parts, self.layout.dtype, options, self.size)
         self._rewind()
-        warn_of_sentinels(extremes)
-        return value_range.bound()
+        return bound
