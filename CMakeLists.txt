@@ -45,6 +45,7 @@ add_library(gapless STATIC
   src/api/overlap.cpp
   src/c/arguments.cpp
   src/c/calls.cpp
+  src/c/hdf5.cpp
   src/c/store.cpp
   src/copy/copy.cpp
   src/copy/gdrcopy.cpp
@@ -67,6 +68,10 @@ add_library(gapless STATIC
   src/core/system.cpp
   src/core/thread_pool.cpp
   src/core/tracing.cpp
+  src/hdf5/chunks.cpp
+  src/hdf5/dataset.cpp
+  src/hdf5/filter.cpp
+  src/hdf5/parameters.cpp
   src/io/load.cpp
   src/io/reader.cpp
   src/io/slabs.cpp
@@ -106,6 +111,8 @@ target_include_directories(gapless
          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE src)
 target_compile_definitions(gapless PRIVATE GAPLESS_WITH_CUDA=$<BOOL:${GAPLESS_WITH_CUDA}>)
+set_source_files_properties(src/hdf5/filter.cpp PROPERTIES
+  COMPILE_DEFINITIONS GAPLESS_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gapless PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(gapless PROPERTIES POSITION_INDEPENDENT_CODE ON)
 gapless_warn(gapless)

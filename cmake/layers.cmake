@@ -13,7 +13,7 @@ endif()
 cmake_minimum_required(VERSION 3.24)
 
 # Each may include from itself and from those before it. "codec" is the files of src/codec itself.
-set(layers gapless simt core memory frame codec measure copy linear api io store peer c bindings)
+set(layers gapless simt core memory frame codec measure copy linear api io store peer hdf5 c bindings)
 
 function(check_include file include)
   cmake_path(GET file PARENT_PATH from)

@@ -9,17 +9,20 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/descriptors.cpp
   bindings/files.cpp
   bindings/frames.cpp
+  bindings/hdf5.cpp
   bindings/library_allocator.cpp
   bindings/memory.cpp
   bindings/module.cpp
   bindings/peers.cpp
   bindings/store.cpp
   bindings/tracing.cpp
-  bindings/views.cpp)
+  bindings/views.cpp
+  bindings/xla.cpp
+  bindings/xla_call.cpp)
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(_core PRIVATE GAPLESS_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE gapless)
-set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
+set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
 gapless_warn(_core)
 
 # Our static CUDA runtime must not meet the one that PyTorch or CuPy has loaded.

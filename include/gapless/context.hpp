@@ -28,6 +28,7 @@ struct context_options {
   std::shared_ptr<gapless::allocator> allocator{};
 
   /// The most threads that one call on the CPU uses. 0 means every core that the process may use.
+  /// The limit of `set_threads` holds too.
   unsigned threads = 0;
 };
 

@@ -7,6 +7,12 @@ module gapless
   implicit none
 
   integer(c_int), parameter :: GAPLESS_OK = 0, GAPLESS_CPU = -1, GAPLESS_MAX_RANK = 16
+  integer(c_int), parameter :: GAPLESS_INVALID_ARGUMENT = 1, GAPLESS_BUFFER_TOO_SMALL = 2, &
+    GAPLESS_NOT_GAPLESS_DATA = 3, GAPLESS_UNSUPPORTED_FORMAT = 4, GAPLESS_TRUNCATED = 5, &
+    GAPLESS_CORRUPT = 6, GAPLESS_CHECKSUM_MISMATCH = 7, GAPLESS_DESCRIPTOR_MISMATCH = 8, &
+    GAPLESS_NO_GPU = 9, GAPLESS_CUDA = 10, GAPLESS_OUT_OF_MEMORY = 11, GAPLESS_IO = 12, &
+    GAPLESS_OVER_BUDGET = 13, GAPLESS_FALLBACK = 14, GAPLESS_MISSING_KEY = 15, &
+    GAPLESS_MISSING_LIBRARY = 16, GAPLESS_REFERENCE_MISMATCH = 17, GAPLESS_INTERNAL = 255
   integer(c_int), parameter :: GAPLESS_INT8 = 2, GAPLESS_UINT8 = 3, GAPLESS_INT16 = 4, &
     GAPLESS_INT32 = 6, GAPLESS_INT64 = 8, GAPLESS_FLOAT32 = 12, GAPLESS_FLOAT64 = 13, &
     GAPLESS_COMPLEX64 = 15, GAPLESS_COMPLEX128 = 16
@@ -16,6 +22,7 @@ module gapless
   integer(c_int), parameter :: GAPLESS_ABS_ERROR = 1, GAPLESS_REL_ERROR = 2, GAPLESS_HAS_FILL = 4, &
     GAPLESS_POINTWISE_ERROR = 8
   integer(c_int), parameter :: GAPLESS_MAX_FILL_VALUES = 4
+  integer(c_int), parameter :: GAPLESS_HDF5_FILTER = 51024, GAPLESS_HDF5_MAX_PARAMETERS = 11
   integer(c_int), parameter :: GAPLESS_NO_PLAN = 0, GAPLESS_FORWARD = 1, GAPLESS_REVERSE = 2
   integer(c_int), parameter :: GAPLESS_BLOCKING = 1, GAPLESS_REFUSE_HOST_POINTERS = 2, &
     GAPLESS_TRUSTED = 4, GAPLESS_NO_ARRAY_LIMIT = 8
@@ -61,6 +68,11 @@ module gapless
   interface
     integer(c_int) function gapless_gpu_count() bind(c)
       import
+    end function
+
+    integer(c_int) function gapless_set_threads(threads) bind(c)
+      import
+      integer(c_int32_t), value :: threads
     end function
 
     integer(c_int) function gapless_add_fill_value(options, value) bind(c)
@@ -209,6 +221,12 @@ module gapless
       character(kind=c_char), intent(in) :: folder(*)
     end function
 
+    integer(c_int) function gapless_store_persist_new(store, folder) bind(c)
+      import
+      type(c_ptr), value :: store
+      character(kind=c_char), intent(in) :: folder(*)
+    end function
+
     integer(c_int) function gapless_store_open(folder, options, made) bind(c)
       import
       character(kind=c_char), intent(in) :: folder(*)
@@ -219,6 +237,13 @@ module gapless
     integer(c_int) function gapless_store_clear(store) bind(c)
       import
       type(c_ptr), value :: store
+    end function
+
+    integer(c_int) function gapless_hdf5_parameters(options, parameters, count) bind(c)
+      import
+      type(gapless_options), intent(in) :: options
+      integer(c_int32_t), intent(out) :: parameters(GAPLESS_HDF5_MAX_PARAMETERS)
+      integer(c_int64_t), intent(out) :: count
     end function
   end interface
 

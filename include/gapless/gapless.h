@@ -172,6 +172,9 @@ char const* gapless_last_error(void);
 /* 0 without a driver. */
 int gapless_gpu_count(void);
 
+/* Limits the threads that work on the CPU, for the whole process. 0 restores the default. */
+int gapless_set_threads(int32_t threads);
+
 /* Gives the options one more fill value, up to GAPLESS_MAX_FILL_VALUES. Set their flags first. */
 int gapless_add_fill_value(gapless_options* options, double value);
 
@@ -268,6 +271,20 @@ int gapless_store_plan_keys(gapless_store* store, gapless_key const* reads, uint
 int gapless_store_get_stats(gapless_store* store, gapless_store_stats* stats);
 int gapless_store_flush(gapless_store* store);
 int gapless_store_persist(gapless_store* store, char const* folder);
+
+/* The same, except that a folder which already holds a store is refused with GAPLESS_IO. */
+int gapless_store_persist_new(gapless_store* store, char const* folder);
+
+/* The HDF5 filter, whose id is from HDF5's range for private use. None of this needs HDF5's
+   headers. Pass the id and the parameters to H5Pset_filter or nc_def_var_filter. With a bound and
+   GAPLESS_DEFAULT_CODEC, the codec is GAPLESS_LORENZO. */
+#define GAPLESS_HDF5_FILTER 51024
+#define GAPLESS_HDF5_MAX_PARAMETERS 11
+int gapless_hdf5_parameters(gapless_options const* options,
+                            uint32_t parameters[GAPLESS_HDF5_MAX_PARAMETERS], uint64_t* count);
+
+/* What to pass to H5Zregister, in a program that does not rely on HDF5_PLUGIN_PATH. */
+void const* gapless_hdf5_filter_class(void);
 
 #ifdef __cplusplus
 }

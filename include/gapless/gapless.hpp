@@ -16,4 +16,5 @@
 #include "gapless/memory_span.hpp"
 #include "gapless/pinned_pool.hpp"
 #include "gapless/store.hpp"
+#include "gapless/threads.hpp"
 #include "gapless/trace.hpp"

@@ -26,6 +26,9 @@ using store_key = std::variant<std::int64_t, std::string>;
 /// The order in which arrays will be read, relative to the order in which they were put.
 enum class read_order : std::uint8_t { unknown = 0, forward = 1, reverse = 2 };
 
+/// What `store::persist` does with a folder that already holds a store.
+enum class if_present : std::uint8_t { replace = 0, refuse = 1 };
+
 /// A codec and its options, or `std::nullopt` to store arrays uncompressed.
 using store_codec = std::optional<options>;
 
@@ -159,6 +162,10 @@ class store {
   /// Waits for the frames, and writes all the arrays into a file in `folder`. The file appears
   /// complete or not at all.
   void persist(std::filesystem::path const& folder) const;
+
+  /// The same, with a choice. A refusal throws `errc::io`. If several processes persist into one
+  /// folder at once under `if_present::refuse`, exactly one succeeds.
+  void persist(std::filesystem::path const& folder, if_present existing) const;
 
  private:
   std::unique_ptr<detail::store_state> state_;

@@ -98,6 +98,9 @@ std::shared_ptr<void> reference_to(nb::handle object);
 /// capture, since the graph's owner must keep those arrays alive.
 void keep_alive(int ordinal, address stream, std::shared_ptr<void> object);
 
+/// The number by which a program that JAX has compiled names this store.
+std::size_t lend_to_xla(std::shared_ptr<store> const& open, device where);
+
 void bind_codecs(nb::module_& module);
 void bind_descriptors(nb::module_& module);
 void bind_views(nb::module_& module);
@@ -108,5 +111,7 @@ void bind_tracing(nb::module_& module);
 void bind_store(nb::module_& module);
 void bind_peers(nb::module_& module);
 void bind_files(nb::module_& module);
+void bind_hdf5(nb::module_& module);
+void bind_xla(nb::module_& module);
 
 }  // namespace gapless::python

@@ -4,6 +4,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <atomic>
 #include <thread>
 
@@ -12,6 +13,7 @@
 #include "core/driver.hpp"
 #include "core/fail.hpp"
 #include "core/system.hpp"
+#include "core/thread_pool.hpp"
 #include "library_allocator.hpp"
 
 namespace gapless::python {
@@ -59,7 +61,9 @@ void bind_machine(nb::module_& module) {
   module.def("gpu_count", &gpu_count, without_gil{});
   module.def("require_device", [](int ordinal) { context_on(ordinal); }, without_gil{});
   module.def("current_gpu", &detail::current_gpu, without_gil{});
-  module.def("usable_cores", &detail::usable_cores);
+  module.def("set_threads", &set_threads);
+  module.def("cpu_threads",
+             [] { return std::min(detail::usable_cores(), detail::thread_limit()); });
   module.def("gpus_in_use", [] {
     std::vector<std::size_t> ordinals;
     for (std::size_t i = 0; i < gpu_is_in_use.size(); ++i) {
@@ -162,4 +166,6 @@ NB_MODULE(_core, module) {
   bind_store(module);
   bind_peers(module);
   bind_files(module);
+  bind_hdf5(module);
+  bind_xla(module);
 }

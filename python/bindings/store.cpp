@@ -47,6 +47,10 @@ class closable_store {
     return open_;
   }
 
+  [[nodiscard]] std::size_t lend_to_xla() {
+    return python::lend_to_xla(get(), device_at(ordinal_));
+  }
+
   /// Other threads' calls get time to return, so that the spill files go before the process does.
   void close() {
     std::unique_lock lock{mutex_};
@@ -159,8 +163,12 @@ void bind_store(nb::module_& module) {
       .def(
           "flush", [](self handle) { handle.get()->flush(); }, without_gil{})
       .def(
-          "persist", [](self handle, path const& folder) { handle.get()->persist(folder); },
+          "persist",
+          [](self handle, path const& folder, bool overwrite) {
+            handle.get()->persist(folder, overwrite ? if_present::replace : if_present::refuse);
+          },
           without_gil{})
+      .def("lend_to_xla", &closable_store::lend_to_xla)
       .def("close", &closable_store::close, without_gil{});
 }
 

@@ -24,6 +24,7 @@ from gapless._mailbox import Mailbox
 from gapless._measure import Measurement, measure
 from gapless._pinned import PinnedPool
 from gapless._store import Store, StoreStats
+from gapless._threads import set_threads
 from gapless._trace import Trace, TraceEvent, strict, trace
 from gapless._weights import gather, linear
 
@@ -61,17 +62,30 @@ __all__ = [
     "prepare",
     "read_now",
     "save",
+    "set_threads",
     "strict",
     "trace",
     "verify",
     "write_now",
 ]
 
+_ADAPTERS = (
+    "dask",
+    "diffusers",
+    "hdf5",
+    "jax",
+    "numcodecs",
+    "pyrevolve",
+    "torch",
+    "transformers",
+    "zarr",
+)
+
 _suggest_libraries()
 
 
 def __getattr__(name: str) -> _ModuleType:
     """Each adapter imports its library, so it waits until it is wanted."""
-    if name not in ("dask", "diffusers", "numcodecs", "pyrevolve", "torch", "transformers", "zarr"):
+    if name not in _ADAPTERS:
         raise AttributeError(f"module 'gapless' has no attribute {name!r}")
     return _import_module(f"gapless.{name}")

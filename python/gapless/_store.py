@@ -39,7 +39,7 @@ class StoreStats(NamedTuple):
     last_disk_error: str
 
 
-def _key(key: Key) -> int | str:
+def checked_key(key: Key) -> int | str:
     if isinstance(key, str):
         return key
     if hasattr(key, "__index__") and -(1 << 63) <= (number := operator.index(key)) < 1 << 63:
@@ -157,7 +157,7 @@ class Store:
         library, device, handle, _ = self._place(array, stream)
         view = library.read(array, device, handle)
         keep = self._anchors(library, view, device, handle)
-        with self._locks[key := _key(key)]:
+        with self._locks[key := checked_key(key)]:
             self._store.put(key, view, options, handle, keep)
             self._origins[key] = library.name, device
         self._finish_on_host(device, handle)
@@ -187,14 +187,14 @@ class Store:
 
     def read(self, key: Key, *, out: Any = None, stream: object = None) -> Any:
         """Enqueue the decoding of an array into `out`, or a new one like that which was put."""
-        return self._read(_key(key), out, stream, removes=False)
+        return self._read(checked_key(key), out, stream, removes=False)
 
     def take(self, key: Key, *, out: Any = None, stream: object = None) -> Any:
         """`read` and then `erase`. Of several threads that take one array, one gets it."""
-        return self._read(_key(key), out, stream, removes=True)
+        return self._read(checked_key(key), out, stream, removes=True)
 
     def erase(self, key: Key) -> None:
-        with self._locks[key := _key(key)]:
+        with self._locks[key := checked_key(key)]:
             self._store.erase(key)
             self._origins.pop(key, None)
 
@@ -208,12 +208,12 @@ class Store:
 
     def prefetch(self, key: Key) -> None:
         """Start moving an array to the fastest tier, ahead of those that are only planned."""
-        self._store.prefetch(_key(key))
+        self._store.prefetch(checked_key(key))
 
     def plan(self, reads: Plan) -> None:
         """Say how arrays will be read: "reverse", "forward", these keys in turn, or None."""
         if reads is not None and not isinstance(reads, str):
-            self._store.plan_keys([_key(key) for key in reads])
+            self._store.plan_keys([checked_key(key) for key in reads])
         elif reads in _ORDERS:
             self._store.plan_order(_ORDERS.index(reads))
         else:
@@ -222,7 +222,7 @@ class Store:
             )
 
     def describe(self, key: Key) -> _core.Descriptor:
-        return self._store.describe(_key(key))
+        return self._store.describe(checked_key(key))
 
     def stats(self) -> StoreStats:
         """Never waits."""
@@ -232,9 +232,13 @@ class Store:
         """Wait until every frame has settled. Then raise, once, if a write to disk has failed."""
         self._store.flush()
 
-    def persist(self, folder: Folder) -> None:
-        """Wait for the frames, and write all the arrays into `folder`, whole or not at all."""
-        self._store.persist(folder)
+    def persist(self, folder: Folder, *, overwrite: bool = True) -> None:
+        """Wait for the frames, and write all the arrays into `folder`, whole or not at all.
+
+        With `overwrite=False`, a folder that holds a store is refused, even if another process has
+        only just written it.
+        """
+        self._store.persist(folder, bool(overwrite))
 
     def close(self) -> None:
         """Wait for the store's work, free its memory and remove its spill files."""
@@ -247,7 +251,7 @@ class Store:
         self.close()
 
     def __contains__(self, key: Key) -> bool:
-        return self._store.contains(_key(key))
+        return self._store.contains(checked_key(key))
 
     def __iter__(self) -> Iterator[int | str]:
         """The keys, in the order in which they were put."""

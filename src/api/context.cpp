@@ -10,6 +10,7 @@
 #include "api/overlap.hpp"
 #include "core/fail.hpp"
 #include "core/system.hpp"
+#include "core/thread_pool.hpp"
 #include "core/tracing.hpp"
 
 namespace gapless {
@@ -109,6 +110,7 @@ void verify_frame(backend& back_end, frame_view const& frame, u32 owner,
 context::context(gapless::device device, context_options const& context_opts)
     : backend_{&backend::of(device)}, options_{context_opts} {
   if (!options_.allocator) options_.allocator = backend_->default_allocator();
+  std::ignore = thread_limit();  // a wrong variable is reported here, before any work has begun
   if (options_.threads == 0 && !device.is_cuda()) options_.threads = usable_cores();
 }
 

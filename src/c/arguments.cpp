@@ -5,6 +5,7 @@
 
 #include "codec/fill_values.hpp"
 #include "codec/registry.hpp"
+#include "gapless/threads.hpp"
 
 #if GAPLESS_WITH_CUDA
 #include "core/cuda.hpp"
@@ -80,6 +81,12 @@ store_codec codec_from(gapless_options const& given) {
   return opts;
 }
 
+options options_from(gapless_options const* pointer) {
+  store_codec const opts = pointer == nullptr ? options{} : codec_from(*pointer);
+  if (!opts) fail(errc::invalid_argument, "GAPLESS_RAW is for a store alone");
+  return *opts;
+}
+
 mutable_array_view view_from(gapless_array const* pointer) {
   gapless_array const& array = *given(pointer, "the array");
   auto const rank = numbered<std::size_t>(array.rank, "rank");
@@ -106,4 +113,12 @@ int gapless_gpu_count() {
   int count = 0;
   gapless::detail::c::guarded([&] { count = gapless::gpu_count(); });
   return count;
+}
+
+int gapless_set_threads(int32_t threads) {
+  using namespace gapless;
+  return detail::c::guarded([&] {
+    if (threads < 0) detail::fail(errc::invalid_argument, "cannot work on ", threads, " threads");
+    set_threads(static_cast<unsigned>(threads));
+  });
 }

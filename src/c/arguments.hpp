@@ -85,6 +85,7 @@ Enum numbered(std::int64_t number, char const* role) {
 [[nodiscard]] std::vector<double> fill_values_in(gapless_options const& given);
 void add_fill_value(gapless_options& given, double value);
 [[nodiscard]] store_codec codec_from(gapless_options const& given);
+[[nodiscard]] options options_from(gapless_options const* pointer);
 [[nodiscard]] mutable_array_view view_from(gapless_array const* pointer);
 
 /// What a blocking call does first, since its caller's work is on no known stream.

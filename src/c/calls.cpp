@@ -14,12 +14,6 @@ using detail::fail;
 
 namespace {
 
-options options_from(gapless_options const* pointer) {
-  store_codec const opts = pointer == nullptr ? options{} : codec_from(*pointer);
-  if (!opts) fail(errc::invalid_argument, "GAPLESS_RAW is for a store alone");
-  return *opts;
-}
-
 bool has(gapless_call const* call, gapless_flag flag) { return (call->flags & flag) != 0; }
 
 /// body(context, stream), in the way that the call's flags ask for.

@@ -164,3 +164,8 @@ int gapless_store_flush(gapless_store* store) {
 int gapless_store_persist(gapless_store* store, char const* folder) {
   return with_store(store, [&](auto& inner) { inner.persist(given(folder, "the folder")); });
 }
+
+int gapless_store_persist_new(gapless_store* store, char const* folder) {
+  return with_store(
+      store, [&](auto& inner) { inner.persist(given(folder, "the folder"), if_present::refuse); });
+}

@@ -140,6 +140,13 @@ void* load_library(char const* name, std::string& why_not) {
   return library;
 }
 
+void* library_holding(void const* code) noexcept {
+  Dl_info found{};
+  void* const library =
+      ::dladdr(code, &found) == 0 ? nullptr : ::dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+  return library != nullptr ? library : RTLD_DEFAULT;
+}
+
 void* find_symbol(void* library, char const* name) noexcept { return ::dlsym(library, name); }
 
 input_file::input_file(std::filesystem::path path)
@@ -247,8 +254,10 @@ void output_file::rewind() {
   if (::lseek(handle_, 0, SEEK_SET) != 0) give_up();
 }
 
-void output_file::commit() {
-  if (::fsync(handle_) != 0 || ::rename(draft_.c_str(), path_.c_str()) != 0) give_up();
+void output_file::commit(bool may_replace) {
+  auto* const give_name = may_replace ? ::rename : ::link;  // NFS and Lustre lack RENAME_NOREPLACE
+  if (::fsync(handle_) != 0 || give_name(draft_.c_str(), path_.c_str()) != 0) give_up();
+  if (!may_replace) ::unlink(draft_.c_str());
   ::close(std::exchange(handle_, -1));
   flush_folder(path_.parent_path());
 }

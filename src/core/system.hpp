@@ -59,6 +59,10 @@ class shared_pages {
 
 /// A shared library that stays loaded. Null if it cannot be, and `why_not` then says why.
 [[nodiscard]] void* load_library(char const* name, std::string& why_not);
+
+/// The shared library that has this code, or else the program itself.
+[[nodiscard]] void* library_holding(void const* code) noexcept;
+
 [[nodiscard]] void* find_symbol(void* library, char const* name) noexcept;
 
 /// A regular file, read at any offset from any thread.
@@ -123,7 +127,8 @@ class output_file {
   /// Goes back to the start, to fill in a header that depends on what follows it.
   void rewind();
 
-  void commit();
+  /// Unless it `may_replace` one, this throws if the file exists, even one that has just appeared.
+  void commit(bool may_replace = true);
   void discard() noexcept;
 
  private:

@@ -2,15 +2,22 @@
 
 #include <algorithm>
 #include <atomic>
+#include <charconv>
 #include <condition_variable>
+#include <cstdlib>
 #include <deque>
 #include <exception>
+#include <limits>
 #include <memory>
 #include <mutex>
+#include <string_view>
 #include <system_error>
 #include <thread>
+#include <utility>
 
+#include "core/fail.hpp"
 #include "core/system.hpp"
+#include "gapless/threads.hpp"
 
 namespace gapless::detail {
 namespace {
@@ -91,12 +98,44 @@ class thread_pool {
   unsigned threads_ = 0;
 };
 
+std::atomic<unsigned> chosen_limit{0};
+
+/// The number at the start of `text`, or 0 if there is none, and what follows it.
+std::pair<unsigned, std::string_view> leading_number(std::string_view text) {
+  unsigned number = 0;
+  auto const [end, problem] = std::from_chars(text.begin(), text.end(), number);
+  return {number, problem == std::errc{} ? std::string_view{end, text.end()} : text};
+}
+
+std::string_view variable(char const* name) {
+  char const* const text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return text == nullptr ? "" : text;
+}
+
+unsigned limit_from_environment() {
+  auto const [own, rest] = leading_number(variable("GAPLESS_THREADS"));
+  if (!rest.empty()) {
+    fail(errc::invalid_argument, "GAPLESS_THREADS is '", variable("GAPLESS_THREADS"),
+         "', and must be a whole number");
+  }
+  // OpenMP's variable is a list, with a number for each level of nesting.
+  unsigned const limit = own != 0 ? own : leading_number(variable("OMP_NUM_THREADS")).first;
+  return limit != 0 ? limit : std::numeric_limits<unsigned>::max();
+}
+
 }  // namespace
+
+unsigned thread_limit() {
+  if (unsigned const chosen = chosen_limit.load(); chosen != 0) return chosen;
+  static unsigned const from_environment = limit_from_environment();
+  return from_environment;
+}
 
 void parallel_for(std::size_t count, unsigned threads,
                   std::function<void(std::size_t)> const& body) {
   loop work{count, &body};
-  auto const useful = static_cast<unsigned>(std::min<std::size_t>(threads, count));
+  auto const useful =
+      static_cast<unsigned>(std::min<std::size_t>({threads, thread_limit(), count}));
   if (useful > 1) {
     thread_pool::of_this_process().run(work, useful - 1);
   } else {
@@ -106,3 +145,5 @@ void parallel_for(std::size_t count, unsigned threads,
 }
 
 }  // namespace gapless::detail
+
+void gapless::set_threads(unsigned threads) noexcept { detail::chosen_limit = threads; }

@@ -6,7 +6,11 @@
 
 namespace gapless::detail {
 
-/// Calls body(i) for each i below `count` on up to `threads` threads, the caller's among them.
+/// The limit that `set_threads` describes, or the largest number if there is none.
+[[nodiscard]] unsigned thread_limit();
+
+/// Calls body(i) for each i below `count` on up to `threads` threads, the caller's among them, and
+/// within `thread_limit`.
 ///
 /// Items start in order and run to their end, so one may wait for an earlier one. Calls may nest.
 /// After a throw no more items start, and the first exception is thrown again here.

@@ -99,10 +99,10 @@ class container_writer {
   }
 
   /// Ends the foot, whose sizes have been written, with the checksum and the end mark.
-  void commit(u64 checksum) {
+  void commit(u64 checksum, bool may_replace = true) {
     u64 const last_words[] = {checksum, end_mark_};
     write(std::as_bytes(std::span{last_words}));
-    file_.commit();
+    file_.commit(may_replace);
   }
 
  private:

@@ -111,8 +111,15 @@ class index_reader {
 }  // namespace
 
 void write_archive(std::filesystem::path const& folder, std::span<archived_array const> arrays,
-                   mover const& reader) {
+                   mover const& reader, if_present existing) {
   std::error_code ignored;  // opening the file names the cause
+  bool const may_replace = existing == if_present::replace;
+  auto const require_room = [&] {
+    if (may_replace || !std::filesystem::exists(folder / file_name, ignored)) return;
+    fail(errc::io, "'", folder.string(),
+         "' already holds a store; give each store, and so each rank, a folder of its own");
+  };
+  require_room();
   std::filesystem::create_directories(folder, ignored);
   container_writer file{folder / file_name, archive_format};
   archive_head const head{archive_format.magic, archive_format.version};
@@ -130,7 +137,12 @@ void write_archive(std::filesystem::path const& folder, std::span<archived_array
   u64 const index_bytes = stored_index.size();
   file.write(stored_index);
   file.write(std::as_bytes(std::span{&index_bytes, 1}));
-  file.commit(checksum_at(stored_index, 0));
+  try {
+    file.commit(checksum_at(stored_index, 0), may_replace);
+  } catch (error const&) {
+    require_room();  // another process may have finished first
+    throw;
+  }
 }
 
 std::vector<archived_array> read_archive(std::filesystem::path const& folder,

@@ -19,7 +19,7 @@ struct archived_array {
 };
 
 void write_archive(std::filesystem::path const& folder, std::span<archived_array const> arrays,
-                   mover const& reader);
+                   mover const& reader, if_present existing);
 
 /// Checks everything except the frames, which stay in the file.
 [[nodiscard]] std::vector<archived_array> read_archive(std::filesystem::path const& folder,

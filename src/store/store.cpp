@@ -68,6 +68,12 @@ store_stats store::stats() const { return state_->stats(); }
 
 void store::flush() { state_->flush(); }
 
-void store::persist(std::filesystem::path const& folder) const { state_->persist(folder); }
+void store::persist(std::filesystem::path const& folder) const {
+  persist(folder, if_present::replace);
+}
+
+void store::persist(std::filesystem::path const& folder, if_present existing) const {
+  state_->persist(folder, existing);
+}
 
 }  // namespace gapless

@@ -269,7 +269,7 @@ void store_state::flush() {
   engine_.raise_disk_error();
 }
 
-void store_state::persist(std::filesystem::path const& folder) {
+void store_state::persist(std::filesystem::path const& folder, if_present existing) {
   call_scope call{engine_};
   std::vector<archived_array> arrays;
   std::vector<std::vector<frame_snapshot>> frames;
@@ -285,7 +285,7 @@ void store_state::persist(std::filesystem::path const& folder) {
           {frame.storage, frame.bytes != 0 ? frame.bytes : std::atomic_ref{*frame.length}.load()});
     }
   }
-  write_archive(folder, arrays, mover{backend_});
+  write_archive(folder, arrays, mover{backend_}, existing);
 }
 
 void store_state::adopt(std::span<archived_array const> arrays) {

@@ -35,7 +35,7 @@ class store_state {
   [[nodiscard]] std::vector<store_key> keys();
   [[nodiscard]] store_stats stats();
   void flush();
-  void persist(std::filesystem::path const& folder);
+  void persist(std::filesystem::path const& folder, if_present existing);
 
   /// Adds the arrays of a persisted store, whose frames stay in its file.
   void adopt(std::span<archived_array const> arrays);

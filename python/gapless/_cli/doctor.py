@@ -45,7 +45,7 @@ def run() -> None:
         "built with CUDA": _cuda_version(driver.runtime_version),
         "driver's CUDA": _cuda_version(driver.driver_version),
     }
-    devices = {CPU: f"{_core.usable_cores()} threads"}
+    devices = {CPU: f"{_core.cpu_threads()} threads"}
     for ordinal, gpu in enumerate(driver.gpus):
         devices[ordinal] = f"{gpu.name}, sm_{gpu.compute_capability}, {size_text(gpu.memory_bytes)}"
 

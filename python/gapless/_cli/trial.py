@@ -43,7 +43,7 @@ def choose_device(name: str | None) -> int:
 
 def describe_device(device: int) -> str:
     if device == CPU:
-        return f"the CPU ({_core.usable_cores()} threads)"
+        return f"the CPU ({_core.cpu_threads()} threads)"
     return f"{device_name(device)} ({_core.driver_facts().gpus[device].name})"
 
 
