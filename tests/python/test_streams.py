@@ -88,7 +88,7 @@ def test_each_library_returns_while_the_default_stream_is_shut(harness, gpu_arra
     gpu_arrays.bits(y + y)  # the library's pool has now grown, and its kernels are loaded
     del c, y
     gapless.check()
-    with harness.shut(0) as is_shut:
+    with harness.shut(gapless._libraries.of(x).current_stream(0)) as is_shut:
         c = gapless.compress(x)
         y = gapless.decompress(c)
         assert "being written" in repr(c)

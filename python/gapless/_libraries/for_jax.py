@@ -1,6 +1,7 @@
-"""JAX. It shows no stream, so gapless works on the legacy one and DLPack orders the two."""
+"""JAX. gapless works on XLA's compute stream, which is the one that orders the reuse of memory."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import jax
@@ -15,6 +16,7 @@ from gapless._libraries import for_numpy
 from gapless._libraries.base import Library
 from gapless._libraries.for_gapless import dlpack_view
 from gapless._places import CPU, LEGACY_STREAM
+from gapless._xla import compute_stream
 
 
 @dataclass
@@ -33,13 +35,17 @@ class _FilledOnStream:
         return self.array.__dlpack__(stream=stream, **options)
 
 
+@cache
+def _gpus() -> dict[int, Any]:
+    return {gpu.local_hardware_id: gpu for gpu in jax.local_devices() if gpu.platform == "gpu"}
+
+
 def _jax_device(device: int) -> Any:
     if device == CPU:
         return jax.local_devices(backend="cpu")[0]
-    for candidate in jax.local_devices():
-        if candidate.platform == "gpu" and candidate.local_hardware_id == device:
-            return candidate
-    raise Error(f"JAX does not use cuda:{device}", "no_gpu")
+    if device not in _gpus():
+        raise Error(f"JAX does not use cuda:{device}", "no_gpu")
+    return _gpus()[device]
 
 
 class Jax(Library):
@@ -53,10 +59,18 @@ class Jax(Library):
         (device,) = array.devices()
         return int(device.local_hardware_id) if device.platform == "gpu" else CPU
 
+    def current_stream(self, device: int) -> int:
+        return compute_stream(_gpus()[device]) if device in _gpus() else LEGACY_STREAM
+
     def read(self, array: Any, device: int, stream: int) -> View:
         if device == CPU:
             return for_numpy.LIBRARY.read(np.asarray(array), device, stream)
-        return dlpack_view(array, stream)
+        view = dlpack_view(array, stream)
+        if stream != self.current_stream(device):
+            return view
+        # JAX refuses to donate an array while its DLPack capsule lives. On this stream a program
+        # that takes the memory runs after our work, so the array itself can be the owner.
+        return View(view.address, view.dtype, view.shape, view.strides, array)
 
     def write(self, array: Any, device: int, stream: int, owner: object) -> View:
         raise Error("a JAX array cannot be changed, so it cannot be out")
