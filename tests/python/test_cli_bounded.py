@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gapless
-from gapless._cli import compare, slabs
+from gapless._cli import slabs, subjects
 from samples import field
 
 SHAPES = [
@@ -184,7 +184,7 @@ def test_compare_tabulates_what_compress_gives_and_plots_it(run, tmp_path, shape
 
 
 def test_compare_tries_the_middle_of_a_large_file(run, monkeypatch):
-    monkeypatch.setattr(compare, "MOST_BYTES", 1 << 17)
+    monkeypatch.setattr(subjects, "MOST_BYTES", 1 << 17)
     field((64, 32, 32)).tofile("raw")
     printed = run("compare raw --dtype float32 --shape 64,32,32 --abs-error 0.1 0.01 --device cpu")
     assert "the middle (32, 32, 32) of (64, 32, 32)" in printed

@@ -32,10 +32,10 @@ def succeeds(work: Callable[[], object]) -> bool:
 
 def _names_a_folder(output: str | None, sources: list[Path]) -> bool:
     """Whether -o is where the outputs go. A final / says so of one file, as a glob may give."""
-    if output is None or (
-        len(sources) == 1 and (output[-1:] != "/" or folders.is_folder(sources[0]))
-    ):
+    if output is None:
         return False
+    if len(sources) == 1:
+        return output.endswith("/") and Path(output).is_dir() and not folders.is_folder(sources[0])
     if output == "-" or not Path(output).is_dir():
         raise Error(f"-o must name an existing folder for the outputs, and '{output}' is not one")
     return True

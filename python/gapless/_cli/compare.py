@@ -1,7 +1,6 @@
 """`gapless compare`: what each codec and bound would do to a file."""
 
 import math
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,24 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gapless
-from gapless import Descriptor, Error, _core, find_bound
-from gapless._cli import outputs, pipes
+from gapless import Descriptor, _core, find_bound
+from gapless._cli import outputs
 from gapless._cli.display import print_table, progress, say, size_text
 from gapless._cli.extremes import Extremes
-from gapless._cli.inputs import choose_array, open_source
-from gapless._cli.layout import swap_bytes
-from gapless._cli.raw import RawFlags
-from gapless._cli.segy import SegyFile
 from gapless._cli.sentinels import warn_of_sentinels
-from gapless._cli.source import Source
+from gapless._cli.subjects import subjects_in
 from gapless._cli.trial import Trial, choose_device, describe_device, round_trip, timed_round_trip
 from gapless._device_array import upload
-from gapless._dtypes import numpy_dtype
 from gapless._missing_data import FillValues
 from gapless._places import CPU
 from gapless._registry import BOUNDED_CODECS, DEFAULT_CODEC, PREDICTING_CODEC, suits
 
-MOST_BYTES = 512 << 20
 FRACTIONS = (1e-2, 1e-3, 1e-4)
 
 
@@ -56,61 +49,6 @@ class Row:
         ]
 
 
-def _middle_part(values: NDArray[Any]) -> NDArray[Any]:
-    """The array, or as large a box from its middle as is worth trying."""
-    shape, edges = (
-        list(values.shape),
-        _core.tile_edges(Descriptor("float32", values.shape, abs_error=1)),
-    )
-    while math.prod(shape) * values.itemsize > MOST_BYTES:
-        axis = max(range(len(shape)), key=lambda i: (shape[i] > 1, shape[i] / edges[i]))
-        shape[axis] //= 2
-    starts = [(whole - extent) // 2 for whole, extent in zip(values.shape, shape, strict=True)]
-    return values[tuple(slice(at, at + extent) for at, extent in zip(starts, shape, strict=True))]
-
-
-def _load(
-    path: Path, array: str | None, raw: RawFlags, fill_value: FillValues
-) -> tuple[NDArray[Any], FillValues]:
-    """The values to try, and the fill values as they occur among them."""
-    member = choose_array(path, array, needs_values=True)
-    with open_source(path, member, raw, needs_values=True) as source:
-        if not isinstance(source, SegyFile):
-            return _load_array(source, path, member), fill_value
-        say("Trying the SEG-Y file's samples; the ratios leave out its headers")
-        values = source.values_of(_part_to_try(source.mapped_samples()))
-        return values, source.as_stored(_core.Options(fill_value=fill_value)).fill_value
-
-
-def _load_array(source: Source, path: Path, member: str | None) -> NDArray[Any]:
-    with tempfile.TemporaryFile() as spool:
-        source.require_values()
-        layout, start = source.layout, len(source.layout.preamble)
-        if source.size is not None and member is None and not pipes.is_stream(path):
-            values = _middle_of(path, start, layout.whole(source.size - start))
-            if layout.is_big_endian:
-                swap_bytes(values.reshape(-1).view(np.uint8), layout.dtype)
-            return values
-        for slab, _ in source.slabs(Descriptor(layout.dtype, ())):
-            spool.write(slab.data)
-        spool.flush()
-        return _middle_of(spool, 0, layout.whole(source.array_bytes))
-
-
-def _middle_of(file: Any, start: int, desc: Descriptor) -> NDArray[Any]:
-    if desc.array_bytes == 0:
-        raise Error("the array has no values to compare")
-    mapped = np.memmap(file, numpy_dtype(desc.dtype), "r", start, desc.shape or (1,))
-    return np.array(_part_to_try(mapped), order="C")
-
-
-def _part_to_try(mapped: NDArray[Any]) -> NDArray[Any]:
-    part = _middle_part(mapped)
-    if part.shape != mapped.shape:
-        say(f"Trying the middle {part.shape} of {mapped.shape}; a relative bound is of its range")
-    return part
-
-
 def _row(trial: Trial, max_error: float, psnr: float) -> Row:
     desc = trial.frame.descriptor
     size = desc.array_bytes
@@ -136,11 +74,10 @@ def _try(values: NDArray[Any], device: int, desc: Descriptor) -> Row:
 
 
 def _tabulate(
+    title: str,
+    values: NDArray[Any],
+    ordinal: int,
     *,
-    source: Path,
-    device: str | None,
-    array: str | None,
-    raw: RawFlags,
     abs_error: list[float] | None,
     rel_error: list[float] | None,
     pointwise_error: list[float] | None,
@@ -148,10 +85,8 @@ def _tabulate(
     psnr: float | None,
     fill_value: FillValues,
     is_plotted: bool,
-) -> tuple[NDArray[Any], list[Row]]:
-    """Prints the table. Returns the values that it tried, and the rows that have a bound."""
-    ordinal = choose_device(device)
-    values, fill_value = _load(source, array, raw, fill_value)
+) -> list[Row]:
+    """Prints the table, and returns the rows that have a bound."""
     kind = values.dtype.name, values.shape
     lossless = [codec for codec in (DEFAULT_CODEC, PREDICTING_CODEC) if suits(kind[0], codec=codec)]
     # A dtype that takes no bound gets only the lossless rows, unless a flag is about bounds.
@@ -185,7 +120,7 @@ def _tabulate(
         for desc in settings:
             rows.append(_try(values, ordinal, desc))
             advance(values.nbytes)
-    say(f"{source}: {kind[0]} {kind[1]}, {size_text(values.nbytes)}, on {describe_device(ordinal)}")
+    say(f"{title}: {kind[0]} {kind[1]}, {size_text(values.nbytes)}, on {describe_device(ordinal)}")
     heads = [
         "codec",
         "of range",
@@ -197,17 +132,22 @@ def _tabulate(
         "decomp GB/s",
     ]
     print_table(heads, [row.cells() for row in rows])
-    return values, rows[len(lossless) :]
+    return rows[len(lossless) :]
 
 
-def run(*, source: Path, plot: Path | None, **options: Any) -> None:
+def run(*, source: Path, plot: Path | None, device: str | None, **options: Any) -> None:
+    subjects = subjects_in(source, is_plotted=plot is not None, **options)
     if plot is None:
-        _tabulate(source=source, is_plotted=False, **options)
+        ordinal = choose_device(device)
+        for title, values, own in subjects:
+            _tabulate(title, values, ordinal, **own)
         return
     from gapless._cli import chart  # matplotlib is slow to import
 
     file_format = chart.format_of(plot)
     with outputs.opened(plot, source, force=True, is_copy=False) as destination:
-        values, rows = _tabulate(source=source, is_plotted=True, **options)
+        ordinal = choose_device(device)
+        ((title, values, own),) = subjects
+        rows = _tabulate(title, values, ordinal, **own)
         destination.write([chart.draw(file_format, source.name, values, rows)])
         destination.report("written")

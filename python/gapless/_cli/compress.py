@@ -19,6 +19,7 @@ from gapless._cli.raw import RawFlags
 from gapless._cli.segy import SegyFile
 from gapless._cli.slabs import encode_slab, reshaped
 from gapless._cli.source import Source
+from gapless._cli.variables.flags import BOUND_KINDS, VariableFlags
 from gapless._core import Options
 from gapless._registry import DEFAULT_CODEC
 from gapless._safetensors import compressed_name
@@ -100,9 +101,22 @@ def _compress_tensors(
     return size, tensors.reference_text([draft], reference)
 
 
-def _compressed_name(source: Path, member: str | None, has_tensors: bool) -> Path:
+def _compress_variables(
+    source: Path, draft: Path, flags: VariableFlags, options: Options, device: int
+) -> tuple[int, str]:
+    from gapless._cli.variables import commands
+
+    with pipes.spooled(source) as regular:
+        return regular.stat().st_size, commands.compress(regular, draft, flags, options, device)
+
+
+def _compressed_name(
+    source: Path, member: str | None, has_tensors: bool, by_variable: bool
+) -> Path:
     if pipes.is_stream(source):
         raise Error("the input is a pipe, so give it by itself and name the output with -o")
+    if by_variable:  # it is still a file of its format
+        return source.with_stem(source.stem + SUFFIX)
     if member is not None:
         return source.with_name(f"{source.stem}.{member.replace('/', '_')}.npy{SUFFIX}")
     return compressed_name(source) if has_tensors else Path(f"{source}{SUFFIX}")
@@ -112,14 +126,18 @@ def _has_tensors(source: Path, raw: RawFlags) -> bool:
     return not raw.are_given() and not pipes.is_stream(source) and tensors.can_compress(source)
 
 
-def compressed_output(*, source: Path, array: str | None, raw: RawFlags, **given: Any) -> Path:
+def compressed_output(
+    *, source: Path, array: str | None, raw: RawFlags, variables: VariableFlags, **given: Any
+) -> Path:
     """Where `compress_file` writes without -o. It takes the same options."""
     if folders.is_folder(source):
         return folders.compressed_folder_name(source)
-    has_bound = any(given[f"{kind}_error"] is not None for kind in ("abs", "rel", "pointwise"))
-    return _compressed_name(
-        source, choose_array(source, array, has_bound), _has_tensors(source, raw)
+    has_bound = any(given[kind] is not None for kind in BOUND_KINDS)
+    member, by_variable = (
+        choose_array(source, array, has_bound),
+        variables.apply_to(source, raw, has_bound),
     )
+    return _compressed_name(source, member, _has_tensors(source, raw), by_variable)
 
 
 def _require_lossless(options: Options) -> None:
@@ -136,9 +154,11 @@ def compress_file(
     reference: Path | None,
     array: str | None,
     raw: RawFlags,
+    variables: VariableFlags,
     **given: Any,
 ) -> None:
     options = Options(**given)
+    by_variable = variables.apply_to(source, raw, options.has_bound)
     if folders.is_folder(source):
         _require_lossless(options)
         if array is not None or raw.are_given():
@@ -149,11 +169,13 @@ def compress_file(
     has_tensors = _has_tensors(source, raw)
     if reference is not None and not has_tensors:
         raise references.misuse(source)
-    output = output or _compressed_name(source, member, has_tensors)
+    output = output or _compressed_name(source, member, has_tensors, by_variable)
     with outputs.opened(output, source, force=force) as destination:
         ordinal = ready_device(device)
         with destination.draft() as draft:
-            if not has_tensors:
+            if by_variable:
+                before, remark = _compress_variables(source, draft, variables, options, ordinal)
+            elif not has_tensors:
                 with open_source(source, member, raw, options.has_bound) as opened:
                     before, remark = _compress_source(opened, draft, ordinal, options)
             else:

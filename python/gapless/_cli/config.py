@@ -15,7 +15,7 @@ def run(
     libs: bool,
     pkg_config_path: bool,
     fortran_module: bool,
-    hdf5_plugin_path: bool = False,
+    hdf5_plugin_path: bool,
 ) -> None:
     if not (cflags or libs or pkg_config_path or fortran_module or hdf5_plugin_path):
         raise Error(

@@ -1,23 +1,22 @@
 """gapless decompress and verify. Each holds only a few slabs in memory."""
 
-import io
 import math
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from gapless import Error, _core
 from gapless._cli import folders, outputs, pipes, references, tensors
 from gapless._cli.display import progress, say, size_text
 from gapless._cli.files import SUFFIX, ready_device
-from gapless._cli.layout import swap_bytes
+from gapless._cli.layout import npy_header, swap_bytes
 from gapless._cli.record_file import RecordReader
 from gapless._cli.regions import array_region, record_region
 from gapless._cli.slabs import Slabs, decode_slabs, has_bound, preview_slabs
+from gapless._cli.variables.flags import has_variables
 from gapless._compressed import array_limit
 from gapless._dtypes import numpy_dtype
 from gapless._places import CPU
@@ -35,20 +34,18 @@ def _npy_header(reader: _core.FileReader, shape: tuple[int, ...]) -> NDArray[np.
     dtype = numpy_dtype(desc.dtype)
     if dtype.isbuiltin != 1:
         raise Error(f"a .npy file cannot hold {desc.dtype}; name a raw output, such as OUT.bin")
-    header = io.BytesIO()
     is_swapped = reader.is_big_endian and not reader.holds_records
-    descr = npy.dtype_to_descr(dtype.newbyteorder() if is_swapped else dtype)
-    npy.write_array_header_1_0(
-        header, {"descr": descr, "fortran_order": is_fortran, "shape": shape}
-    )
-    return np.frombuffer(header.getvalue(), np.uint8)
+    return npy_header(dtype.newbyteorder() if is_swapped else dtype, shape, is_fortran)
 
 
 def decompressed_output(*, source: Path, level: int, region: Region | None, **_: Any) -> Path:
     """Where `decompress_file` writes without -o. It takes the same options."""
     if folders.is_folder(source):
         return folders.original_folder_name(source)
-    for suffix, plain_suffix in ((COMPRESSED_SUFFIX, PLAIN_SUFFIX), (SUFFIX, "")):
+    endings = [(COMPRESSED_SUFFIX, PLAIN_SUFFIX), (SUFFIX, "")]
+    if has_variables(source):
+        endings.append((SUFFIX + source.suffix, source.suffix))
+    for suffix, plain_suffix in endings:
         if source.name.endswith(suffix) and source.name != suffix:
             name = source.with_name(source.name.removesuffix(suffix) + plain_suffix)
             if region is not None:
@@ -56,7 +53,7 @@ def decompressed_output(*, source: Path, level: int, region: Region | None, **_:
             return name.with_stem(f"{name.stem}.level{level}") if level else name
     if source != pipes.STANDARD:
         source.stat()  # a missing file is the first thing to report
-    raise Error(f"'{source}' does not end in {SUFFIX}; name the output with -o")
+    raise Error(f"'{source}' does not end in {endings[-1][0]}; name the output with -o")
 
 
 def _in_file_order(reader: _core.FileReader, slabs: Slabs) -> Slabs:
@@ -175,7 +172,25 @@ def _decoded(
 
 
 def _verified_bytes(source: Path, reference: Path | None, limit: int | None, device: int) -> int:
+    if has_variables(source) and reference is None:
+        from gapless._cli.variables import commands
+
+        return commands.verify(source)
     return sum(slab.size for slab in _decoded(source, reference, limit, False, device, "verifying"))
+
+
+def _decompress_variables(
+    source: Path, destination: outputs.Output, name: str | None, region: Region | None, device: int
+) -> int:
+    """Returns the size of the output."""
+    from gapless._cli.variables import commands
+
+    if region is not None:
+        as_npy = destination.name.suffix == ".npy"
+        return destination.write(commands.region_of(source, name, region, as_npy, device))
+    with destination.draft() as draft:
+        commands.decompress(source, draft, device)
+        return draft.stat().st_size
 
 
 def decompress_file(
@@ -187,9 +202,14 @@ def decompress_file(
     reference: Path | None,
     level: int,
     region: Region | None,
+    variables: str | None,
     max_array_bytes: str | None,
 ) -> None:
     limit = array_limit(max_array_bytes)
+    if variables and region is None:
+        raise Error(
+            "--variables says which variable --region is of; use --region ... for all of it"
+        )
     if folders.is_folder(source):
         if level:
             raise Error(f"'{source}' is a folder, so it has no preview for --level")
@@ -209,6 +229,12 @@ def decompress_file(
     with outputs.opened(output, source, force=force) as destination:
         ordinal = ready_device(device)
         with pipes.spooled(source) as regular:
+            if variables or has_variables(regular):
+                if level or reference is not None:
+                    raise Error("an HDF5 or netCDF file takes no --level or --reference")
+                size = _decompress_variables(regular, destination, variables, region, ordinal)
+                destination.report(size_text(size))
+                return
             if reference is not None and isinstance(destination, outputs.Stream):
                 _verified_bytes(regular, reference, limit, ordinal)  # nothing can be taken back
             if region is not None:

@@ -18,6 +18,7 @@ from rich.progress import (
     TransferSpeedColumn,
 )
 from rich.table import Table
+from rich.text import Text
 
 # Control characters, line and paragraph separators, the controls of bidirectional text, and the
 # surrogates that stand for a file name's undecodable bytes.
@@ -85,8 +86,8 @@ def print_table(heads: list[str], rows: list[list[str]]) -> None:
     for column in table.columns[1:]:
         column.justify = "right"
     for row in rows:
-        table.add_row(*row)
-    Console().print(table)
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console(width=1 << 16).print(table)  # on a narrower one, names would be cut short
 
 
 @contextmanager

@@ -3,12 +3,13 @@
 import json
 import math
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from gapless import _core
 from gapless._cli import folders, pipes, tensors
-from gapless._cli.display import print_facts, say
+from gapless._cli.display import print_facts, print_table, say, size_text
 from gapless._cli.record_file import FORMAT_NAMES, RecordReader
+from gapless._cli.variables.flags import has_variables
 from gapless._missing_data import FillValues, listed
 from gapless._places import CPU
 from gapless._registry import REFERENCE_CODEC
@@ -17,6 +18,10 @@ from gapless._safetensors import looks_like_one
 
 def _facts(source: Path) -> tuple[dict[str, object], int]:
     """What a container holds, and the size of that."""
+    if has_variables(source):
+        from gapless._cli.variables import listing
+
+        return listing.facts(source)
     if looks_like_one(source):
         return {"kind": "safetensors", **tensors.facts([source])}, tensors.original_bytes(source)
     reader = _core.FileReader(source)
@@ -45,6 +50,19 @@ def _facts(source: Path) -> tuple[dict[str, object], int]:
     }, size
 
 
+def _print_variables(variables: list[dict[str, Any]]) -> None:
+    rows = [
+        [
+            *(str(each[name]) for name in ("name", "dtype", "shape", "codec", "bound")),
+            size_text(each["original_bytes"]),
+            f"{each['original_bytes'] / size:.2f}" if (size := each["compressed_bytes"]) else "",
+        ]
+        for each in variables
+    ]
+    say("")
+    print_table(["variable", "dtype", "shape", "codec", "bound", "size", "ratio"], rows)
+
+
 def describe_file(*, source: Path, as_json: bool, is_one_of_several: bool = False) -> None:
     if folders.is_folder(source):
         facts, original, stored = folders.facts(source)
@@ -66,6 +84,9 @@ def describe_file(*, source: Path, as_json: bool, is_one_of_several: bool = Fals
             facts["fill_value"] = named if len(named) > 1 else named[0]
         print(json.dumps(facts))
     else:
+        variables = facts.pop("variables", None)
         print_facts({name.replace("_", " "): value for name, value in facts.items()})
+        if variables:
+            _print_variables(cast(list[dict[str, Any]], variables))
         if is_one_of_several:
             say("")

@@ -78,6 +78,13 @@ def swap_bytes(raw: NDArray[np.uint8], dtype: str) -> None:
     raw.view(f"u{width}").byteswap(inplace=True)
 
 
+def npy_header(dtype: np.dtype[Any], shape: tuple[int, ...], is_fortran: bool) -> NDArray[np.uint8]:
+    header = io.BytesIO()
+    fields = {"descr": npy.dtype_to_descr(dtype), "fortran_order": is_fortran, "shape": shape}
+    npy.write_array_header_1_0(header, fields)
+    return np.frombuffer(header.getvalue(), np.uint8)
+
+
 def read_head(file: IO[bytes]) -> Head:
     head = file.read(8)
     if head not in (npy.magic(1, 0), npy.magic(2, 0), npy.magic(3, 0)):
@@ -179,8 +186,8 @@ def read_layout(head: Head, file: IO[bytes], size: int | None, flags: RawFlags) 
             return replace(layout, format_name=name)
     if name is None:
         return layout
-    why_no_bound = (
-        f"it is in {name} format, whose header is not numbers; "
-        "save the array as a .npy file, or leave out the bound"
-    )
+    remedy = "save the array as a .npy file, or leave out the bound"
+    if "netCDF" in name:
+        remedy = "pass --variables, and no --dtype or --shape"
+    why_no_bound = f"it is in {name} format, whose header is not numbers; {remedy}"
     return replace(layout, why_no_bound=why_no_bound, format_name=name)

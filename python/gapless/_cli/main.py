@@ -1,14 +1,15 @@
 """Arguments, and how the command ends: 0 on success, 1 on an error, 2 on wrong usage."""
 
 import argparse
+import os
 import re
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from gapless import __version__
+from gapless import Error, __version__
 from gapless._cli import bench, compare, config, demo, doctor
 from gapless._cli.batch import run_each, succeeds
 from gapless._cli.compress import compress_file, compressed_output
@@ -18,6 +19,7 @@ from gapless._cli.info import describe_file
 from gapless._cli.raw import RawFlags
 from gapless._cli.region_text import parse_region
 from gapless._cli.signals import Terminated, raising_terminated
+from gapless._cli.variables.flags import BOUND_KINDS, VariableFlags, bounds
 from gapless._registry import (
     DEFAULT_BOUNDED_CODEC,
     DEFAULT_CODEC,
@@ -67,7 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     compress = command(
         "compress",
         partial(run_each, compress_file, compressed_output),
-        "compress a .npy, SEG-Y, safetensors or any other file, or a model's folder",
+        "compress a .npy, HDF5, netCDF, SEG-Y, safetensors or any other file, or a model's folder",
     )
     decompress = command(
         "decompress",
@@ -88,7 +90,9 @@ def _parser() -> argparse.ArgumentParser:
     measure = command("bench", bench.run, "measure ratio and speed on this machine")
 
     flags = command(
-        "config", config.run, "print how to build a C, C++ or Fortran program on gapless"
+        "config",
+        config.run,
+        "print how to build a program on gapless, and where its HDF5 plug-in is",
     )
 
     for reads in (compress, decompress, info, verify):
@@ -97,7 +101,7 @@ def _parser() -> argparse.ArgumentParser:
         )
     contrast.add_argument("source", metavar="IN", type=Path, help="the file to read, or -")
     for writes, default in (
-        (compress, "IN.gpl, or NAME.gpl.safetensors"),
+        (compress, "IN.gpl, or NAME.gpl.safetensors, NAME.gpl.nc and so on"),
         (decompress, "IN without .gpl"),
     ):
         writes.add_argument(
@@ -142,19 +146,30 @@ def _parser() -> argparse.ArgumentParser:
     compress.add_argument(
         "--chunk-bytes", type=_positive, metavar="N", help="the size of a zstd or lz4 chunk (65536)"
     )
-    for typed, count in ((compress, None), (contrast, "+")):
-        bounds = typed.add_mutually_exclusive_group()
+    for reads, meaning in (
+        (compress, "compress an HDF5 or netCDF file variable by variable: all of them, or these"),
+        (decompress, "the variable of an HDF5 or netCDF file that --region is of"),
+        (contrast, "the variables of an HDF5 or netCDF file to try (all but its coordinates)"),
+    ):
+        reads.add_argument("--variables", nargs="?", const="", metavar="A,B", help=meaning)
+    for typed, count in ((compress, 1), (contrast, "+")):
+        typed.set_defaults(refuse=typed.error)
         for flag, meaning in (
             ("--abs-error", "any value"),
             ("--rel-error", "any value, over the range"),
             ("--pointwise-error", "any value, over its own magnitude"),
         ):
-            bounds.add_argument(
-                flag, type=float, nargs=count, metavar="E", help=f"the largest error in {meaning}"
+            typed.add_argument(
+                flag,
+                type=bounds,
+                nargs=count,
+                action="extend",
+                metavar="E",
+                help=f"the largest error in {meaning}; NAME=E is for one variable",
             )
         if typed is contrast:
             for flag, meaning in (("--ratio", "ratio"), ("--psnr", "PSNR, in decibels")):
-                bounds.add_argument(
+                typed.add_argument(
                     flag,
                     type=float,
                     metavar="N",
@@ -183,6 +198,7 @@ def _parser() -> argparse.ArgumentParser:
         ("--cflags", "the compiler's flags"),
         ("--libs", "the linker's flags"),
         ("--pkg-config-path", "the folder of gapless.pc"),
+        ("--hdf5-plugin-path", "the folder to add to HDF5_PLUGIN_PATH"),
         ("--fortran-module", "the source of the Fortran module"),
     ):
         flags.add_argument(flag, action="store_true", help=f"print {meaning}")
@@ -203,8 +219,11 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _attach_negative_numbers(arguments: Sequence[str]) -> list[str]:
-    """argparse would take the "-1e30" of "--fill-value -1e30" for a flag."""
+def _attach_values(arguments: Sequence[str]) -> list[str]:
+    """argparse would take the "-1e30" of "--fill-value -1e30" for a flag.
+
+    It would also take the file of "--variables ocean.nc" for a list of variables.
+    """
     attached: list[str] = []
     for word in arguments:
         takes_number = attached and attached[-1] in (
@@ -216,18 +235,32 @@ def _attach_negative_numbers(arguments: Sequence[str]) -> list[str]:
         )
         if takes_number and re.match(r"-([0-9.]|inf|nan)", word):
             attached[-1] += f"={word}"
-        else:
-            attached.append(word)
+            continue
+        if attached[-1:] == ["--variables"] and (word == "-" or os.path.isfile(word)):  # noqa: PTH113
+            attached[-1] += "="
+        attached.append(word)
     return attached
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    options = vars(
-        _parser().parse_args(
-            _attach_negative_numbers(sys.argv[1:] if arguments is None else arguments)
-        )
-    )
+def _sort_bounds(options: dict[str, Any], refuse: Callable[[str], NoReturn]) -> None:
+    """Moves the bounds that name a variable into `variables`. One kind may be left."""
+    try:
+        options["variables"] = VariableFlags.take_from(options)
+    except Error as problem:
+        refuse(str(problem))
+    given = [kind for kind in (*BOUND_KINDS, "ratio", "psnr") if options.get(kind) is not None]
+    if len(given) > 1:
+        first, second = (f"--{kind.replace('_', '-')}" for kind in given[:2])
+        refuse(f"argument {second}: not allowed with argument {first}")
+    if given and "sources" in options:  # compress takes the last, where compare tries them all
+        options[given[0]] = options[given[0]][-1]
 
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = _attach_values(sys.argv[1:] if arguments is None else arguments)
+    options = vars(_parser().parse_args(words))
+    if "refuse" in options:
+        _sort_bounds(options, options.pop("refuse"))
     if "dtype" in options:
         options["raw"] = RawFlags(*map(options.pop, ("dtype", "shape", "order", "byte_order")))
     if "as_json" in options:

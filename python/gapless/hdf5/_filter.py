@@ -51,7 +51,7 @@ class Filter(h5py.filters.FilterRefBase):  # type: ignore[name-defined]
 
 
 def whole_chunk_parameters(options: Options) -> tuple[int, ...]:
-    """For a dataset whose chunks `write` is to fill. Nothing that rewrites them can add an error."""
+    """For a dataset whose chunks `write` is to fill. No rewriting can then add an error."""
     desc = check_options(options)
     is_rewritable = desc.codec == PREDICTING_CODEC and desc.abs_error is not None
     return tuple(_core.hdf5_parameters(Options.of(desc), options.has_bound and not is_rewritable))
@@ -65,7 +65,7 @@ def filters_of(dataset: Any) -> dict[int, tuple[int, ...]]:
 
 
 def chunk_descriptor(dataset: Any) -> Descriptor | None:
-    """What a whole chunk's frame holds. None unless the file stores frames of numbers as they are."""
+    """What a whole chunk's frame holds. None unless the file stores plain frames of numbers."""
     filters = filters_of(dataset)
     desc = _core.hdf5_chunk_descriptor(filters[FILTER_ID]) if [*filters] == [FILTER_ID] else None
     holds_values = desc is not None and desc.shape == dataset.chunks

@@ -1,4 +1,4 @@
-"""Direct chunk transfers: chunks are coded on the array's device, and HDF5 sees only their frames."""
+"""Direct chunk transfers: chunks are coded on the array's device, and HDF5 sees only frames."""
 
 import itertools
 import math

@@ -1,0 +1,43 @@
+"""What info says of an HDF5 or netCDF file."""
+
+from pathlib import Path
+from typing import Any
+
+from gapless._cli.variables import bounds, contents
+from gapless._cli.variables.variable import Variable, blaming
+from gapless._core import Options
+from gapless.hdf5._filter import h5py
+
+
+def _facts_of(variable: Variable) -> dict[str, Any]:
+    creation = variable.dataset.id.get_create_plist()
+    others = (creation.get_filter(i)[3] for i in range(creation.get_nfilters()))
+    options = Options.of(variable.frames) if variable.frames else Options()
+    is_text = variable.dataset.id.get_type().get_class() == h5py.h5t.STRING
+    return {
+        "name": variable.name,
+        "dtype": "text" if is_text else "compound" if variable.dtype.names else variable.dtype.name,
+        "shape": variable.shape,
+        "codec": options.codec
+        or "+".join(name.decode(errors="replace") for name in others)
+        or "none",
+        "bound": bounds.bound_text(variable, options),
+        "original_bytes": variable.array_bytes,
+        "compressed_bytes": variable.stored_bytes,
+    }
+
+
+def facts(source: Path) -> tuple[dict[str, object], int]:
+    """As for any compressed file, with a list of its `variables`."""
+    with contents.opened(source) as found:
+        variables = []
+        for variable in found.variables.values():
+            with blaming(variable.name):
+                variables.append(_facts_of(variable))
+        origin = (
+            {"compressed_from": found.origin()}
+            if found.kind == "netCDF-4" and found.origin()
+            else {}
+        )
+        saved = sum(each["original_bytes"] - each["compressed_bytes"] for each in variables)
+        return {"kind": found.kind, **origin, "variables": variables}, source.stat().st_size + saved

@@ -1,0 +1,187 @@
+"""A variable of an HDF5 or netCDF file: its values, and what its attributes say of them."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gapless import Descriptor, Error, _core
+from gapless._missing_data import is_ordinary, listed
+from gapless._registry import suits
+from gapless.hdf5._filter import FILTER_ID, filters_of, h5py
+from gapless.hdf5._grid import Shape
+
+# So much of a variable is in memory at a time, unless one of the input's chunks is larger.
+BLOCK_BYTES = 64 << 20
+
+Block = tuple[slice, ...]
+
+# What netCDF reads as missing in a variable that has no _FillValue.
+_NETCDF_FILLS = {
+    **dict.fromkeys(("float32", "float64"), 9.969209968386869e36),
+    **{f"int{bits}": 1 - 2 ** (bits - 1) for bits in (8, 16, 32)},
+    **{f"uint{bits}": 2**bits - 1 for bits in (8, 16, 32)},
+}
+
+
+@contextmanager
+def blaming(what: str) -> Iterator[None]:
+    """h5py and netCDF4 raise many kinds of error, and none says what it was working on."""
+    try:
+        yield
+    except Error as problem:
+        raise Error(f"{what}: {problem}", problem.code) from None
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError, IndexError) as problem:
+        raise Error(f"{what}: {problem}", "io") from None
+
+
+def blocks(shape: Shape, unit: Shape, item_bytes: int, source: Shape | None) -> Iterator[Block]:
+    """Boxes of whole `unit`s. They cover the `source` chunks first, so that few are read twice."""
+    block = list(unit)
+    for wanted in (source or unit, shape):
+        for axis in reversed(range(len(shape))):
+            room = BLOCK_BYTES // (item_bytes * math.prod(block))
+            block[axis] *= max(min(room, -(-wanted[axis] // block[axis])), 1)
+    axes = (
+        [slice(at, min(at + edge, extent)) for at in range(0, extent, edge)]
+        for extent, edge in zip(shape, block, strict=True)
+    )
+    return itertools.product(*axes)
+
+
+@dataclass
+class Variable:
+    name: str
+    address: int  # of its dataset, in the file
+    dataset: Any  # in h5py. For a netCDF 3 file it only describes the variable
+    values: Any  # that dataset, or the netCDF 3 file's variable
+    is_netcdf: bool
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.values.shape or ())
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """In this machine's byte order. It is opaque bytes for a type that NumPy lacks."""
+        try:
+            return self.dataset.dtype.newbyteorder("=")
+        except TypeError:
+            return np.dtype(f"V{self.dataset.id.get_type().get_size()}")
+
+    @property
+    def array_bytes(self) -> int:
+        return 0 if self.values.shape is None else math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def stored_bytes(self) -> int:
+        is_own = self.values is self.dataset
+        return self.dataset.id.get_storage_size() if is_own else self.array_bytes
+
+    @cached_property
+    def frames(self) -> Descriptor | None:
+        """Those of a whole chunk, if it has gapless's filter."""
+        parameters = filters_of(self.dataset).get(FILTER_ID)
+        return None if parameters is None else _core.hdf5_chunk_descriptor(parameters)
+
+    def why_not_numbers(self) -> str | None:
+        """Why gapless cannot take its values as an array of quantities."""
+        kind, creation = self.dataset.id.get_type(), self.dataset.id.get_create_plist()
+        if kind.get_class() == h5py.h5t.STRING:
+            return "it holds text"
+        if kind.get_class() == h5py.h5t.ENUM:
+            return "it holds an enumeration or bools"
+        if not suits(self.dtype.name, abs_error=1) or kind != h5py.h5t.py_create(
+            self.dataset.dtype
+        ):
+            return "its type is not a standard integer, float or complex number"
+        if creation.get_layout() == h5py.h5d.VIRTUAL or creation.get_external_count():
+            return "its values are in other datasets or files"
+        return "it has more than 16 axes" if len(self.shape) > 16 else None
+
+    def require_filters(self) -> None:
+        creation = self.dataset.id.get_create_plist()
+        for number, _, _, name in map(creation.get_filter, range(creation.get_nfilters())):
+            if not h5py.h5z.filter_avail(number):
+                raise Error(
+                    f"reading it needs the HDF5 filter {number} ({name.decode(errors='replace')}); "
+                    "add that plug-in's folder to HDF5_PLUGIN_PATH",
+                    "missing_library",
+                )
+
+    def blocks(self, unit: Shape | None = None) -> Iterator[Block]:
+        ones = (1,) * len(self.shape)
+        chunks = self.dataset.chunks if self.values is self.dataset else None
+        return blocks(self.shape, unit or ones, self.dtype.itemsize, chunks)
+
+    def read(self, block: Block) -> NDArray[Any]:
+        return np.asarray(self.values[block], self.dtype)
+
+    def attribute(self, name: str) -> NDArray[Any]:
+        """Flat, and empty if there is none that NumPy can hold."""
+        with suppress(KeyError, OSError, TypeError):
+            if not isinstance(value := self.dataset.attrs[name], h5py.Empty):
+                return np.ravel(value)
+        return np.empty(0)
+
+    def numbers(self, name: str) -> list[float]:
+        """An attribute's, even where they have been written as text."""
+        values = self.attribute(name)
+        with suppress(ValueError, TypeError):
+            return listed(values.tolist())
+        return []
+
+    def text(self, name: str) -> str:
+        return text_of(self.attribute(name))
+
+    def fill_values(self, more: list[float]) -> list[float]:
+        """Its marks of missing data, and those of `more`, as far as its dtype can hold them."""
+        fills = self.numbers("_FillValue")
+        if self.is_netcdf and not fills and self.dtype.name in _NETCDF_FILLS:
+            fills = [_NETCDF_FILLS[self.dtype.name]]
+        fills += self.numbers("missing_value") + more
+        if (
+            self.dataset.id.get_create_plist().fill_value_defined()
+            == h5py.h5d.FILL_VALUE_USER_DEFINED
+        ):
+            fills += listed(self.dataset.fillvalue)
+        held = (
+            fill
+            for fill in fills
+            if math.isfinite(fill) and suits(self.dtype.name, abs_error=1, fill_value=fill)
+        )
+        part = np.empty(0, self.dtype).real.dtype
+        return list(
+            dict.fromkeys(float(fill if part.kind in "iu" else part.type(fill)) for fill in held)
+        )
+
+    @cached_property
+    def packing(self) -> tuple[float, float]:
+        """The scale and the offset that turn a stored value into the one that it stands for."""
+        return [*self.numbers("scale_factor"), 1.0][0], [*self.numbers("add_offset"), 0.0][0]
+
+    def invalid(self, values: NDArray[Any], fills: list[float]) -> NDArray[np.bool_]:
+        """Which values a reader masks only because they are outside the valid range."""
+        found = np.zeros(values.shape, bool)
+        for name, compare, index in (
+            ("valid_range", np.less, 0),
+            ("valid_range", np.greater, -1),
+            ("valid_min", np.less, 0),
+            ("valid_max", np.greater, 0),
+        ):
+            if limits := self.numbers(name):
+                is_unpacked = self.attribute(name).dtype.kind == "f" and self.dtype.kind in "iu"
+                scale, offset = self.packing if is_unpacked else (1, 0)
+                found |= compare(values * scale + offset, limits[index])
+        return found & is_ordinary(values, fills) if found.any() else found
+
+
+def text_of(attribute: Any) -> str:
+    words = np.ravel(attribute).tolist()
+    return " ".join(w.decode(errors="replace") if isinstance(w, bytes) else str(w) for w in words)
