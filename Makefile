@@ -97,6 +97,8 @@ bench: cpp $(VENV)/.gapless
 	python bench/experts.py
 	python bench/loading.py
 	python bench/diffusion.py
+	python bench/hdf5_files.py
+	python examples/jax_gradient.py --size 320 --steps 400
 	python bench/dask_paths.py
 	python examples/dask_merge.py
 

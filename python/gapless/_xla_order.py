@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 from jax._src import core, dispatch, effects
+from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
 from gapless._xla import as_attribute
@@ -29,6 +30,11 @@ for _table in (
     _table.add_type(_StoreEffect)
 
 
+def _behind_barrier(value: Any) -> Any:
+    """XLA fuses a call with a slice of a scan's input or output, and then aborts on the token."""
+    return stablehlo.OptimizationBarrierOp([value]).results[0]
+
+
 def _lower(context: Any, *inputs: Any, target: str, outputs: object, **known: Any) -> Sequence[Any]:
     with_token = context.replace(
         avals_in=(*context.avals_in, core.abstract_token),
@@ -36,12 +42,12 @@ def _lower(context: Any, *inputs: Any, target: str, outputs: object, **known: An
     )
     *results, token = jax.ffi.ffi_lowering(target, has_side_effect=True)(
         with_token,
-        *inputs,
+        *map(_behind_barrier, inputs),
         context.tokens_in.get(_EFFECT),
         **{name: as_attribute(value) for name, value in known.items()},
     )
     context.set_tokens_out(context.tokens_in.update_tokens(mlir.TokenSet({_EFFECT: token})))
-    return results
+    return list(map(_behind_barrier, results))
 
 
 _primitive = core.Primitive("gapless_store")

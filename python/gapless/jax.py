@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gapless import _libraries
 from gapless._core import Descriptor, Options
 from gapless._dtypes import dtype_name, numpy_dtype
 from gapless._error import Error
@@ -21,6 +22,7 @@ from gapless._xla_order import call_in_order  # noqa: E402
 __all__ = ["compress", "decompress", "pop", "push", "put", "read", "take"]
 
 register_handlers()
+_libraries.named("jax")  # so that `gapless.check` looks at XLA's stream
 jax.tree_util.register_static(Descriptor)  # so that a jitted function can take and return one
 
 _store_numbers: weakref.WeakKeyDictionary[Store, int] = weakref.WeakKeyDictionary()

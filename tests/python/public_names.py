@@ -17,7 +17,7 @@ from gapless._cli.main import _parser
 HEADERS = Path(__file__).resolve().parents[2] / "include" / "gapless"
 MODULES = [
     "gapless",
-    *(f"gapless.{n}" for n in ("dask", "numcodecs", "pyrevolve", "zarr")),
+    *(f"gapless.{n}" for n in ("dask", "hdf5", "jax", "numcodecs", "pyrevolve", "zarr")),
     *(f"gapless.{n}" for n in ("torch", "transformers", "diffusers")),
 ]
 NOT_PUBLIC = {

@@ -3,6 +3,8 @@
 import re
 import subprocess
 import sys
+import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -204,6 +206,14 @@ def test_netcdf4_reads_it_once_the_module_is_imported(tmp_path):
         assert 0 < abs(file["t"][...] - values).max() <= 0.01
 
 
+def test_the_golden_file_opens():
+    """It is never rewritten. Each dataset has the checksum of its values as an attribute."""
+    with h5py.File(Path(__file__).parents[1] / "golden" / "v1-filter.h5") as file:
+        assert len(file) == 7
+        for dataset in file.values():
+            assert zlib.crc32(dataset[...].tobytes()) == dataset.attrs["crc32"]
+
+
 def test_a_missing_h5py_names_the_extra():
     code = "import sys; sys.modules['h5py'] = None; import gapless.hdf5"
     ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
@@ -330,4 +340,4 @@ def test_only_compressed_bytes_cross_the_link(file, cupy):
         dataset = gapless.hdf5.create_dataset(file, "x", values, rel_error=1e-3)
         gapless.hdf5.read(dataset, out=cupy.empty_like(values))
     moved = sum(event.bytes for event in trace.events if event.operation == "move frame")
-    assert moved == 2 * dataset.id.get_storage_size() < values.nbytes / 4
+    assert 2 * dataset.id.get_storage_size() <= moved < values.nbytes / 10

@@ -87,7 +87,7 @@ def test_a_damaged_frame_is_reported(jax):
 
 @pytest.mark.parametrize("has_keys", [False, True])
 def test_a_reverse_scan_takes_what_a_forward_scan_put(jax, store, has_keys):
-    values, steps = field((12, 30, 40)), np.arange(12, dtype="i4")
+    values, steps = field((12, 32, 64)), np.arange(12, dtype="i4")
 
     def put(_, item):
         step, x = item
