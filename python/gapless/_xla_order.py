@@ -20,9 +20,14 @@ class _StoreEffect(effects.Effect):
         return "gapless.Store"
 
 
-_EFFECT = _StoreEffect()
+class _OrderedEffect(_StoreEffect):
+    pass
+
+
+# A function that is compiled ahead of time passes its token only if it has an unordered effect too.
+_EFFECT, _UNORDERED_EFFECT = _OrderedEffect(), _StoreEffect()
+effects.ordered_effects.add_type(_OrderedEffect)
 for _table in (
-    effects.ordered_effects,
     effects.lowerable_effects,
     effects.control_flow_allowed_effects,
     effects.custom_derivatives_allowed_effects,
@@ -52,7 +57,7 @@ def _lower(context: Any, *inputs: Any, target: str, outputs: object, **known: An
 
 _primitive = core.Primitive("gapless_store")
 _primitive.multiple_results = True
-_primitive.def_effectful_abstract_eval(lambda *_, outputs, **__: (outputs, {_EFFECT}))
+_primitive.def_effectful_abstract_eval(lambda *_, outputs, **__: (outputs, {_EFFECT, _UNORDERED_EFFECT}))
 dispatch.simple_impl(_primitive)
 mlir.register_lowering(_primitive, _lower)
 

@@ -105,8 +105,9 @@ def test_a_reverse_scan_takes_what_a_forward_scan_put(jax, store, has_keys):
         jax.lax.scan(put, None, (steps, values))
         return jax.lax.scan(take, None, steps, reverse=True)[1]
 
-    for scale in (1, 2):
-        np.testing.assert_array_equal(both(scale * values), scale * values)
+    compiled = both.lower(values).compile()
+    for scale, call in enumerate([both, both, compiled, compiled], 1):
+        np.testing.assert_array_equal(call(scale * values), scale * values)
     assert len(store) == 0
 
 
