@@ -56,7 +56,8 @@ struct lent_store {
   device where;
 
   /// The number of arrays that have been pushed and not popped.
-  std::atomic<std::int64_t> depth{0};
+  std::int64_t depth = 0;
+  std::mutex depth_mutex{};
 };
 
 struct shared_with_xla {
@@ -80,11 +81,7 @@ class store_call {
  public:
   explicit store_call(xla::call const& call)
       : call_{call}, lent_{find(call.number("store").value_or(-1))}, open_{lent_.open.lock()} {
-    if (open_ == nullptr) {
-      fail(
-          errc::invalid_argument,
-          "the store is closed; JAX runs calls later, so wait for their results before closing it");
-    }
+    if (open_ == nullptr) fail(errc::invalid_argument, "the store is closed");
     if (lent_.where != call.device()) {
       fail(errc::invalid_argument, "the store is on ", to_string(lent_.where),
            " but JAX runs this call on ", to_string(call.device()));
@@ -94,6 +91,7 @@ class store_call {
   void put() const {
     descriptor const desc = descriptor_of(call_);
     std::optional<store_key> const key = given_key(1);
+    std::scoped_lock const lock{lent_.depth_mutex};
     open_->put(key.value_or(stack_key(lent_.depth)), view_of(call_.input(0), desc),
                call_.number("is_raw") == 1 ? std::nullopt : store_codec{desc.options},
                call_.stream());
@@ -102,6 +100,7 @@ class store_call {
 
   void read() const {
     std::optional<store_key> const given = given_key(0);
+    std::scoped_lock const lock{lent_.depth_mutex};
     store_key const key = given.value_or(stack_key(lent_.depth - 1));
     if (!given && !open_->contains(key))
       fail(errc::missing_key, "the store has no pushed array left to pop");

@@ -2,7 +2,7 @@
 
 import operator
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from os import PathLike
 from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
@@ -93,7 +93,8 @@ class Store:
         else:
             self._device = _core.current_gpu() if budgets[0] and _core.gpu_count() else CPU
         on_disk = byte_count(disk_bytes, "disk_bytes")
-        self._store = _core.Store(
+        self._earlier_calls: Callable[[], None] | None = None  # waits for those that JAX has queued
+        self._unordered = _core.Store(
             self._device, *budgets, disk, on_disk, _persisted, _max_array_bytes
         )
         self._origins: dict[int | str, tuple[str, int]] = {}  # each array's library and device
@@ -101,7 +102,7 @@ class Store:
         # A read makes its result from the array's origin and descriptor, and only then decodes.
         # Under the key's lock, all three are of one array.
         self._locks = KeyLocks()
-        self._close = weakref.finalize(self, self._store.close)
+        self._close = weakref.finalize(self, self._unordered.close)
         self.plan(plan)
 
     @classmethod
@@ -113,6 +114,12 @@ class Store:
         `max_array_bytes` is as in `from_bytes`, and the other options are the constructor's.
         """
         return cls(_persisted=folder, _max_array_bytes=array_limit(max_array_bytes), **options)
+
+    @property
+    def _store(self) -> _core.Store:
+        if self._earlier_calls is not None:
+            self._earlier_calls()
+        return self._unordered
 
     @property
     def device(self) -> str:
@@ -242,7 +249,11 @@ class Store:
 
     def close(self) -> None:
         """Wait for the store's work, free its memory and remove its spill files."""
-        self._close()
+        try:
+            if self._earlier_calls is not None:
+                self._earlier_calls()
+        finally:
+            self._close()
 
     def __enter__(self) -> "Store":
         return self

@@ -16,7 +16,7 @@ from gapless._xla import as_attribute
 
 
 class _StoreEffect(effects.Effect):
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return "gapless.Store"
 
 
@@ -57,9 +57,20 @@ def _lower(context: Any, *inputs: Any, target: str, outputs: object, **known: An
 
 _primitive = core.Primitive("gapless_store")
 _primitive.multiple_results = True
-_primitive.def_effectful_abstract_eval(lambda *_, outputs, **__: (outputs, {_EFFECT, _UNORDERED_EFFECT}))
+_primitive.def_effectful_abstract_eval(
+    lambda *_, outputs, **__: (outputs, {_EFFECT, _UNORDERED_EFFECT})
+)
 dispatch.simple_impl(_primitive)
 mlir.register_lowering(_primitive, _lower)
+
+
+def wait_for_calls() -> None:
+    """For this thread's. After a failure JAX would fail each later call too, so that is undone."""
+    try:
+        jax.effects_barrier()
+    except Exception:
+        dispatch.runtime_tokens.clear()
+        raise
 
 
 def call_in_order(

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from gapless._store import Store, checked_key
 jax = require("jax", "jax")
 
 from gapless._xla import as_attribute, register_handlers  # noqa: E402
-from gapless._xla_order import call_in_order  # noqa: E402
+from gapless._xla_order import call_in_order, wait_for_calls  # noqa: E402
 
 __all__ = ["compress", "decompress", "pop", "push", "put", "read", "take"]
 
@@ -29,7 +30,9 @@ _store_numbers: weakref.WeakKeyDictionary[Store, int] = weakref.WeakKeyDictionar
 
 
 def _describe(like: Any, options: Options) -> Descriptor:
-    return options.describe(dtype_name(np.dtype(like.dtype)), like.shape)
+    if not isinstance(getattr(like, "dtype", None), np.dtype):
+        raise Error(f"expected one array of numbers, not {like!r:.80}")
+    return options.describe(dtype_name(like.dtype), like.shape)
 
 
 def _array_type(desc: Descriptor) -> Any:
@@ -78,11 +81,18 @@ def decompress(frame: Any, descriptor: Descriptor) -> Any:
 _TOP = object()  # in place of a key, it stands for the top of the store's stack
 
 
+def _wait_quietly() -> None:
+    with suppress(Exception):
+        jax.effects_barrier()
+
+
 def _call_store(
     target: str, store: Store, key: Any, inputs: Sequence[Any], outputs: Sequence[Any], **known: Any
 ) -> list[Any]:
     if store not in _store_numbers:
-        _store_numbers[store] = store._store.lend_to_xla()
+        _store_numbers[store] = store._unordered.lend_to_xla()
+        store._earlier_calls = wait_for_calls
+        weakref.finalize(store, _wait_quietly).atexit = False  # it runs before the store closes
     if isinstance(key, jax.core.Tracer):
         if key.shape != () or key.dtype not in (np.int32, np.int64):
             raise Error(f"a traced key is an int32 or int64 scalar, not {key.dtype} {key.shape}")

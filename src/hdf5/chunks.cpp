@@ -39,8 +39,9 @@ shape unpadded_extents(std::span<std::byte const> chunk, chunk_format const& for
   return shape{ends};
 }
 
-malloc_bytes compress(array_view const& values, options const& opts) {
-  malloc_bytes frame{max_frame_bytes(describe(values, opts))};
+/// H5Ocopy reuses a filter's result as a buffer for a whole chunk, so that must fit in it too.
+malloc_bytes compress(array_view const& values, options const& opts, std::size_t chunk_bytes) {
+  malloc_bytes frame{max(max_frame_bytes(describe(values, opts)), chunk_bytes)};
   u64 length = 0;
   context{device::cpu()}.compress(values, opts, {frame.bytes(), &length}, {});
   frame.size = length;
@@ -61,6 +62,7 @@ void require_fits(descriptor const& desc, chunk_format const& format) {
 
 malloc_bytes::malloc_bytes(std::size_t count)
     : data{static_cast<std::byte*>(std::malloc(max<std::size_t>(count, 1))), &std::free},
+      capacity{count},
       size{count} {
   if (data == nullptr) throw std::bad_alloc{};
 }
@@ -79,7 +81,7 @@ malloc_bytes encode_chunk(filter_parameters const& parameters, std::span<std::by
   options const opts =
       parameters.settings.is_bound_spent ? options{} : options_for(parameters.settings, format);
   if (format.extents.rank() == 0)
-    return compress({chunk.data(), format.type, {chunk.size()}}, opts);
+    return compress({chunk.data(), format.type, {chunk.size()}}, opts, chunk.size());
 
   if (chunk.size() != array_bytes({format.type, format.extents})) {
     fail(errc::descriptor_mismatch, "a chunk has ", chunk.size(),
@@ -94,7 +96,7 @@ malloc_bytes encode_chunk(filter_parameters const& parameters, std::span<std::by
   }
   return compress(
       {chunk.data(), format.type, unpadded_extents(chunk, format), dense_strides(format.extents)},
-      opts);
+      opts, chunk.size());
 }
 
 malloc_bytes decode_chunk(filter_parameters const& parameters, std::span<std::byte const> frame) {

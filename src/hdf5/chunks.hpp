@@ -18,6 +18,7 @@ struct malloc_bytes {
   [[nodiscard]] std::span<std::byte> bytes() const { return {data.get(), size}; }
 
   std::unique_ptr<std::byte, decltype(&std::free)> data;
+  std::size_t capacity;
   std::size_t size;
 };
 

@@ -82,9 +82,10 @@ std::size_t filter(unsigned flags, std::size_t word_count, unsigned const* words
     malloc_bytes result =
         code(parse_parameters({words, word_count}), {static_cast<std::byte const*>(*data), bytes});
     std::free(std::exchange(*data, result.data.release()));
-    *capacity = result.size;
+    *capacity = result.capacity;
+    bytes = result.size;
   };
-  return succeeds(__builtin_return_address(0), replace) ? *capacity : 0;
+  return succeeds(__builtin_return_address(0), replace) ? bytes : 0;
 }
 
 /// `H5Z_class2_t`.

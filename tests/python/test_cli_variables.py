@@ -262,6 +262,33 @@ def test_decompress_removes_the_filter_from_datasets_of_any_type(run):
         np.testing.assert_array_equal(file["shuffled"], field(SHAPE))
 
 
+def test_a_variable_that_is_only_copied_keeps_its_stored_bytes(run, capsys):
+    filtered = gapless.hdf5.Filter(codec="cosine", abs_error=0.05)
+    with h5py.File("a.h5", "w", libver="latest") as file:
+        file.create_dataset("t", data=field((300, 300)), chunks=(150, 150), **filtered)
+        file.create_dataset("u", data=field((300, 300)), chunks=(150, 150), scaleoffset=1)
+        file.create_dataset("ragged", (2,), h5py.vlen_dtype(">i4"))[0] = np.arange(3, dtype=">i4")
+        file.id.set_comment(b"u", b"a comment")
+    run("compress a.h5 --variables")
+    with h5py.File("a.h5") as old, h5py.File("a.gpl.h5") as new:
+        assert new["t"].id.read_direct_chunk((0, 0)) == old["t"].id.read_direct_chunk((0, 0))
+        np.testing.assert_array_equal(new["u"], old["u"])
+        assert new["ragged"][0].tobytes() == old["ragged"][0].tobytes()
+        assert new.id.get_comment(b"u") == b"a comment"
+    assert main(["compress", "a.h5", "--abs-error", "t=0.5", "-o", "b.h5"]) == 0
+    assert "t has errors of up to 0.05 already" in capsys.readouterr().err
+
+
+def test_records_that_a_variable_lacks_stay_masked_in_netcdf_3(run):
+    write_ocean(file_format="NETCDF3_CLASSIC")
+    run("compress ocean.nc --variables")
+    with netcdf.Dataset("ocean.gpl.nc", "a") as file:
+        file["time"][SHAPE[0] + 1] = 1000
+    run("decompress ocean.gpl.nc -o back.nc")
+    with netcdf.Dataset("back.nc") as file:
+        assert file["t"][SHAPE[0] :].mask.all()
+
+
 def test_a_variable_whose_plugin_is_missing_is_copied_but_takes_no_bound(run):
     with h5py.File("a.h5", "w") as file:
         odd = file.create_dataset(

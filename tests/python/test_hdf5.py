@@ -196,6 +196,17 @@ def test_a_damaged_chunk_is_an_error_that_names_the_cause(file, read, capfd):
     assert abs(dataset[8:] - numbers("f4")[8:]).max() <= 0.1
 
 
+def test_a_dataset_can_be_copied_while_its_chunks_are_in_the_cache(tmp_path):
+    values = np.random.default_rng(0).random((300, 300)) * (np.arange(300) > 60)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        make(file, values, (50, 50))
+    with h5py.File(tmp_path / "a.h5") as old, h5py.File(tmp_path / "b.h5", "w") as new:
+        dataset = old["x"]
+        dataset[...]
+        new.copy(dataset, "x")
+        np.testing.assert_array_equal(new["x"], values)
+
+
 def test_netcdf4_reads_it_once_the_module_is_imported(tmp_path):
     h5netcdf, netcdf = pytest.importorskip("h5netcdf"), pytest.importorskip("netCDF4")
     values = field((40, 50))

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -30,10 +32,11 @@ def store(device):
 
 
 def fails(jax, message, call):
-    """A failed call spoils the token that orders this thread's later ones."""
+    """A failed call spoils the token that orders this thread's later ones, until a store waits."""
     with pytest.raises(Exception, match=message):
         jax.block_until_ready(call())
-    jax._src.dispatch.runtime_tokens.clear()
+    with suppress(Exception):
+        gapless.jax.wait_for_calls()
 
 
 @pytest.mark.parametrize(
@@ -134,6 +137,23 @@ def test_a_put_outside_jit_takes_the_stores_codec(jax, device, options):
         gapless.jax.put(store, 0, jax.numpy.asarray(values))
         error = abs(gapless.jax.read(store, 0, values) - values).max()
         assert (0 < error <= 0.01) if "abs_error" in options else store.stats().ratio == 1
+
+
+def test_the_stores_own_methods_follow_a_program_that_is_still_running(jax, store):
+    put = jax.jit(lambda a, x: gapless.jax.put(store, "x", (a @ a)[0] * 0 + x))
+    for value in range(3):
+        put(jax.numpy.ones((1000, 1000), "f4"), np.float32(value))
+        assert (store.read("x", out=np.empty(1000, "f4")) == value).all()
+
+
+def test_pushes_from_two_threads_are_all_kept(jax, store):
+    x = jax.device_put(np.ones(9), jax.numpy.ones(1).device)
+    push = jax.jit(
+        lambda x: jax.lax.scan(lambda x, _: (x, gapless.jax.push(store, x)), x, length=300)
+    )
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(lambda _: (push(x), store.flush()), range(4)))
+    assert len(store) == 1200
 
 
 def test_a_wrong_call_names_its_cause(jax, store):

@@ -29,8 +29,10 @@ class Filter(h5py.filters.FilterRefBase):  # type: ignore[name-defined]
     """Pass it to h5py's `create_dataset` as `**Filter(...)`, or as `compression=Filter(...)`.
 
     The options are those of `gapless.compress`, and apply to each chunk. The default codec under a
-    bound is "lorenzo", which keeps an `abs_error` however often a chunk is rewritten. The dataset's
-    own fill value is kept exactly, and `fill_value` names up to three more.
+    bound is "lorenzo", which keeps an `abs_error` however often a chunk is rewritten. Under any
+    other codec or kind of bound, each partial write of a chunk can add to its errors.
+
+    The dataset's own fill value is kept exactly, and `fill_value` names up to three more.
     """
 
     __module__ = "gapless.hdf5"
@@ -78,6 +80,7 @@ def require_frames(dataset: Any) -> Descriptor:
     if (desc := chunk_descriptor(dataset)) is None:
         raise Error(
             f"direct transfers need a dataset of numbers whose only filter is gapless's, and "
-            f"{dataset.name} has {dataset.dtype} values and the filters {[*filters_of(dataset)]}"
+            f"{dataset.name or 'the new one'} has {dataset.dtype} values "
+            f"and the filters {[*filters_of(dataset)]}"
         )
     return desc

@@ -83,5 +83,7 @@ def opened(path: Path) -> Iterator[Contents]:
                 )
                 with h5py.File(path, "r+") as file:
                     file.id.set_comment(b".", f"{_ORIGIN}{classic.data_model}".encode())
-            contents = _contents(stack.enter_context(h5py.File(path, "r")), classic)
+            # H5Ocopy would compress again whatever chunks are in the cache, and can then crash.
+            file = stack.enter_context(h5py.File(path, "r", rdcc_nbytes=0))
+            contents = _contents(file, classic)
         yield contents

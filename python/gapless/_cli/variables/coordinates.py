@@ -10,7 +10,7 @@ from gapless._cli.variables.variable import Variable, text_of
 
 # The attributes that name coordinates, in the CF conventions and in NeXus.
 _NAMING = ("coordinates", "bounds", "climatology", "cell_measures", "formula_terms", "axes")
-_PLACES = re.compile(r"lat|lon|latitude|longitude|time", re.IGNORECASE)
+_PLACES = re.compile(r"(x|\w+_)?(lat|long?|latitude|longitude)(_\w+)?|time", re.IGNORECASE)
 _UNITS = re.compile(r"degrees?_?(north|east|N|E)\b|\w+ since ")
 
 

@@ -84,11 +84,17 @@ def _with_orders_of(group: Any, creation: Any) -> Any:
     return creation
 
 
+def _copy_comment(old_group: Any, new_group: Any, name: bytes) -> None:
+    if comment := old_group.get_comment(name):
+        new_group.set_comment(name, comment)
+
+
 class _Copy:
     def __init__(self, source: Any, target: Any, rewrite: Rewrite) -> None:
         self._source, self._target, self._rewrite = source, target, rewrite
         old, new = h5g.open(source, b"/"), h5g.open(target, b"/")
         self._copies = {address_of(old): (old, new)}  # by the original's address
+        _copy_comment(old, new, b".")
 
     def _copy_of(self, original: Any) -> Any:
         return self._copies[address_of(original)][1]
@@ -111,6 +117,7 @@ class _Copy:
             copying = h5p.create(h5p.OBJECT_COPY)
             copying.set_copy_object(h5o.COPY_WITHOUT_ATTR_FLAG)
             h5o.copy(link.group, link.name, group, link.name, copying, naming)
+        _copy_comment(link.group, group, link.name)
         self._copies[address_of(link.target)] = link.target, h5o.open(group, link.name)
 
     def make_link(self, link: Link) -> None:
@@ -154,19 +161,15 @@ class _Copy:
         new = h5a.create(new_owner, old.name, kind, space)
         if space.get_simple_extent_type() == h5s.NULL or 0 in old.shape:
             return
-        if kind.detect_class(h5t.REFERENCE):
-            values, kind = np.zeros(old.shape, old.dtype), h5t.py_create(old.dtype)
-        else:
-            values = np.zeros(old.shape, f"V{kind.get_size()}")
+        values, kind = _room_for(old, old.shape)
         old.read(values, kind)
         self._move_references(values)
         new.write(values, kind)
 
     def _copy_values(self, old: Any, new: Any) -> None:
-        kind = h5t.py_create(old.dtype)
         for block in blocks(old.shape, (1,) * old.rank, _OBJECT_BYTES, None):
             in_memory, stored = spaces(old, block)
-            values = np.zeros(in_memory.shape, old.dtype)
+            values, kind = _room_for(old, in_memory.shape)
             old.read(in_memory, stored, values, kind)
             self._move_references(values)
             new.write(in_memory, stored, values, kind)
@@ -179,10 +182,19 @@ class _Copy:
                 h5a.iterate(old, names.append, index_type=order)
                 for name in names:
                     self._copy_attribute(h5a.open(old, name), new)
-                if isinstance(old, h5g.GroupID) and (comment := old.get_comment(b".")):
-                    new.set_comment(b".", comment)
                 if _holds_pointers(old) and old.get_storage_size():
                     self._copy_values(old, new)
+
+
+def _room_for(owner: Any, shape: tuple[int, ...]) -> tuple[NDArray[Any], Any]:
+    """An array for a dataset's or an attribute's values, and its HDF5 type.
+
+    h5py's conversions change some values, so they are used only where references must be moved.
+    """
+    kind = owner.get_type().copy()
+    if kind.detect_class(h5t.REFERENCE):
+        return np.zeros(shape, owner.dtype), h5t.py_create(owner.dtype)
+    return np.zeros(shape, f"V{kind.get_size()}"), kind
 
 
 def _holds_pointers(object_id: Any) -> bool:

@@ -71,7 +71,7 @@ class _Definitions:
 
     def copy_attributes(self, owner: Any, old: int, new: int, own_type: int | None) -> None:
         for name in owner.ncattrs():
-            with blaming(f"the attribute {name} of {owner.name}"):
+            with blaming(f"netCDF-4 cannot hold the attribute {name} of {owner.name}"):
                 self._copy_attribute(name.encode(), old, new, own_type)
 
     def copy_dimension(self, dimension: Any) -> None:
@@ -106,8 +106,7 @@ def restore(path: Path, draft: Path, file_format: str, values: Iterable[Part]) -
     """Writes a netCDF 3 file with the definitions of the netCDF-4 file at `path`."""
     with opened(path) as source:
         copy_definitions(source, draft, file_format)
-    with opened(draft, "r+") as target:
-        target.set_fill_off()
+    with opened(draft, "r+") as target:  # which fills the records that a variable lacks
         for name, block, part in values:
             target.variables[name][block] = part
         for variable in target.variables.values():

@@ -84,7 +84,8 @@ def options_by_variable(
     lossless = (
         [given.codec] if given.codec and not has_bounds else [DEFAULT_CODEC, PREDICTING_CODEC]
     )
-    planned = {}
+    named = {found.named(name).address for name in flags.bounds}
+    planned: dict[int, Options] = {}
     for address, options in _asked(found, flags, given).items():
         variable = found.variables[address]
         with blaming(variable.name):
@@ -95,4 +96,11 @@ def options_by_variable(
                     choices.append(options)  # which a field of few levels may not gain from
             if choices and _is_array(variable) and (chosen := _smallest(variable, choices)):
                 planned[address] = chosen
+        if planned.get(address, Options()).has_bound:
+            if earlier := variable.frames and bounds.bound_text(
+                variable, Options.of(variable.frames)
+            ):
+                warn(f"{variable.name} has errors of up to {earlier} already; new ones add to them")
+        elif address in named:
+            warn(f"{variable.name} stays exact, since its bound would not make it smaller")
     return planned
