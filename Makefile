@@ -100,6 +100,7 @@ bench: cpp $(VENV)/.gapless
 	python bench/hdf5_files.py
 	python examples/jax_gradient.py --size 320 --steps 400
 	python bench/dask_paths.py
+	python bench/dask_rechunk.py
 	python examples/dask_merge.py
 
 cpp: $(VENV)/.tools

@@ -9,6 +9,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -16,7 +17,9 @@ import cupy as cp
 import dask.config
 from distributed.comm import CommClosedError, connect, listen
 from distributed.protocol import deserialize, serialize, to_serialize
+from distributed.spill import SpillBuffer
 
+import gapless
 from gapless.dask import SpillingData
 from timing import gpu_name
 from workloads import WORKLOADS
@@ -110,7 +113,7 @@ def compare_spilling(name: str, count: int = 16) -> None:
     print(f"{name:14} stock {down:5.1f} / {up:5.1f}", end="")
 
     def spill() -> None:
-        data.update(dict.fromkeys(range(count + 1), array))
+        data.update(dict.fromkeys(range(count), array))
         data.flush()
 
     def reload() -> None:
@@ -121,11 +124,29 @@ def compare_spilling(name: str, count: int = 16) -> None:
         data = SpillingData(folder, gpu=0, pinned=2 * count * SIZE)
         for _ in range(2):
             down = speed_of(spill, count * SIZE)
-            del data[count]
             up = speed_of(reload, count * SIZE)
         data.close()
     cp.testing.assert_array_equal(parked[0], array)
     print(f", gapless {down:5.1f} / {up:5.1f}")
+
+
+def compare_host_spilling(name: str, count: int = 8) -> None:
+    """The time for which each call holds the event loop."""
+    array = WORKLOADS[name]().get().ravel()[: SIZE // 8]
+    print(f"{name:14}", end="")
+    with tempfile.TemporaryDirectory() as folder:
+        ours = SpillingData(folder, host=0)
+        for label, data in (("stock", SpillBuffer(folder, target=0)), ("gapless", ours)):
+            spill = partial(data.update, dict.fromkeys(range(count), array))
+            down = speed_of(spill, count * array.nbytes)
+            ours.flush()
+            up = statistics.median(
+                speed_of(partial(data.get, key), array.nbytes) for key in range(count)
+            )
+            memory, disk = data.spilled_total
+            print(f" {label} {down:5.1f} / {up:5.1f}, ratio {memory / disk:.1f};", end="")
+        ours.close()
+    print()
 
 
 def main() -> None:
@@ -139,6 +160,10 @@ def main() -> None:
     print("\nSpill / reload of 256 MiB arrays, GB/s")
     for name in ("uniform_int8", "keys_100k"):
         compare_spilling(name)
+    print("\nThe same from the host to a disk, on one thread as in a worker")
+    gapless.set_threads(1)
+    for name in ("uniform_int8", "keys_100k"):
+        compare_host_spilling(name)
 
 
 if __name__ == "__main__":

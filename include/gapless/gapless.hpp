@@ -13,6 +13,7 @@
 #include "gapless/immediate.hpp"
 #include "gapless/measurement.hpp"
 #include "gapless/memory.hpp"
+#include "gapless/memory_resource.hpp"
 #include "gapless/memory_span.hpp"
 #include "gapless/pinned_pool.hpp"
 #include "gapless/store.hpp"

@@ -7,6 +7,7 @@ from gapless import _core
 
 _IN_WHEELS = (
     "nvidia/libnvcomp/lib64/libnvcomp.so.6",
+    "nvidia/libnvcomp/lib64/libnvcomp.so.5",
     "nvidia/cu13/lib/libcublas.so.13",
     "nvidia/cublas/lib/libcublas.so.12",
 )

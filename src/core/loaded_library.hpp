@@ -29,6 +29,10 @@ class loaded_library {
       fail(errc::missing_library, user, " needs a library: ", why_not, "; ", remedy);
   }
 
+  [[nodiscard]] bool has(std::string const& function) const {
+    return find_symbol(handle_, function.c_str()) != nullptr;
+  }
+
   symbol operator[](std::string const& function) const {
     void* const address = find_symbol(handle_, function.c_str());
     if (address == nullptr) fail(errc::missing_library, name_, " has no ", function, "; ", remedy_);

@@ -1,12 +1,15 @@
 """What the Dask tests share. Importing it, also as a worker's preload, registers `Pretend`."""
 
 import asyncio
-from contextlib import asynccontextmanager
+import time
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 
+import dask.config
 import numpy as np
 import pytest
+from distributed import Client, LocalCluster
 from distributed.comm import connect, listen
 from distributed.protocol import to_serialize
 from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
@@ -31,7 +34,7 @@ class Pretend:
 
 
 @cuda_serialize.register(Pretend)
-def _take_apart(pretend):
+def take_apart(pretend):
     flat = pretend.values.reshape(-1).view(np.uint8)
     return (pretend.values.dtype.str, pretend.values.shape), [
         _buffers.Buffer(flat.ctypes.data, flat.size, "pretend", flat)
@@ -39,7 +42,7 @@ def _take_apart(pretend):
 
 
 @cuda_deserialize.register(Pretend)
-def _put_together(header, frames):
+def put_together(header, frames):
     return Pretend(frames[0].view(header[0]).reshape(header[1]))
 
 
@@ -67,6 +70,35 @@ def on_host(array):
 
 def keys(count, seed=0):
     return np.random.default_rng(seed).integers(100, size=count)
+
+
+@contextmanager
+def local_cluster(folder, *preloads):
+    """A client of three worker processes on loopback, whose limits are small."""
+    small = {"gapless.spill.gpu": "3MB", "gapless.spill.store": "8MiB", "gapless.pool": "16MiB"}
+    with (
+        dask.config.set(small),
+        LocalCluster(
+            host="127.0.0.1",
+            protocol="gapless",
+            preload=["gapless.dask", __name__, *preloads],
+            n_workers=3,
+            threads_per_worker=1,
+            memory_limit="6GiB",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            local_directory=folder,
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 @asynccontextmanager

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 from pathlib import Path
 
 import numpy as np
@@ -10,41 +9,19 @@ import pytest
 
 pytest.importorskip("distributed", reason="needs distributed")
 import dask.config
-from distributed import Client, LocalCluster, wait
+from distributed import Client, wait
 
 import dask_merge
 import gapless
-from dask_support import KINDS, held_for_peers, keys, on_gpu, on_host
+from dask_support import KINDS, eventually, held_for_peers, keys, local_cluster, on_gpu, on_host
 
 SIDES = dask_merge.Side("left", 600_000, 12), dask_merge.Side("right", 200_000, 7)
-SMALL = {"gapless.spill.gpu": "3MB", "gapless.spill.store": "8MiB", "gapless.pool": "16MiB"}
 
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    with (
-        dask.config.set(SMALL),
-        LocalCluster(
-            host="127.0.0.1",
-            protocol="gapless",
-            preload=["gapless.dask", "dask_support"],
-            n_workers=3,
-            threads_per_worker=1,
-            memory_limit="6GiB",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-            local_directory=tmp_path_factory.mktemp("workers"),
-        ) as cluster,
-        Client(cluster) as made,
-    ):
+    with local_cluster(tmp_path_factory.mktemp("workers")) as made:
         yield made
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def mappings():
@@ -182,3 +159,8 @@ def test_killing_a_worker_mid_shuffle_gives_the_right_answer_and_leaks_nothing(c
     )
     eventually(lambda: max(client.run(mappings).values()) <= 3)
     eventually(lambda: not any(client.run(lambda dask_worker: len(dask_worker.data)).values()))
+
+
+def test_a_client_that_leaves_out_the_scheme_is_told_so(client):
+    with pytest.raises(KeyError, match="must start with gapless://"):
+        Client(client.scheduler.address.removeprefix("gapless://"), timeout=5, set_as_default=False)

@@ -14,6 +14,7 @@ import dask.config
 from distributed import Security
 from distributed.comm import CommClosedError
 from distributed.protocol import Serialized, to_serialize
+from distributed.protocol.serialize import ToPickle
 
 import gapless
 from dask_support import (
@@ -27,7 +28,7 @@ from dask_support import (
     passed,
     routes_taken,
 )
-from gapless.dask import _buffers, _endpoint, _protocol
+from gapless.dask import _buffers, _endpoint, _protocol, _report
 from gapless.dask._protocol import Notice, Route
 from gapless.dask._waiting import until
 
@@ -125,6 +126,47 @@ async def test_a_fallback_gives_its_reason_and_strict_refuses_it():
         assert raised.value.code == "fallback"
         await passed(near, far, Pretend(keys(10)))
     assert [*routes_taken()] == [("network", "the peer is another user's process")]
+
+
+@in_a_loop
+async def test_gpu_data_that_dask_pickles_is_reported_and_strict_refuses_it():
+    from dask_pretend_containers import Table
+
+    message = {
+        "routed": to_serialize(Pretend(keys(5))),
+        "pickled": ToPickle(Table({"a": keys(100)})),
+    }
+    async with comm_pair() as (near, far):
+        writing = asyncio.ensure_future(near.write(message))
+        assert len((await far.read())["pickled"]) == 100
+        await writing
+        assert [row[4] for row in _report.received()[1] if "pickled it" in row[2]] == [1600]
+        await near.write(message)
+        with (
+            dask.config.set({"gapless.strict": True}),
+            pytest.raises(gapless.Error, match="pickled"),
+        ):
+            await far.read()
+        assert await passed(near, far, "next") == "next"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("collection", [list, tuple, lambda arrays: dict(enumerate(arrays))])
+@in_a_loop
+async def test_small_cupy_arrays_share_one_buffer(cupy, collection):
+    values = [
+        keys(size, size).astype(dtype) for size in (1, 7, 4000) for dtype in ("u1", "c8", "?")
+    ]
+    values += [np.array(3.5), keys(12).reshape(3, 4).T, keys(0), keys(50_000)]
+    arrays = list(map(cupy.asarray, values))
+    async with comm_pair() as (near, far):
+        back = await passed(near, far, collection([*arrays, arrays[0]]))
+    assert type(back) is type(collection([]))
+    *found, again = back.values() if type(back) is dict else back
+    for array, wanted in zip(found, values, strict=True):
+        np.testing.assert_array_equal(array.get(), wanted, strict=True)
+    assert again is found[0]
+    assert len({array.data.mem for array in found[:10]}) == 1
 
 
 @in_a_loop

@@ -1,6 +1,6 @@
 """A data path for Dask: LocalCluster(protocol="gapless", preload=["gapless.dask"]).
 
-The protocol moves GPU data between workers, and the preload spills it.
+The protocol moves GPU data between workers, and the preload spills it and shuffles it.
 """
 
 from distributed.comm.registry import backends as _backends

@@ -93,7 +93,7 @@ def allocate(allocator: str, size: int) -> Buffer:
     return Buffer(address, size, allocator, owner)
 
 
-# Each spills one value from the GPU and returns whether it could. They run on the event loop.
+# Each spills one value from the GPU and returns whether it could.
 room_makers: list[Callable[[], bool]] = []
 
 

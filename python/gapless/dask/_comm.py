@@ -9,12 +9,12 @@ from typing import Any
 
 from distributed.comm import core
 from distributed.comm.utils import from_frames, to_frames
-from distributed.protocol import Serialized
+from distributed.protocol import Serialize, Serialized
 from distributed.utils import nbytes
 from tornado.iostream import StreamClosedError
 
 from gapless._error import Error
-from gapless.dask import _family
+from gapless.dask import _family, _pickled, _settings
 from gapless.dask._buffers import Buffer, download
 from gapless.dask._protocol import VERSION, Identity, Manifest, damaged, identity
 from gapless.dask._receiver import Receiver
@@ -22,6 +22,21 @@ from gapless.dask._report import record, record_relayed
 from gapless.dask._sender import Sender
 
 _MESSAGE, _PROBE = "gapless message", "gapless probe"
+
+
+# A peer that speaks plain TCP looks for a serializer of this name, and so reports it.
+_HANDSHAKE_HEADER = {"serializer": "this address must start with gapless://"}
+
+_PICKLED = "Dask pickled it, as it does a task's arguments; scatter them first, with direct=True"
+
+
+def _with_whole_values(message: Any) -> Any:
+    """Dask keeps a message's values in dicts."""
+    if type(message) is dict:
+        return {name: _with_whole_values(part) for name, part in message.items()}
+    if type(message) is Serialize and (data := _family.whole(message.data)) is not message.data:
+        return Serialize(data)
+    return message
 
 
 class Comm(core.Comm):
@@ -86,10 +101,11 @@ class Comm(core.Comm):
     ) -> int:
         if self._inner.stream is None:
             raise core.CommClosedError
+        families = _family.with_ours(serializers)
         frames = await to_frames(
-            msg,
+            _with_whole_values(msg) if _family.NAME in families else msg,
             allow_offload=self.allow_offload,
-            serializers=_family.with_ours(serializers),
+            serializers=families,
             on_error=on_error,
             context={
                 "sender": self.local_info,
@@ -107,7 +123,8 @@ class Comm(core.Comm):
             positions = []
         async with self._writing:
             if not positions:
-                return await self._inner.write((_MESSAGE, None, Serialized({}, frames)))
+                header = {} if self.remote_info else _HANDSHAKE_HEADER
+                return await self._inner.write((_MESSAGE, None, Serialized(dict(header), frames)))
             return await self._write_apart(frames, positions)
 
     async def _write_apart(self, frames: list[Any], positions: list[int]) -> int:
@@ -156,7 +173,7 @@ class Comm(core.Comm):
         is_light = all(type(frame) is Buffer or nbytes(frame) < 1 << 20 for frame in frames)
         has_buffers = any(type(frame) is Buffer for frame in frames)
         try:
-            return await from_frames(
+            message = await from_frames(
                 frames,
                 deserialize=self.deserialize,
                 deserializers=deserializers and _family.with_ours(deserializers),
@@ -165,6 +182,21 @@ class Comm(core.Comm):
         except EOFError as problem:
             self.abort()
             raise core.CommClosedError("aborted stream on truncated data") from problem
+        if self.deserialize and _pickled.may_have_gpu_data(
+            f for f in frames if type(f) is not Buffer
+        ):
+            routed = sum(frame.nbytes for frame in frames if type(frame) is Buffer)
+            self._note_pickled(_pickled.gpu_bytes_in(message) - routed)
+        return message
+
+    def _note_pickled(self, size: int) -> None:
+        if size <= 0:
+            return
+        if self.remote_info["relays"]:
+            record_relayed(size, is_outgoing=False, reason=_PICKLED)
+        else:
+            _settings.allow_fallback("host", _PICKLED)
+            record(self._peer().process, "host", _PICKLED, size, size, 0)
 
     async def close(self) -> None:
         try:

@@ -7,19 +7,31 @@ the pickle and stays on the GPU. A value with none is left to Dask's own familie
 import io
 import pickle
 import sys
+from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
+from dask.utils import typename
 from distributed.protocol.serialize import register_serialization_family
 
+from gapless.dask import _settings
 from gapless.dask._buffers import Buffer, upload
-from gapless.dask._objects import Parts, kind_of, put_together, take_apart
-from gapless.dask._report import record_relayed
+from gapless.dask._objects import (
+    Parts,
+    gather_small,
+    is_small,
+    kind_of,
+    pickled_gpu_bytes,
+    put_together,
+    take_apart,
+)
+from gapless.dask._protocol import identity
+from gapless.dask._report import record, record_relayed
 
 NAME = "gapless"
-GPU_MODULES = ("cupy", "torch", "rmm", "numba.cuda")
+GPU_MODULES = ("cupy", "torch", "rmm", "numba.cuda", "cudf", "jax")
 
 _HOST_PACKAGES = ("numpy", "pandas", "pyarrow")
 _HOST_TYPES = (bytes, bytearray, memoryview, str, int, float, type(None))
@@ -33,56 +45,103 @@ def may_hold_gpu_data(value: object) -> bool:
     )
 
 
+class _Whole(NamedTuple):
+    """Dask serializes the members of a plain collection one by one, but passes this on as it is."""
+
+    value: object
+
+
+def whole(value: Any) -> object:
+    """What to serialize for `value`, so that a collection of GPU objects takes a single pass."""
+    if type(value) in (list, tuple, dict) and value:
+        first = next(iter(value.values() if type(value) is dict else value))
+        if kind_of(first) is not None:
+            return _Whole(value)
+    return value
+
+
 def _gpu_object(index: int) -> Any:
     """Stands in a pickle for an object that was left out."""
     raise pickle.UnpicklingError(f"GPU object {index} is not in this pickle")
 
 
+def _small_array(index: int) -> Any:
+    """The same for a small array."""
+    return _gpu_object(index)
+
+
 class _Pickler(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         self.found: list[Parts] = []
+        self.small: list[Any] = []
+        self.pickled = Counter[str]()  # the bytes of GPU data that cannot be left out, by type
         self.has_gpu_data = False
         self.apart: list[pickle.PickleBuffer] = []
         super().__init__(file, protocol=5, buffer_callback=self.apart.append)
 
     def reducer_override(self, value: object) -> Any:
-        if (kind := kind_of(value)) is None:
-            return super().reducer_override(value)
-        self.has_gpu_data = True
-        self.found.append(take_apart(value, kind))
-        return _gpu_object, (len(self.found) - 1,)
+        if is_small(value):
+            self.has_gpu_data = True
+            self.small.append(value)
+            return _small_array, (len(self.small) - 1,)
+        if (kind := kind_of(value)) is not None:
+            self.has_gpu_data = True
+            self.found.append(take_apart(value, kind))
+            return _gpu_object, (len(self.found) - 1,)
+        if size := pickled_gpu_bytes(value):
+            self.pickled[typename(type(value))] += size
+        return super().reducer_override(value)
 
 
 class _Unpickler(pickle.Unpickler):
     def __init__(self, frames: Sequence[Any], objects: list[Any]) -> None:
         apart = [bytearray(frame) if memoryview(frame).readonly else frame for frame in frames[1:]]
         super().__init__(io.BytesIO(frames[0]), buffers=apart)
-        self._objects = objects
+        self._objects = objects  # the last is the list of small arrays, if there are any
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == (__name__, _gpu_object.__name__):
             return self._objects.__getitem__
+        if (module, name) == (__name__, _small_array.__name__):
+            return self._objects[-1].__getitem__
         return super().find_class(module, name)
 
 
-def _search(value: object) -> tuple[list[Parts], list[Any]]:
-    """The GPU objects in a value, and the frames of a pickle of the rest."""
+def _search(value: object) -> tuple[list[Parts], list[Any], Counter[str]]:
+    """The GPU objects in a value, the frames of a pickle of the rest, and the GPU data in that."""
     if (kind := kind_of(value)) is not None:
-        return [take_apart(value, kind)], []
+        return [take_apart(value, kind)], [], Counter()
     if not may_hold_gpu_data(value):
-        return [], []
+        return [], [], Counter()
     pickler = _Pickler(file := io.BytesIO())
     try:
         pickler.dump(value)
     except Exception:
         if pickler.has_gpu_data:
             raise
-    return pickler.found, [file.getvalue(), *(buffer.raw() for buffer in pickler.apart)]
+        return [], [], Counter()
+    found = [*pickler.found, gather_small(pickler.small)] if pickler.small else pickler.found
+    return found, [file.getvalue(), *(buffer.raw() for buffer in pickler.apart)], pickler.pickled
 
 
-def dumps(value: object) -> tuple[dict[str, Any], list[Any]]:
-    found, rest = _search(value)
-    if not found:
+def _fallbacks(pickled: Counter[str], context: dict[str, Any] | None) -> list[tuple[str, str, int]]:
+    """What the receiver is to record. A value that is spilled has no context, and no receiver."""
+    rows = [
+        (f"it is in a {name}, which only pickle can move", size) for name, size in pickled.items()
+    ]
+    if context is None:
+        return []
+    for reason, size in rows:
+        if context.get("recipient", {}).get("relays"):
+            record_relayed(size, is_outgoing=True, reason=reason)
+        else:
+            _settings.allow_fallback("host", reason)
+    return [(identity().process, *row) for row in rows]
+
+
+def dumps(value: object, context: dict[str, Any] | None = None) -> tuple[dict[str, Any], list[Any]]:
+    found, rest, pickled = _search(value.value if type(value) is _Whole else value)
+    if not found and not pickled:
         raise NotImplementedError(type(value).__name__)
     frames = [frame for _, object_frames in found for frame in object_frames] + rest
     allocators = [frame.allocator if type(frame) is Buffer else None for frame in frames]
@@ -93,6 +152,8 @@ def dumps(value: object) -> tuple[dict[str, Any], list[Any]]:
             None if name is None else False for name in allocators
         ],  # False: Dask must not
     }
+    if pickled:
+        header["fallbacks"] = _fallbacks(pickled, context)
     return header, frames
 
 
@@ -107,6 +168,8 @@ def _landed(frame: Any, allocator: str | None) -> Any:
 
 
 def loads(header: dict[str, Any], frames: Sequence[Any]) -> Any:
+    for sender, reason, size in header.get("fallbacks", ()):
+        record(sender, "host", reason, size, size, 0)
     landed = map(_landed, frames, header["allocators"])
     objects = [put_together(facts, list(islice(landed, n))) for facts, n in header["objects"]]
     rest = list(landed)

@@ -4,14 +4,20 @@ import pickle
 import sys
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any, TypeAlias
 
 from distributed.protocol.cuda import cuda_dumps, cuda_loads, cuda_serialize
 
+from gapless import _core
 from gapless._error import Error
+from gapless._places import LEGACY_STREAM
 from gapless.dask._buffers import Buffer, foreign_buffer
 
 Parts: TypeAlias = tuple[tuple[Any, ...], list[Any]]
+
+_SMALL_BYTES = 64 << 10
+_SMALL_ALIGNMENT = 256
 
 
 @lru_cache(maxsize=4096)
@@ -36,6 +42,29 @@ def kind_of(value: object) -> str | None:
     return "cuda" if _has_cuda_serializer(value_type) else None
 
 
+def _is_instance(value: object, module: str, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def pickled_gpu_bytes(value: Any) -> int | None:
+    """The size of GPU memory that has no kind, so that only its own pickle can move it.
+
+    None for anything else. A pickle of a tensor subclass or a sparse tensor holds storages.
+    """
+    if _is_instance(value, "cupy", "ndarray"):
+        return int(value.nbytes)
+    if _is_instance(value, "jax", "Array"):
+        return int(value.nbytes) if any(d.platform == "gpu" for d in value.devices()) else None
+    if type(value).__module__ == "torch.storage" and hasattr(value, "untyped"):
+        storage = getattr(value, "_untyped_storage", value)
+        return int(storage.nbytes()) if storage.is_cuda else None
+    return None
+
+
+def is_on_gpu(value: object) -> bool:
+    return kind_of(value) is not None or pickled_gpu_bytes(value) is not None
+
+
 def _require_first_gpu(ordinal: int) -> None:
     if ordinal != 0:
         raise Error(
@@ -51,6 +80,38 @@ def _from_cupy(array: Any) -> Parts:
     dtype = array.dtype.str if array.dtype.kind in "biufc" else pickle.dumps(array.dtype)
     header = "cupy", array.shape, dtype, "C" if array.flags.c_contiguous else "F"
     return header, [Buffer(array.data.ptr, array.nbytes, "cupy", array)]
+
+
+def is_small(value: Any) -> bool:
+    """Whether it is a CuPy array for which a buffer of its own would cost more than a copy."""
+    return (
+        type(value) is getattr(sys.modules.get("cupy"), "ndarray", None)
+        and 0 < value.nbytes <= _SMALL_BYTES
+        and value.flags.c_contiguous
+        and value.data.device_id == 0
+    )
+
+
+def gather_small(arrays: Sequence[Any]) -> Parts:
+    """Copies them into one buffer, in one launch. Put together, they are a list of views of it."""
+    import cupy
+
+    sources = [(array.data.ptr, array.nbytes) for array in arrays]
+    *offsets, size = accumulate((n + -n % _SMALL_ALIGNMENT for _, n in sources), initial=0)
+    block = cupy.zeros(size, "u1")  # so that no stale bytes leave the process
+    start = block.data.ptr
+    targets = [(start + at, n) for at, (_, n) in zip(offsets, sources, strict=True)]
+    _core.copy_many(targets, sources, None, False, 0, LEGACY_STREAM, (block, arrays))
+    layout = offsets, [array.shape for array in arrays], [array.dtype for array in arrays]
+    return ("small", pickle.dumps(layout)), [Buffer(start, size, "cupy", block)]
+
+
+def _to_small(frames: Sequence[Any], layout: bytes) -> list[Any]:
+    make, start = type(frames[0]), frames[0].data
+    return [
+        make(shape, dtype, start + at)
+        for at, shape, dtype in zip(*pickle.loads(layout), strict=True)
+    ]
 
 
 def _to_cupy(frames: Sequence[Any], shape: Sequence[int], dtype: str | bytes, order: str) -> Any:
@@ -104,6 +165,8 @@ def put_together(header: Sequence[Any], frames: Sequence[Any]) -> Any:
     kind, *facts = header
     if kind == "cupy":
         return _to_cupy(frames, *facts)
+    if kind == "small":
+        return _to_small(frames, *facts)
     if kind == "torch":
         return _to_torch(frames, *facts)
     return cuda_loads(facts[0], list(frames))

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from gapless._core import FragmentHeader
 from gapless._error import Error
 
-VERSION = 1
+VERSION = 2
 NETWORK_FRAGMENT_BYTES = 8 << 20
 
 

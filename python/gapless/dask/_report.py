@@ -12,6 +12,7 @@ from gapless.dask._protocol import identity
 _MOST_ROWS = 100_000
 
 _SCHEDULER, _OUTGOING = "the scheduler", "to the scheduler"
+_RELAYED = "it passed through the scheduler; scatter and gather with direct=True"
 
 _lock = threading.Lock()
 _totals = OrderedDict[tuple[str, str, str], tuple[int, int, int, float]]()
@@ -26,10 +27,14 @@ def record(sender: str, route: str, fallback: str, size: int, sent: int, seconds
             _totals.popitem(last=False)
 
 
-def record_relayed(size: int, *, is_outgoing: bool) -> None:
+def record_relayed(size: int, *, is_outgoing: bool, reason: str = _RELAYED) -> None:
     """The scheduler keeps no count, so the worker does, both ways."""
-    reason = "it passed through the scheduler; scatter and gather with direct=True"
     record(_OUTGOING if is_outgoing else _SCHEDULER, "host", reason, size, size, 0)
+
+
+def record_parked(size: int) -> None:
+    """A shuffle's shards, which the store may move to the host or the disk."""
+    record(identity().process, "store", "", size, size, 0)
 
 
 def received() -> tuple[str, list[tuple[Any, ...]]]:
@@ -43,7 +48,7 @@ class Transfers(NamedTuple):
 
     sender: str
     receiver: str
-    route: str  # "ipc", "shared memory" or "network"; or "host", for host data and control
+    route: str  # "ipc", "shared memory", "network", "host" or, for a shuffle's shards, "store"
     fallback: str  # why a better route was not taken; empty if none is better
     messages: int
     bytes: int
@@ -64,7 +69,7 @@ class Report(tuple[Transfers, ...]):
     def __repr__(self) -> str:
         rows = [("from", "to", "route", "messages", "bytes", "ratio", "seconds", "fallback")]
         for row in self:
-            seconds = "" if row.route == "host" else f"{row.seconds:.3f}"
+            seconds = "" if row.route in ("host", "store") else f"{row.seconds:.3f}"
             figures = str(row.messages), format_bytes(row.bytes), f"{row.ratio:.2f}", seconds
             rows.append((row.sender, row.receiver, row.route, *figures, row.fallback))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -45,9 +45,7 @@ class Sender:
 
     @staticmethod
     def _allowed(route: Route, fallback: str) -> tuple[Route, str]:
-        if fallback and _settings.is_strict():
-            message = f"gapless.strict refuses to send GPU data by {route.label}: {fallback}"
-            raise Error(message, "fallback")
+        _settings.allow_fallback(route.label, fallback)
         return route, fallback
 
     async def _ask(self, peer: Identity, send_probe: Callable[[Any], Awaitable[object]]) -> None:

@@ -23,8 +23,18 @@ def _get(name: str) -> Any:
     return dask.config.get(f"gapless.{name}", _DEFAULTS[name])
 
 
+def is_set(name: str) -> bool:
+    return dask.config.get(f"gapless.{name}", None) is not None
+
+
 def is_strict() -> bool:
     return bool(_get("strict"))
+
+
+def allow_fallback(route: str, reason: str) -> None:
+    """For one between two workers."""
+    if reason and is_strict():
+        raise Error(f"gapless.strict refuses to send GPU data by {route}: {reason}", "fallback")
 
 
 def forces_network() -> bool:

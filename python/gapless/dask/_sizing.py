@@ -3,11 +3,13 @@
 import gc
 from collections import deque
 from types import FrameType, FunctionType, ModuleType
+from typing import Any
 
 from distributed.sizeof import safe_sizeof
 
+from gapless.dask._buffers import Buffer
 from gapless.dask._family import may_hold_gpu_data
-from gapless.dask._objects import kind_of
+from gapless.dask._objects import kind_of, pickled_gpu_bytes, take_apart
 
 # This runs on the event loop for every result, so it samples what is large.
 _MOST_MEMBERS = 128
@@ -25,15 +27,29 @@ def _members(item: object) -> list[object]:
     return list(item.values()) if type(item) is dict else gc.get_referents(item)
 
 
+def _own_bytes(item: Any) -> int | None:
+    """None unless it is itself on the GPU.
+
+    Dask's `sizeof` knows a type only if some library has registered it, so the buffers are counted.
+    """
+    if (kind := kind_of(item)) is None:
+        return pickled_gpu_bytes(item)
+    if kind != "cuda":
+        return int(item.nbytes)
+    try:
+        return sum(frame.nbytes for frame in take_apart(item, kind)[1] if type(frame) is Buffer)
+    except Exception:  # spilling it will report that
+        return safe_sizeof(item)
+
+
 def bytes_on_gpu(value: object) -> int:
     total, seen, queue = 0.0, set[int](), deque([(value, 1.0)])
     while queue and len(seen) < _MOST_OBJECTS:
         item, share = queue.popleft()
         if id(item) in seen:
             continue
-        if kind_of(item) is not None:
-            size = getattr(item, "nbytes", None)
-            total += share * (size if isinstance(size, int) else safe_sizeof(item))
+        if (size := _own_bytes(item)) is not None:
+            total += share * size
         elif may_hold_gpu_data(item):
             members = _members(item)
             sample = members[:: len(members) // _MOST_MEMBERS + 1]

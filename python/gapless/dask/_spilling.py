@@ -1,33 +1,28 @@
 """A worker's data, which spills from the GPU to pinned memory and from the host to a disk."""
 
-import copy
-import itertools
 import logging
-from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Iterator, MutableMapping
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, MutableMapping
+from contextlib import contextmanager, suppress
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import NamedTuple
+from weakref import WeakValueDictionary
 
-import dask.config
-import dask.utils
-import numpy as np
-from distributed.protocol import deserialize, serialize
+from distributed.metrics import context_meter
 from distributed.sizeof import safe_sizeof
+from distributed.spill import SpilledSize
 from distributed.system import MEMORY_LIMIT
-from distributed.utils import ensure_memoryview
 
-from gapless import _core
 from gapless._sizes import byte_count
-from gapless._store import Store
-from gapless.dask import _family, _settings
-from gapless.dask._buffers import Buffer, allocate_or_spill
+from gapless.dask import _gpu_limit, _settings
+from gapless.dask._parking import Parked, Parking, Serialized
 from gapless.dask._sizing import bytes_on_gpu
+from gapless.dask._spill_order import SpillOrder
 
 logger = logging.getLogger("distributed.spill.gapless")
 
-_HOST_STORE_BYTES = 32 << 20  # half is working space, so what it is given soon reaches the disk
-_SMALL_BYTES = 64 << 10  # smaller host frames are stored together
-_LEAST_STORED_BYTES = 4096  # and less than this in all just stays in memory
+_LEAST_HOST_BYTES = 64 << 10  # a GPU value that has less is not spilled to free the host
 
 
 class _Held(NamedTuple):
@@ -36,20 +31,15 @@ class _Held(NamedTuple):
     on_host: int
 
 
-class _Stored(NamedTuple):
-    """A frame in a store."""
-
-    store: Store
-    key: int
-    size: int
-    allocator: str | None
-
-
 class _Spilled(NamedTuple):
-    header: dict[str, Any]
-    frames: list[slice | _Stored]  # a slice is of `small`
-    small: bytes | _Stored
-    weight: int
+    parked: Parked
+    on_gpu: int
+    on_host: int
+
+
+def _count(activity: str, size: int) -> None:
+    context_meter.digest_metric(activity, 1, "count")
+    context_meter.digest_metric(activity, size, "bytes")
 
 
 class SpillingData(MutableMapping[Hashable, object]):
@@ -69,150 +59,152 @@ class SpillingData(MutableMapping[Hashable, object]):
         host: int | str | None = None,
         pinned: int | str | None = None,
     ) -> None:
-        self._folder = worker_local_directory
         self._gpu_limit = None if gpu is None else byte_count(gpu, "gpu")
+        self._find_gpu_limit: Callable[[], int] = _gpu_limit.for_values
         self._host_limit = MEMORY_LIMIT // 2 if host is None else byte_count(host, "host")
-        self._pinned = (
+        self._parking = Parking(
+            worker_local_directory,
             _settings.size("spill.pinned", MEMORY_LIMIT)
             if pinned is None
-            else byte_count(pinned, "pinned")
+            else byte_count(pinned, "pinned"),
         )
         self._held: dict[Hashable, _Held] = {}
+        self._on_gpu = SpillOrder()
+        self._spilled_weight = 0
+
+        # A value that is too large to be held is loaded only once while something still uses it.
+        self._in_use = WeakValueDictionary[Hashable, object]()
+
+        # Dask uses the mapping on the event loop, but a shuffle's threads may need room on the GPU.
+        self._lock = threading.RLock()
+
+        # Dask reads these three by name.
+        self.fast = SpillOrder()
         self.slow: dict[Hashable, _Spilled] = {}
+        self.cumulative_metrics = defaultdict[tuple[str, str], float](float)
 
-        # What may be spilled to free each kind of memory, the least recently used first.
-        self._on_gpu = OrderedDict[Hashable, None]()
-        self.fast = OrderedDict[Hashable, None]()
-        self._gpu_bytes = self._host_bytes = self._spilled_weight = 0
-        self._stores: dict[bool, Store] = {}  # by whether it is for the GPU
-        self._numbers = itertools.count()
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        def add(activity: str, amount: float, unit: str) -> None:
+            self.cumulative_metrics[activity, unit] += amount
 
-    def _store(self, for_gpu: bool) -> Store:
-        if for_gpu not in self._stores:
-            gpu_budgets = {"gpu": _settings.size("spill.store"), "host": self._pinned}
-            disk = dask.config.get("distributed.worker.memory.max-spill")
-            options: dict[str, Any] = gpu_budgets if for_gpu else {"host": _HOST_STORE_BYTES}
-            if disk is not False:
-                options["disk_bytes"] = dask.utils.parse_bytes(disk)
-            self._stores[for_gpu] = Store(disk=self._folder, **options)
-        return self._stores[for_gpu]
+        with self._lock, context_meter.add_callback(add, key=("gapless", id(self))):
+            yield
 
     def _make_room(self) -> bool:
-        return self._spill_one(self._on_gpu) >= 0
+        with self._working():
+            return self._spill_first(self._on_gpu) >= 0
 
-    def _trim(self, spared: object) -> None:
-        """Spilling the value that is in use would free nothing."""
-        while (
-            self._gpu_bytes > (self._gpu_limit or 0) and self._spill_one(self._on_gpu, spared) >= 0
-        ):
-            pass
-        while self._host_bytes > self._host_limit and self._spill_one(self.fast, spared) >= 0:
-            pass
+    def _limits(self) -> tuple[tuple[SpillOrder, int], ...]:
+        return (self._on_gpu, self._gpu_limit or 0), (self.fast, self._host_limit)
 
-    def _unlist(self, key: Hashable) -> None:
-        self._on_gpu.pop(key, None)
-        self.fast.pop(key, None)
+    def _is_too_large(self, value: _Held | _Spilled) -> bool:
+        return value.on_gpu > (self._gpu_limit or 0) or value.on_host > self._host_limit
 
     def _drop(self, key: Hashable) -> None:
         held = self._held.pop(key)
-        self._gpu_bytes -= held.on_gpu
-        self._host_bytes -= held.on_host
-        self._unlist(key)
+        for order, size in ((self._on_gpu, held.on_gpu), (self.fast, held.on_host)):
+            order.held_bytes -= size
+            order.discard(key)
 
-    def _spill_one(self, queue: OrderedDict[Hashable, None], spared: object = None) -> int:
-        """Returns the bytes that it has freed, or -1 if it can spill nothing."""
-        if (key := next(iter(queue), spared)) is spared:
-            return -1
+    def _spill(self, key: Hashable, order: SpillOrder) -> int:
+        """Returns the bytes of that kind of memory which it has freed."""
         held = self._held[key]
         try:
-            header, frames = serialize(held.value, _family.with_ours(None), on_error="raise")
+            serialized = Serialized.of(held.value)
         except Exception:
             logger.exception("%r cannot be serialized, so it stays in memory", key)
-            self._unlist(key)
+            self._on_gpu.discard(key)
+            self.fast.discard(key)
             return 0
         try:
-            self.slow[key] = self._park(header, frames, held.on_gpu + held.on_host)
+            with context_meter.meter("disk-write"):
+                parked = self._parking.park(serialized)
         except Exception as problem:
             logger.error("%r cannot be spilled, so it stays in memory: %s", key, problem)
-            return -1
-        self._spilled_weight += self.slow[key].weight
+            order.note_no_room(key)
+            return 0
+        _count("disk-write", parked.size)
+        self.slow[key] = _Spilled(parked, held.on_gpu, held.on_host)
+        self._spilled_weight += held.on_gpu + held.on_host
         self._drop(key)
-        return held.on_host if queue is self.fast else held.on_gpu
+        return held.on_host if order is self.fast else held.on_gpu
 
-    def _put(self, frame: Any) -> _Stored:
-        is_buffer = type(frame) is Buffer
-        array = frame.as_array() if is_buffer else np.frombuffer(frame, np.uint8)
-        allocator = frame.allocator if is_buffer else None
-        stored = _Stored(self._store(is_buffer), next(self._numbers), array.nbytes, allocator)
-        stored.store.put(stored.key, array)
-        return stored
+    def _spill_first(self, order: SpillOrder, *spared: Hashable) -> int:
+        """-1 if there is nothing to spill."""
+        for key in order.first():
+            if key not in spared:
+                return self._spill(key, order)
+        return -1
 
-    def _park(self, header: dict[str, Any], frames: list[Any], weight: int) -> _Spilled:
-        parked: list[slice | _Stored] = []
-        small = bytearray()
-        try:
-            for frame in frames:
-                data: Any = frame if type(frame) is Buffer else ensure_memoryview(frame)
-                if type(data) is Buffer or data.nbytes >= _SMALL_BYTES:
-                    parked.append(self._put(data))
-                else:
-                    parked.append(slice(len(small), len(small) + data.nbytes))
-                    small += data
-            together = bytes(small) if len(small) < _LEAST_STORED_BYTES else self._put(small)
-        except BaseException:
-            _erase(parked)
-            raise
-        return _Spilled(header, parked, together, weight)
+    def _hold(self, key: Hashable, held: _Held) -> None:
+        self._held[key] = held
+        self._on_gpu.held_bytes += held.on_gpu
+        self.fast.held_bytes += held.on_host
+        if held.on_gpu:
+            self._on_gpu.add(key, held.on_gpu)
+        if not held.on_gpu or held.on_host >= _LEAST_HOST_BYTES:
+            self.fast.add(key, held.on_host)
+        for (order, limit), size in zip(self._limits(), held[1:], strict=True):
+            if size > limit and order.may_fit(key):
+                self._spill(key, order)
+            while order.held_bytes > limit and self._spill_first(order, key) >= 0:
+                pass
 
     def __getitem__(self, key: Hashable) -> object:
-        if key in self._held:
-            for queue in (self._on_gpu, self.fast):
-                if key in queue:
-                    queue.move_to_end(key)
-            return self._held[key].value
-        spilled = self.slow[key]
-        small = _reload(spilled.small)
-        frames = [
-            bytearray(small[part]) if isinstance(part, slice) else _reload(part)
-            for part in spilled.frames
-        ]
-        value = self[key] = deserialize(copy.deepcopy(spilled.header), frames)
-        return value
+        with self._working():
+            if (held := self._held.get(key)) is not None:
+                self._on_gpu.touch(key)
+                self.fast.touch(key)
+                _count("memory-read", held.on_gpu + held.on_host)
+                return held.value
+            spilled = self.slow[key]
+            if (value := self._in_use.get(key)) is not None:
+                return value
+            value = self._parking.load(spilled.parked)
+            _count("disk-read", spilled.parked.size)
+            if self._is_too_large(spilled):
+                with suppress(TypeError):  # not every type has weak references
+                    self._in_use[key] = value
+            else:
+                del self[key]
+                self._hold(key, _Held(value, spilled.on_gpu, spilled.on_host))
+            return value
 
     def __setitem__(self, key: Hashable, value: object) -> None:
         on_gpu = bytes_on_gpu(value)
         if on_gpu:
-            self._store(for_gpu=True)  # its memory is taken while there still is some
+            self._parking.store()  # its memory is taken while there still is some
             if self._gpu_limit is None:
-                memories = (gpu.memory_bytes for gpu in _core.driver_facts().gpus)
-                self._gpu_limit = _settings.size("spill.gpu", next(memories, MEMORY_LIMIT))
-        if key in self:
-            del self[key]
-        held = self._held[key] = _Held(value, on_gpu, max(safe_sizeof(value) - on_gpu, 0))
-        self._gpu_bytes += held.on_gpu
-        self._host_bytes += held.on_host
-        if on_gpu:
-            self._on_gpu[key] = None
-        if not on_gpu or held.on_host >= _SMALL_BYTES:
-            self.fast[key] = None
-        self._trim(spared=key)
+                self._gpu_limit = self._find_gpu_limit()
+        with self._working():
+            if key in self:
+                del self[key]
+            self._hold(key, _Held(value, on_gpu, max(safe_sizeof(value) - on_gpu, 0)))
 
     def __delitem__(self, key: Hashable) -> None:
-        if key not in self.slow:
-            self._drop(key)
-            return
-        spilled = self.slow.pop(key)
-        self._spilled_weight -= spilled.weight
-        _erase([*spilled.frames, spilled.small])
+        with self._lock:
+            if key not in self.slow:
+                self._drop(key)
+                return
+            spilled = self.slow.pop(key)
+            self._in_use.pop(key, None)
+            self._spilled_weight -= spilled.on_gpu + spilled.on_host
+            self._parking.discard(spilled.parked)
+            self._on_gpu.note_freed(spilled.parked.size)
+            self.fast.note_freed(spilled.parked.size)
 
     def __contains__(self, key: object) -> bool:
-        return key in self._held or key in self.slow
+        with self._lock:
+            return key in self._held or key in self.slow
 
     def __iter__(self) -> Iterator[Hashable]:
-        return iter([*self._held, *self.slow])
+        with self._lock:
+            return iter([*self._held, *self.slow])
 
     def __len__(self) -> int:
-        return len(self._held) + len(self.slow)
+        with self._lock:
+            return len(self._held) + len(self.slow)
 
     def clear(self) -> None:
         """Reloads nothing on the way."""
@@ -221,38 +213,19 @@ class SpillingData(MutableMapping[Hashable, object]):
 
     def evict(self) -> int:
         """For Dask's memory monitor: spills one host value, and returns its weight or -1."""
-        return self._spill_one(self.fast)
+        with self._working():
+            return self._spill_first(self.fast)
 
     @property
     def spilled_total(self) -> tuple[int, int]:
         """For Dask's dashboard: the weight of what is spilled, and the bytes on disk."""
-        return self._spilled_weight, sum(
-            store.stats().disk_bytes for store in self._stores.values()
-        )
+        return SpilledSize(self._spilled_weight, self._parking.disk_bytes)
 
     def flush(self) -> None:
         """Wait until all that is spilled has settled."""
-        for store in self._stores.values():
-            store.flush()
+        self._parking.flush()
 
     def close(self) -> None:
-        """Drop every value, free the stores' memory and remove their files."""
+        """Drop every value, free the store's memory and remove the files."""
         self.clear()
-        while self._stores:
-            self._stores.popitem()[1].close()
-
-
-def _reload(frame: bytes | _Stored) -> Any:
-    if isinstance(frame, bytes):
-        return frame
-    if frame.allocator is None:
-        return frame.store.read(frame.key).data
-    buffer = allocate_or_spill(frame.allocator, frame.size)
-    frame.store.read(frame.key, out=buffer.as_array())
-    return buffer
-
-
-def _erase(frames: Iterable[object]) -> None:
-    for frame in frames:
-        if isinstance(frame, _Stored):
-            frame.store.erase(frame.key)
+        self._parking.close()

@@ -2,17 +2,18 @@
 
 import dataclasses
 from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
 from distributed import Worker, WorkerPlugin
 from distributed.system import MEMORY_LIMIT
 from distributed.worker_state_machine import TaskErredMsg
 
-from gapless.dask import _settings
+from gapless.dask import _gpu_limit, _settings
 from gapless.dask._buffers import room_makers
+from gapless.dask._parking import Parking
+from gapless.dask._shuffle import ShufflePlugin
 from gapless.dask._spilling import SpillingData
-
-_NO_LIMIT = 1 << 61
 
 
 class _FailWaitingTasks(WorkerPlugin):
@@ -35,24 +36,41 @@ class _FailWaitingTasks(WorkerPlugin):
             self._worker.batched_send(task_failure.to_dict())
 
 
-async def dask_setup(server: Any) -> None:
-    """A worker's data becomes a `SpillingData`. A scheduler, nanny or client is left alone."""
-    if not isinstance(server, Worker):
-        return
-    await server.plugin_add(_FailWaitingTasks(), catch_errors=False)
-    if isinstance(server.data, SpillingData):
-        return
-    manager = server.memory_manager
+def _spilling_data(worker: Any) -> SpillingData:
+    manager = worker.memory_manager
     limit = manager.memory_limit or MEMORY_LIMIT
     target = manager.memory_limit and manager.memory_target_fraction
     data = SpillingData(
-        server.local_directory,
-        host=int(limit * target) if target else _NO_LIMIT,
+        worker.local_directory,
+        host=int(limit * target) if target else _gpu_limit.NO_LIMIT,
         pinned=_settings.size("spill.pinned", limit),
     )
+    data._find_gpu_limit = partial(
+        _gpu_limit.for_values, worker, _gpu_limit.of_dask_cuda(manager.data)
+    )
     data.update(manager.data)
-    manager.data = server.state.data = data
-    room_makers.append(data._make_room)
+    return data
+
+
+def _use_our_shuffle(worker: Any, parking: Parking) -> None:
+    """The scheduler sends its plugins when a worker registers, which is after the preloads."""
+    add = worker.plugin_add
+
+    async def add_ours_instead(plugin: Any, name: str | None = None, **options: Any) -> Any:
+        return await add(ShufflePlugin(parking) if name == "shuffle" else plugin, name, **options)
+
+    worker.plugin_add = add_ours_instead
+
+
+async def dask_setup(server: Any) -> None:
+    """A worker gets a `SpillingData`, and shuffles on the GPU. Other servers are left alone."""
+    if not isinstance(server, Worker):
+        return
+    await server.plugin_add(_FailWaitingTasks(), catch_errors=False)
+    if not isinstance(server.data, SpillingData):
+        server.memory_manager.data = server.state.data = _spilling_data(server)
+    room_makers.append(server.data._make_room)
+    _use_our_shuffle(server, server.data._parking)
 
 
 def dask_teardown(server: Any) -> None:

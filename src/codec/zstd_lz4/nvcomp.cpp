@@ -1,4 +1,4 @@
-// The signatures are those of release 6's published headers.
+// The signatures are those of the published headers of releases 5.3 and 6.
 
 #include "codec/zstd_lz4/nvcomp.hpp"
 
@@ -28,24 +28,50 @@ struct alignments {
   size_t scratch;
 };
 
-std::string library_path() {
+loaded_library load() {
+  constexpr char const* user = "zstd or lz4 on a GPU";
+  constexpr char const* remedy =
+      "pip install 'gapless[nvcomp]', or set GAPLESS_NVCOMP to the path of libnvcomp.so.6 or .5";
   char const* const chosen = std::getenv("GAPLESS_NVCOMP");  // NOLINT(concurrency-mt-unsafe)
-  return chosen != nullptr && *chosen != '\0' ? chosen : suggested_path("libnvcomp.so.6");
+  if (chosen != nullptr && *chosen != '\0') return {user, chosen, remedy};
+  std::string const earlier = suggested_path("libnvcomp.so.5");
+  std::string const latest = suggested_path("libnvcomp.so.6");
+  std::string why_not;
+  bool const has_only_earlier = load_library(latest.c_str(), why_not) == nullptr &&
+                                load_library(earlier.c_str(), why_not) != nullptr;
+  return {user, has_only_earlier ? earlier : latest, remedy};
 }
 
 void check(int status, char const* doing) {
   if (status != 0) fail(errc::cuda, "nvCOMP failed with status ", status, " while ", doing);
 }
 
-using size_query = int (*)(size_t, size_t, defaults, size_t*, size_t, stream_handle);
+/// Asks how much scratch a batch needs. Release 5 has another name for that, and takes no stream.
+class size_query {
+ public:
+  size_query(loaded_library const& from, std::string const& name) {
+    if (from.has(name)) {
+      on_stream_ = from[name];
+    } else {
+      without_stream_ = from[name + "Async"];
+    }
+  }
 
-std::span<u8> scratch_for(size_query ask, defaults const& options, batch_shape const& most,
-                          call_memory& memory, stream_ref stream) {
-  size_t bytes = 0;
-  check(ask(most.count, most.largest_bytes, options, &bytes, most.total_bytes, stream.get()),
-        "sizing its scratch");
-  return {bytes == 0 ? nullptr : static_cast<u8*>(memory.scratch(bytes)), bytes};
-}
+  std::span<u8> scratch_for(defaults const& options, batch_shape const& most, call_memory& memory,
+                            stream_ref stream) const {
+    size_t bytes = 0;
+    check(on_stream_ != nullptr
+              ? on_stream_(most.count, most.largest_bytes, options, &bytes, most.total_bytes,
+                           stream.get())
+              : without_stream_(most.count, most.largest_bytes, options, &bytes, most.total_bytes),
+          "sizing its scratch");
+    return {bytes == 0 ? nullptr : static_cast<u8*>(memory.scratch(bytes)), bytes};
+  }
+
+ private:
+  int (*on_stream_)(size_t, size_t, defaults, size_t*, size_t, stream_handle) = nullptr;
+  int (*without_stream_)(size_t, size_t, defaults, size_t*, size_t) = nullptr;
+};
 
 }  // namespace
 
@@ -56,12 +82,10 @@ struct nvcomp::calls {
   }
 
   std::string prefix;
-  loaded_library from{
-      "zstd or lz4 on a GPU", library_path(),
-      "pip install 'gapless[nvcomp]', or set GAPLESS_NVCOMP to the path of libnvcomp.so.6"};
+  loaded_library from = load();
   int (*most_bytes)(size_t, defaults, size_t*) = from[prefix + "CompressGetMaxOutputChunkSize"];
-  size_query compress_scratch = from[prefix + "CompressGetTempSize"];
-  size_query decompress_scratch = from[prefix + "DecompressGetTempSize"];
+  size_query compress_scratch{from, prefix + "CompressGetTempSize"};
+  size_query decompress_scratch{from, prefix + "DecompressGetTempSize"};
   int (*compress)(u8 const* const*, u64 const*, size_t, size_t, void*, size_t, u8* const*, u64*,
                   defaults, i32*, stream_handle) = from[prefix + "CompressAsync"];
   int (*decompress)(u8 const* const*, u64 const*, u64 const*, u64*, size_t, void*, size_t,
@@ -87,12 +111,12 @@ u64 nvcomp::output_alignment() const { return max<u64>(calls_.decoding.output, 1
 
 std::span<u8> nvcomp::compress_scratch(batch_shape const& most, call_memory& memory,
                                        stream_ref stream) const {
-  return scratch_for(calls_.compress_scratch, {}, most, memory, stream);
+  return calls_.compress_scratch.scratch_for({}, most, memory, stream);
 }
 
 std::span<u8> nvcomp::decompress_scratch(batch_shape const& most, call_memory& memory,
                                          stream_ref stream) const {
-  return scratch_for(calls_.decompress_scratch, decode_with_kernels, most, memory, stream);
+  return calls_.decompress_scratch.scratch_for(decode_with_kernels, most, memory, stream);
 }
 
 void nvcomp::compress(chunk_tables const& tables, u64 largest_bytes, std::span<u8> scratch,

@@ -1,0 +1,162 @@
+"""Where a serialized value waits: its GPU buffers in a store, and all else in a spill file."""
+
+import itertools
+import math
+import pickle
+import struct
+import threading
+from collections.abc import Iterable
+from os import PathLike
+from typing import Any, NamedTuple
+
+import dask.config
+import dask.utils
+from distributed.metrics import context_meter
+from distributed.protocol import deserialize, serialize
+from distributed.utils import ensure_memoryview
+
+from gapless._store import Store
+from gapless.dask import _family, _settings
+from gapless.dask._buffers import Buffer, allocate_or_spill
+from gapless.dask._spill_files import SpillFile, SpillFiles
+
+_ALIGNMENT = 64  # of each host frame, for the arrays that are rebuilt on it
+_LENGTH = struct.Struct("<Q")
+
+# The host's part of a GPU value is mostly a small header, which is not worth a file.
+_MOST_KEPT_BYTES = 4096
+
+
+class _Stored(NamedTuple):
+    key: int
+    size: int
+    allocator: str
+
+
+class Parked(NamedTuple):
+    buffers: tuple[_Stored, ...]
+    rest: bytes | SpillFile  # the host's frames, a pickle of the header, and that pickle's length
+
+    @property
+    def size(self) -> int:
+        """Before compression."""
+        on_host = len(self.rest) if isinstance(self.rest, bytes) else self.rest.size
+        return on_host + sum(buffer.size for buffer in self.buffers)
+
+
+class Serialized(NamedTuple):
+    header: dict[str, Any]
+    frames: list[Any]
+
+    @staticmethod
+    def of(value: object) -> "Serialized":
+        with context_meter.meter("serialize"):
+            return Serialized(*serialize(_family.whole(value), _family.with_ours(None), "raise"))
+
+    def host_parts(self) -> list[bytes | memoryview]:
+        parts: list[bytes | memoryview] = []
+        sizes = [None if type(f) is Buffer else ensure_memoryview(f).nbytes for f in self.frames]
+        for frame, size in zip(self.frames, sizes, strict=True):
+            if size is not None:
+                parts += ensure_memoryview(frame), bytes(-size % _ALIGNMENT)
+        layout = pickle.dumps((self.header, sizes))
+        return [*parts, layout, _LENGTH.pack(len(layout))]
+
+
+class Parking:
+    """Any threads may share it."""
+
+    def __init__(self, folder: str | PathLike[str], pinned: int) -> None:
+        self._folder, self._pinned = folder, pinned
+        limit = dask.config.get("distributed.worker.memory.max-spill")
+        self._disk_limit = math.inf if limit is False else dask.utils.parse_bytes(limit)
+        self._numbers = itertools.count()
+        self._lock = threading.Lock()
+        self._store: Store | None = None
+        self._files: SpillFiles | None = None
+
+    def store(self) -> Store:
+        """The first call takes the store's GPU memory."""
+        with self._lock:
+            if self._store is None:
+                budgets: dict[str, Any] = {
+                    "gpu": _settings.size("spill.store"),
+                    "host": self._pinned,
+                }
+                if self._disk_limit != math.inf:
+                    budgets["disk_bytes"] = self._disk_limit
+                self._store = Store(disk=self._folder, **budgets)
+            return self._store
+
+    def _spill_files(self) -> SpillFiles:
+        with self._lock:
+            if self._files is None:
+                self._files = SpillFiles(self._folder, self._disk_limit)
+            return self._files
+
+    def _store_disk_bytes(self) -> int:
+        return 0 if self._store is None else self._store.stats().disk_bytes
+
+    @property
+    def disk_bytes(self) -> int:
+        return self._store_disk_bytes() + (0 if self._files is None else self._files.disk_bytes)
+
+    def park(self, value: Serialized) -> Parked:
+        """If this raises, nothing of the value is left."""
+        stored: list[_Stored] = []
+        try:
+            for frame in value.frames:
+                if type(frame) is Buffer:
+                    key = next(self._numbers)
+                    self.store().put(key, frame.as_array())
+                    stored.append(_Stored(key, frame.nbytes, frame.allocator))
+            parts = value.host_parts()
+            if stored and sum(map(len, parts)) <= _MOST_KEPT_BYTES:
+                return Parked(tuple(stored), b"".join(parts))
+            return Parked(tuple(stored), self._spill_files().write(parts, self._store_disk_bytes()))
+        except BaseException:
+            self._erase(stored)
+            raise
+
+    def _reload(self, stored: _Stored) -> Buffer:
+        buffer = allocate_or_spill(stored.allocator, stored.size)
+        self.store().read(stored.key, out=buffer.as_array())
+        return buffer
+
+    def load(self, parked: Parked) -> Any:
+        """The value stays parked too."""
+        with context_meter.meter("disk-read"):
+            buffers = iter(list(map(self._reload, parked.buffers)))
+            if isinstance(parked.rest, bytes):
+                rest = memoryview(bytearray(parked.rest))
+            else:
+                rest = self._spill_files().read(parked.rest).data
+        with context_meter.meter("deserialize"):
+            (length,) = _LENGTH.unpack(rest[-_LENGTH.size :])
+            header, sizes = pickle.loads(rest[-_LENGTH.size - length : -_LENGTH.size])
+            frames: list[Any] = []
+            for size in sizes:
+                frames.append(next(buffers) if size is None else rest[:size])
+                rest = rest if size is None else rest[size + -size % _ALIGNMENT :]
+            return deserialize(header, frames)
+
+    def _erase(self, buffers: Iterable[_Stored]) -> None:
+        for buffer in buffers:
+            self.store().erase(buffer.key)
+
+    def discard(self, parked: Parked) -> None:
+        self._erase(parked.buffers)
+        if isinstance(parked.rest, SpillFile):
+            self._spill_files().remove(parked.rest)
+
+    def flush(self) -> None:
+        for place in (self._store, self._files):
+            if place is not None:
+                place.flush()
+
+    def close(self) -> None:
+        with self._lock:
+            places, self._store, self._files = (self._store, self._files), None, None
+        for place in places:
+            if place is not None:
+                place.close()

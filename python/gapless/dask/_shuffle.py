@@ -1,0 +1,189 @@
+"""Dask's peer-to-peer rechunk and shuffle, with GPU shards that are never pickled.
+
+Dask still plans each run, batches its shards, sends the batches and restarts a run that has lost a
+worker. The classes here change three things for shards on a GPU: a batch goes out as objects, for
+the protocol to route; a received shard is parked in the worker's store and not written to a file;
+and an output is put together on the GPU. Shards on the host take Dask's own path.
+"""
+
+import operator
+from collections import defaultdict
+from collections.abc import Hashable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from dask.sizeof import sizeof
+from distributed.shuffle._core import ShuffleRun
+from distributed.shuffle._exceptions import DataUnavailable
+from distributed.shuffle._rechunk import ArrayRechunkRun, convert_chunk
+from distributed.shuffle._shuffle import DataFrameShuffleRun
+from distributed.shuffle._worker_plugin import ShuffleWorkerPlugin, _ShuffleRunManager
+from distributed.utils_comm import retry
+
+from gapless.dask._objects import is_on_gpu
+from gapless.dask._parking import Parked, Parking, Serialized
+from gapless.dask._report import record_parked
+from gapless.dask._sizing import bytes_on_gpu
+
+
+class GpuShards(NamedTuple):
+    """What one input has for one worker."""
+
+    by_output: list[tuple[Hashable, object]]
+    size: int
+
+
+sizeof.register(GpuShards, lambda shards: shards.size + 1)  # Dask needs a size above 0
+
+
+def _has_gpu_shards(batch: list[tuple[Hashable, object]]) -> bool:
+    return any(type(shards) is GpuShards for _, shards in batch)
+
+
+class _GpuRun(ShuffleRun):
+    """A subclass lists it before one of Dask's own kinds of run."""
+
+    def start_parking(self, parking: Parking) -> None:
+        """Call it on a run of Dask's that has just been given this class."""
+        self._parking = parking
+        self._parked = defaultdict[Hashable, list[Parked]](list)  # by output
+        self._comm_buffer.send = self.send
+
+    def _split(self, data: Any, input_id: Any) -> dict[str, list[tuple[Hashable, object]]]:
+        """For each worker, the shards of its outputs."""
+        raise NotImplementedError
+
+    def _shard_partition(self, data: Any, partition_id: Any) -> dict[str, Any]:
+        if not is_on_gpu(data):
+            return super()._shard_partition(data, partition_id)
+        return {
+            worker: (partition_id, GpuShards(shards, bytes_on_gpu(shards)))
+            for worker, shards in self._split(data, partition_id).items()
+        }
+
+    async def send(self, address: str, shards: list[tuple[Hashable, object]]) -> Any:
+        if not _has_gpu_shards(shards):
+            return await super().send(address, shards)
+        if address == self.local_address:
+            return await self.receive(shards)
+        return await retry(
+            partial(self._send, address, shards),
+            count=self.RETRY_COUNT,
+            delay_min=self.RETRY_DELAY_MIN,
+            delay_max=self.RETRY_DELAY_MAX,
+        )
+
+    def _park(self, batch: list[GpuShards], parked: list[tuple[Hashable, Parked]]) -> None:
+        """The shards of one output are parked together, so that small ones share a buffer."""
+        by_output = defaultdict[Hashable, list[object]](list)
+        for shards in batch:
+            for output, shard in shards.by_output:
+                by_output[output].append(shard)
+        for output, together in by_output.items():
+            parked.append((output, self._parking.park(Serialized.of(together))))
+
+    async def _receive(self, data: list[tuple[Hashable, object]]) -> None:
+        if on_host := [item for item in data if type(item[1]) is not GpuShards]:
+            await super()._receive(on_host)
+        batch = []
+        for input_id, shards in data:
+            if type(shards) is GpuShards and input_id not in self.received:
+                self.received.add(input_id)
+                batch.append(shards)
+        if not batch:
+            return
+        parked: list[tuple[Hashable, Parked]] = []
+        try:
+            await self.offload(self._park, batch, parked)
+        except Exception as problem:
+            self._exception = problem
+            raise
+        finally:
+            for output, each in parked:
+                self._parked[output].append(each)
+            if self.closed:
+                self._discard()
+        size = sum(shards.size for shards in batch)
+        self.total_recvd += size
+        record_parked(size)
+
+    def _load(self, output: Hashable) -> list[Any]:
+        """They stay parked, since Dask may compute an output again."""
+        try:
+            parked = list(self._parked.get(output, ()))
+            return [shard for each in parked for shard in self._parking.load(each)]
+        finally:
+            self.raise_if_closed()  # and then some of them may have been missing
+
+    def _discard(self) -> None:
+        while self._parked:
+            for each in self._parked.popitem()[1]:
+                self._parking.discard(each)
+
+    async def close(self) -> None:
+        try:
+            await super().close()
+        finally:
+            self._discard()
+
+
+class _RechunkRun(_GpuRun, ArrayRechunkRun):
+    def _split(self, data: Any, input_id: Any) -> dict[str, list[tuple[Hashable, object]]]:
+        by_worker = ArrayRechunkRun._shard_partition(self, data, input_id)
+        return {worker: shards for worker, (_, shards) in by_worker.items()}
+
+    def _get_output_partition(self, partition_id: Hashable, key: Hashable, **_: Any) -> Any:
+        if not (on_gpu := self._load(partition_id)):
+            return super()._get_output_partition(partition_id, key)
+        on_host = []
+        with suppress(DataUnavailable):
+            on_host = self._read_from_disk(partition_id)
+        return convert_chunk([on_gpu, *on_host])
+
+
+class _DataFrameRun(_GpuRun, DataFrameShuffleRun):
+    """It splits and joins through the dispatchers that Dask's shuffle by tasks uses."""
+
+    def _split(self, data: Any, input_id: Any) -> dict[str, list[tuple[Hashable, object]]]:
+        from dask.dataframe.dispatch import group_split_dispatch
+
+        by_worker = defaultdict[str, list[tuple[Hashable, object]]](list)
+        outputs = data[self.column]
+        count = int(outputs.max()) + 1 if len(data) else 0
+        for output, rows in group_split_dispatch(data, outputs, count).items() if count else ():
+            if len(rows) and output in self.worker_for:
+                shard = rows.drop(columns=self.column) if self.drop_column else rows
+                by_worker[self.worker_for[output]].append((output, (input_id, shard)))
+        return by_worker
+
+    def _get_output_partition(self, partition_id: Hashable, key: Hashable, **_: Any) -> Any:
+        from dask.dataframe.dispatch import concat
+
+        on_gpu = [rows for _, rows in sorted(self._load(partition_id), key=operator.itemgetter(0))]
+        on_host = super()._get_output_partition(partition_id, key)
+        return concat(on_gpu + [on_host] * bool(len(on_host))) if on_gpu else on_host
+
+
+_GPU_RUNS = {ArrayRechunkRun: _RechunkRun, DataFrameShuffleRun: _DataFrameRun}
+
+
+class _Runs(_ShuffleRunManager):
+    async def _refresh(self, *arguments: Any, **named: Any) -> Any:
+        """A run is made by its plan from the scheduler, which knows only Dask's classes."""
+        run = await super()._refresh(*arguments, **named)
+        if type(run) in _GPU_RUNS:
+            run.__class__ = _GPU_RUNS[type(run)]
+            run.start_parking(self._plugin.parking)
+        return run
+
+
+class ShufflePlugin(ShuffleWorkerPlugin):
+    """It takes the place of the worker plugin that Dask calls "shuffle"."""
+
+    def __init__(self, parking: Parking) -> None:
+        self.parking = parking
+
+    def setup(self, worker: Any) -> None:
+        super().setup(worker)
+        self.shuffle_runs = _Runs(self)
