@@ -137,8 +137,9 @@ def compare_host_spilling(name: str, count: int = 8) -> None:
     with tempfile.TemporaryDirectory() as folder:
         ours = SpillingData(folder, host=0)
         for label, data in (("stock", SpillBuffer(folder, target=0)), ("gapless", ours)):
-            spill = partial(data.update, dict.fromkeys(range(count), array))
-            down = speed_of(spill, count * array.nbytes)
+            values = {key: array.copy() for key in range(count)}
+            down = speed_of(partial(data.update, values), count * array.nbytes)
+            values.clear()  # Dask would hand back a value that is still alive
             ours.flush()
             up = statistics.median(
                 speed_of(partial(data.get, key), array.nbytes) for key in range(count)

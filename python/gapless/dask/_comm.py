@@ -104,16 +104,23 @@ class Comm(core.Comm):
         families = _family.with_ours(serializers)
         frames = await to_frames(
             _with_whole_values(msg) if _family.NAME in families else msg,
-            allow_offload=self.allow_offload,
+            # Sizing a worker's batch of control messages would take longer than packing it.
+            allow_offload=self.allow_offload and not (self.deserialize and type(msg) is list),
             serializers=families,
             on_error=on_error,
             context={
                 "sender": self.local_info,
                 "recipient": self.remote_info,
+                _family.FALLBACKS: (fallbacks := list[tuple[str, int]]()),
                 **self.handshake_options,
             },
             frame_split_size=self._inner.max_shard_size,
         )
+        for reason, size in fallbacks:
+            if self.remote_info["relays"]:
+                record_relayed(size, is_outgoing=True, reason=reason)
+            else:
+                _settings.allow_fallback("host", reason)
         positions = [i for i, frame in enumerate(frames) if type(frame) is Buffer]
         if positions and self.remote_info["relays"]:
             record_relayed(sum(frames[i].nbytes for i in positions), is_outgoing=True)

@@ -16,7 +16,6 @@ import cloudpickle
 from dask.utils import typename
 from distributed.protocol.serialize import register_serialization_family
 
-from gapless.dask import _settings
 from gapless.dask._buffers import Buffer, upload
 from gapless.dask._objects import (
     Parts,
@@ -31,6 +30,7 @@ from gapless.dask._protocol import identity
 from gapless.dask._report import record, record_relayed
 
 NAME = "gapless"
+FALLBACKS = "gapless fallbacks"  # in a context, a list that receives each reason with its bytes
 GPU_MODULES = ("cupy", "torch", "rmm", "numba.cuda", "cudf", "jax")
 
 _HOST_PACKAGES = ("numpy", "pandas", "pyarrow")
@@ -124,21 +124,6 @@ def _search(value: object) -> tuple[list[Parts], list[Any], Counter[str]]:
     return found, [file.getvalue(), *(buffer.raw() for buffer in pickler.apart)], pickler.pickled
 
 
-def _fallbacks(pickled: Counter[str], context: dict[str, Any] | None) -> list[tuple[str, str, int]]:
-    """What the receiver is to record. A value that is spilled has no context, and no receiver."""
-    rows = [
-        (f"it is in a {name}, which only pickle can move", size) for name, size in pickled.items()
-    ]
-    if context is None:
-        return []
-    for reason, size in rows:
-        if context.get("recipient", {}).get("relays"):
-            record_relayed(size, is_outgoing=True, reason=reason)
-        else:
-            _settings.allow_fallback("host", reason)
-    return [(identity().process, *row) for row in rows]
-
-
 def dumps(value: object, context: dict[str, Any] | None = None) -> tuple[dict[str, Any], list[Any]]:
     found, rest, pickled = _search(value.value if type(value) is _Whole else value)
     if not found and not pickled:
@@ -152,8 +137,12 @@ def dumps(value: object, context: dict[str, Any] | None = None) -> tuple[dict[st
             None if name is None else False for name in allocators
         ],  # False: Dask must not
     }
-    if pickled:
-        header["fallbacks"] = _fallbacks(pickled, context)
+    if pickled and context and FALLBACKS in context:  # a value that is spilled has no context
+        rows = [
+            (f"it is in a {name}, which only pickle can move", n) for name, n in pickled.items()
+        ]
+        context[FALLBACKS] += rows
+        header["fallbacks"] = [(identity().process, *row) for row in rows]  # for the receiver
     return header, frames
 
 

@@ -58,3 +58,13 @@ def bytes_on_gpu(value: object) -> int:
             continue
         seen.add(id(item))
     return round(total)
+
+
+def bytes_of(value: Any) -> tuple[int, int]:
+    """On the GPU, and on the host. Most GPU results are an array or a flat collection of them."""
+    is_collection = type(value) in (dict, list, tuple) and 0 < len(value) <= _MOST_MEMBERS
+    members = (value.values() if type(value) is dict else value) if is_collection else (value,)
+    if all(kind_of(member) in ("cupy", "torch") for member in members):
+        return sum({id(member): member.nbytes for member in members}.values()), 0
+    on_gpu = bytes_on_gpu(value)
+    return on_gpu, max(safe_sizeof(value) - on_gpu, 0)

@@ -24,9 +24,12 @@ import gapless
 
 logger = logging.getLogger("distributed.spill.gapless")
 
-_SLAB_BYTES = 8 << 20
+_SLAB_BYTES = 4 << 20
 _LEAST_BYTES = 64 << 10  # a smaller file is left as it is
 _LEAST_RATIO = 1.1
+
+# The event loop waits for a reload, and Dask limits a worker's libraries to one thread for a call.
+_DECODERS = 4
 
 
 @dataclass(slots=True)
@@ -47,6 +50,12 @@ def _read_into(file: BinaryIO, array: NDArray[np.uint8]) -> NDArray[np.uint8]:
     return array
 
 
+def _decode(frame: NDArray[np.uint8], slab: NDArray[np.uint8]) -> None:
+    desc = gapless.Descriptor("uint8", slab.shape)
+    gapless.verify(frame, desc)
+    gapless.decompress(frame, desc, out=slab)
+
+
 class SpillFiles:
     """Any threads may share it."""
 
@@ -57,6 +66,7 @@ class SpillFiles:
         self._numbers = itertools.count()
         self._lock = threading.Lock()
         self._compressor = ThreadPoolExecutor(1, "gapless-spill")
+        self._decoders = ThreadPoolExecutor(_DECODERS, "gapless-reload")
         self.disk_bytes = 0
 
     def _path(self, number: int, is_compressed: bool) -> Path:
@@ -113,12 +123,9 @@ class SpillFiles:
         with file:
             if not frame_sizes:
                 return _read_into(file, values)
-            for start, size in zip(itertools.count(0, _SLAB_BYTES), frame_sizes):
-                slab = values[start : start + _SLAB_BYTES]
-                frame = _read_into(file, np.empty(size, np.uint8))
-                desc = gapless.Descriptor("uint8", slab.shape)
-                gapless.verify(frame, desc)
-                gapless.decompress(frame, desc, out=slab)
+            slabs = np.split(values, range(_SLAB_BYTES, values.size, _SLAB_BYTES))
+            frames = (_read_into(file, np.empty(size, np.uint8)) for size in frame_sizes)
+            list(self._decoders.map(_decode, frames, slabs))
         return values
 
     def remove(self, spilled: SpillFile) -> None:
@@ -132,4 +139,5 @@ class SpillFiles:
 
     def close(self) -> None:
         self._compressor.shutdown(cancel_futures=True)
+        self._decoders.shutdown()
         shutil.rmtree(self._folder, ignore_errors=True)

@@ -4,20 +4,19 @@ import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, MutableMapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from os import PathLike
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from distributed.metrics import context_meter
-from distributed.sizeof import safe_sizeof
 from distributed.spill import SpilledSize
 from distributed.system import MEMORY_LIMIT
 
 from gapless._sizes import byte_count
 from gapless.dask import _gpu_limit, _settings
 from gapless.dask._parking import Parked, Parking, Serialized
-from gapless.dask._sizing import bytes_on_gpu
+from gapless.dask._sizing import bytes_of
 from gapless.dask._spill_order import SpillOrder
 
 logger = logging.getLogger("distributed.spill.gapless")
@@ -35,11 +34,6 @@ class _Spilled(NamedTuple):
     parked: Parked
     on_gpu: int
     on_host: int
-
-
-def _count(activity: str, size: int) -> None:
-    context_meter.digest_metric(activity, 1, "count")
-    context_meter.digest_metric(activity, size, "bytes")
 
 
 class SpillingData(MutableMapping[Hashable, object]):
@@ -83,16 +77,21 @@ class SpillingData(MutableMapping[Hashable, object]):
         self.slow: dict[Hashable, _Spilled] = {}
         self.cumulative_metrics = defaultdict[tuple[str, str], float](float)
 
-    @contextmanager
-    def _working(self) -> Iterator[None]:
-        def add(activity: str, amount: float, unit: str) -> None:
+    def _add_time(self, activity: str, amount: float, unit: str) -> None:
+        if unit == "seconds":
             self.cumulative_metrics[activity, unit] += amount
 
-        with self._lock, context_meter.add_callback(add, key=("gapless", id(self))):
-            yield
+    def _timed(self) -> AbstractContextManager[None]:
+        """The times that Dask's meter takes in this scope count towards our figures too."""
+        return context_meter.add_callback(self._add_time, key=("gapless", id(self)))
+
+    def _count(self, activity: str, size: int) -> None:
+        for amount, unit in ((1, "count"), (size, "bytes")):
+            self.cumulative_metrics[activity, unit] += amount
+            context_meter.digest_metric(activity, amount, unit)
 
     def _make_room(self) -> bool:
-        with self._working():
+        with self._lock:
             return self._spill_first(self._on_gpu) >= 0
 
     def _limits(self) -> tuple[tuple[SpillOrder, int], ...]:
@@ -111,20 +110,21 @@ class SpillingData(MutableMapping[Hashable, object]):
         """Returns the bytes of that kind of memory which it has freed."""
         held = self._held[key]
         try:
-            serialized = Serialized.of(held.value)
+            with self._timed():
+                serialized = Serialized.of(held.value)
         except Exception:
             logger.exception("%r cannot be serialized, so it stays in memory", key)
             self._on_gpu.discard(key)
             self.fast.discard(key)
             return 0
         try:
-            with context_meter.meter("disk-write"):
+            with self._timed(), context_meter.meter("disk-write"):
                 parked = self._parking.park(serialized)
         except Exception as problem:
             logger.error("%r cannot be spilled, so it stays in memory: %s", key, problem)
             order.note_no_room(key)
             return 0
-        _count("disk-write", parked.size)
+        self._count("disk-write", parked.size)
         self.slow[key] = _Spilled(parked, held.on_gpu, held.on_host)
         self._spilled_weight += held.on_gpu + held.on_host
         self._drop(key)
@@ -152,17 +152,18 @@ class SpillingData(MutableMapping[Hashable, object]):
                 pass
 
     def __getitem__(self, key: Hashable) -> object:
-        with self._working():
+        with self._lock:
             if (held := self._held.get(key)) is not None:
                 self._on_gpu.touch(key)
                 self.fast.touch(key)
-                _count("memory-read", held.on_gpu + held.on_host)
+                self._count("memory-read", held.on_gpu + held.on_host)
                 return held.value
             spilled = self.slow[key]
             if (value := self._in_use.get(key)) is not None:
                 return value
-            value = self._parking.load(spilled.parked)
-            _count("disk-read", spilled.parked.size)
+            with self._timed():
+                value = self._parking.load(spilled.parked)
+            self._count("disk-read", spilled.parked.size)
             if self._is_too_large(spilled):
                 with suppress(TypeError):  # not every type has weak references
                     self._in_use[key] = value
@@ -172,15 +173,15 @@ class SpillingData(MutableMapping[Hashable, object]):
             return value
 
     def __setitem__(self, key: Hashable, value: object) -> None:
-        on_gpu = bytes_on_gpu(value)
+        on_gpu, on_host = bytes_of(value)
         if on_gpu:
             self._parking.store()  # its memory is taken while there still is some
             if self._gpu_limit is None:
                 self._gpu_limit = self._find_gpu_limit()
-        with self._working():
+        with self._lock:
             if key in self:
                 del self[key]
-            self._hold(key, _Held(value, on_gpu, max(safe_sizeof(value) - on_gpu, 0)))
+            self._hold(key, _Held(value, on_gpu, on_host))
 
     def __delitem__(self, key: Hashable) -> None:
         with self._lock:
@@ -213,7 +214,7 @@ class SpillingData(MutableMapping[Hashable, object]):
 
     def evict(self) -> int:
         """For Dask's memory monitor: spills one host value, and returns its weight or -1."""
-        with self._working():
+        with self._lock:
             return self._spill_first(self.fast)
 
     @property
