@@ -17,6 +17,7 @@ add_executable(gapless_tests
   manual.c
   manual_test.cpp
   matrix_test.cpp
+  memory_resource_test.cpp
   out_of_memory_test.cpp
   peer_test.cpp
   pinned_pool_test.cpp

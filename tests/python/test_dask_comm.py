@@ -115,6 +115,14 @@ async def test_the_network_compresses_only_where_that_pays(kind):
 
 
 @in_a_loop
+async def test_gpu_data_in_an_array_of_objects_is_routed_too():
+    objects = np.array([Pretend(keys(100)), "text"], object)
+    async with comm_pair() as (near, far):
+        np.testing.assert_array_equal((await passed(near, far, objects))[0].values, keys(100))
+    assert routes_taken() == {("shared memory", ""): (800, 800)}
+
+
+@in_a_loop
 async def test_a_fallback_gives_its_reason_and_strict_refuses_it():
     async with comm_pair() as (near, far):
         seen_as(near, user=-1)

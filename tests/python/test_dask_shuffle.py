@@ -14,6 +14,7 @@ import dask.array as da
 import dask.config
 import dask.dataframe as dd
 import pandas as pd
+from distributed.shuffle._core import ShuffleRun
 
 import gapless
 from dask_pretend_containers import Array, Table
@@ -158,6 +159,53 @@ def test_a_table_is_shuffled_and_merged_as_dask_does_it_on_the_host(client):
     grown = growth(client, before)
     assert grown["store"] > grown["routed"] > 6 * table_of(0).to_numpy().nbytes / 2 > grown["host"]
     require_nothing_left(client)
+
+
+def test_a_batch_that_is_sent_again_is_not_read_before_it_is_parked(client):
+    def acknowledge_early(is_on):
+        """As happens when a connection drops, and the second try is seen as a duplicate."""
+        import asyncio
+        import time
+
+        from gapless.dask._shuffle import _GpuRun
+
+        park = _GpuRun.__dict__.get("usual_park") or _GpuRun._park
+
+        async def receive_twice(run, data):
+            run.first_try = asyncio.ensure_future(ShuffleRun.receive(run, data))
+            await asyncio.sleep(0.01)
+            return await ShuffleRun.receive(run, data)
+
+        _GpuRun.usual_park = park
+        _GpuRun._park = (lambda *given: time.sleep(0.2) or park(*given)) if is_on else park
+        _GpuRun.receive = receive_twice if is_on else ShuffleRun.receive
+
+    client.run(acknowledge_early, True)
+    try:
+        shuffled = tables(range(4), Table).shuffle("key", shuffle_method="p2p")
+        assert shuffled.map_partitions(len).compute().sum() == 4 * len(table_of(0))
+    finally:
+        client.run(acknowledge_early, False)
+
+
+@pytest.mark.gpu
+def test_a_rechunk_is_right_when_tasks_leave_another_stream_current(client):
+    def use_stream(is_own):
+        import cupy
+
+        (cupy.cuda.Stream(non_blocking=True) if is_own else cupy.cuda.Stream.null).use()
+
+    def on_each_worker(is_own):
+        client.gather(
+            [client.submit(use_stream, is_own, workers=[w], pure=False) for w in client.nthreads()]
+        )
+
+    on_each_worker(True)
+    try:
+        result = rechunked(by_rows("cupy", (300, 200), 10), 7).compute()
+    finally:
+        on_each_worker(False)
+    np.testing.assert_array_equal(result, np.arange(60_000).reshape(300, 200) ** 2 % 1009)
 
 
 def pickled_rows(client):

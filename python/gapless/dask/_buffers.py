@@ -1,6 +1,8 @@
 """Flat GPU memory as a frame of a Dask message, and the allocators that it lands in."""
 
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
@@ -16,6 +18,19 @@ from gapless._places import CPU, LEGACY_STREAM, PER_THREAD_STREAM, protocol_stre
 def own_device() -> int:
     """The first GPU that the process sees, which under dask-cuda is the worker's own."""
     return 0 if _core.gpu_count() else CPU
+
+
+@contextmanager
+def on_legacy_stream() -> Iterator[None]:
+    """CuPy works on the stream that orders buffers, even if a task has left another current."""
+    cupy = sys.modules.get("cupy")
+    if cupy is None or own_device() == CPU or not (current := cupy.cuda.get_current_stream().ptr):
+        yield
+        return
+    _core.join(0, current, LEGACY_STREAM)
+    with cupy.cuda.Stream.null:
+        yield
+    _core.join(0, LEGACY_STREAM, current)
 
 
 @dataclass(slots=True, eq=False)

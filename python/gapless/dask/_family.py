@@ -13,6 +13,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import cloudpickle
+import numpy as np
 from dask.utils import typename
 from distributed.protocol.serialize import register_serialization_family
 
@@ -35,12 +36,23 @@ GPU_MODULES = ("cupy", "torch", "rmm", "numba.cuda", "cudf", "jax")
 
 _HOST_PACKAGES = ("numpy", "pandas", "pyarrow")
 _HOST_TYPES = (bytes, bytearray, memoryview, str, int, float, type(None))
+_SAMPLE = 128
+
+
+def _holds_objects(value: object) -> bool:
+    """Whether it is a NumPy array of objects other than plain values, going by a sample."""
+    if type(value) is not np.ndarray or value.dtype != object:
+        return False
+    return any(type(item) not in _HOST_TYPES for item in value.flat[:: value.size // _SAMPLE + 1])
 
 
 def may_hold_gpu_data(value: object) -> bool:
     return (
         type(value) not in _HOST_TYPES
-        and str(type(value).__module__).partition(".")[0] not in _HOST_PACKAGES
+        and (
+            str(type(value).__module__).partition(".")[0] not in _HOST_PACKAGES
+            or _holds_objects(value)
+        )
         and any(name in sys.modules for name in GPU_MODULES)
     )
 

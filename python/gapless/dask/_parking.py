@@ -15,9 +15,10 @@ from distributed.metrics import context_meter
 from distributed.protocol import deserialize, serialize
 from distributed.utils import ensure_memoryview
 
+from gapless._error import Error
 from gapless._store import Store
 from gapless.dask import _family, _settings
-from gapless.dask._buffers import Buffer, allocate_or_spill
+from gapless.dask._buffers import Buffer, allocate_or_spill, on_legacy_stream
 from gapless.dask._spill_files import SpillFile, SpillFiles
 
 _ALIGNMENT = 64  # of each host frame, for the arrays that are rebuilt on it
@@ -50,7 +51,7 @@ class Serialized(NamedTuple):
 
     @staticmethod
     def of(value: object) -> "Serialized":
-        with context_meter.meter("serialize"):
+        with context_meter.meter("serialize"), on_legacy_stream():
             return Serialized(*serialize(_family.whole(value), _family.with_ours(None), "raise"))
 
     def host_parts(self) -> list[bytes | memoryview]:
@@ -74,10 +75,16 @@ class Parking:
         self._lock = threading.Lock()
         self._store: Store | None = None
         self._files: SpillFiles | None = None
+        self._is_closed = False
+
+    def _require_open(self) -> None:
+        if self._is_closed:
+            raise Error("the worker's spill storage is closed")
 
     def store(self) -> Store:
         """The first call takes the store's GPU memory."""
         with self._lock:
+            self._require_open()
             if self._store is None:
                 budgets: dict[str, Any] = {
                     "gpu": _settings.size("spill.store"),
@@ -90,6 +97,7 @@ class Parking:
 
     def _spill_files(self) -> SpillFiles:
         with self._lock:
+            self._require_open()
             if self._files is None:
                 self._files = SpillFiles(self._folder, self._disk_limit)
             return self._files
@@ -125,7 +133,7 @@ class Parking:
 
     def load(self, parked: Parked) -> Any:
         """The value stays parked too."""
-        with context_meter.meter("disk-read"):
+        with context_meter.meter("disk-read"), on_legacy_stream():
             buffers = iter(list(map(self._reload, parked.buffers)))
             if isinstance(parked.rest, bytes):
                 rest = memoryview(bytearray(parked.rest))
@@ -145,6 +153,8 @@ class Parking:
             self.store().erase(buffer.key)
 
     def discard(self, parked: Parked) -> None:
+        if self._is_closed:
+            return
         self._erase(parked.buffers)
         if isinstance(parked.rest, SpillFile):
             self._spill_files().remove(parked.rest)
@@ -157,6 +167,7 @@ class Parking:
     def close(self) -> None:
         with self._lock:
             places, self._store, self._files = (self._store, self._files), None, None
+            self._is_closed = True
         for place in places:
             if place is not None:
                 place.close()

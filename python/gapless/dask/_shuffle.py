@@ -6,6 +6,7 @@ the protocol to route; a received shard is parked in the worker's store and not 
 and an output is put together on the GPU. Shards on the host take Dask's own path.
 """
 
+import asyncio
 import operator
 from collections import defaultdict
 from collections.abc import Hashable
@@ -21,6 +22,7 @@ from distributed.shuffle._shuffle import DataFrameShuffleRun
 from distributed.shuffle._worker_plugin import ShuffleWorkerPlugin, _ShuffleRunManager
 from distributed.utils_comm import retry
 
+from gapless.dask._buffers import on_legacy_stream
 from gapless.dask._objects import is_on_gpu
 from gapless.dask._parking import Parked, Parking, Serialized
 from gapless.dask._report import record_parked
@@ -48,6 +50,7 @@ class _GpuRun(ShuffleRun):
         """Call it on a run of Dask's that has just been given this class."""
         self._parking = parking
         self._parked = defaultdict[Hashable, list[Parked]](list)  # by output
+        self._arriving: set[asyncio.Task[None]] = set()
         self._comm_buffer.send = self.send
 
     def _split(self, data: Any, input_id: Any) -> dict[str, list[tuple[Hashable, object]]]:
@@ -57,10 +60,15 @@ class _GpuRun(ShuffleRun):
     def _shard_partition(self, data: Any, partition_id: Any) -> dict[str, Any]:
         if not is_on_gpu(data):
             return super()._shard_partition(data, partition_id)
-        return {
-            worker: (partition_id, GpuShards(shards, bytes_on_gpu(shards)))
-            for worker, shards in self._split(data, partition_id).items()
-        }
+        with on_legacy_stream():
+            return {
+                worker: (partition_id, GpuShards(shards, bytes_on_gpu(shards)))
+                for worker, shards in self._split(data, partition_id).items()
+            }
+
+    def get_output_partition(self, *arguments: Any, **named: Any) -> Any:
+        with on_legacy_stream():
+            return super().get_output_partition(*arguments, **named)
 
     async def send(self, address: str, shards: list[tuple[Hashable, object]]) -> Any:
         if not _has_gpu_shards(shards):
@@ -84,6 +92,20 @@ class _GpuRun(ShuffleRun):
             parked.append((output, self._parking.park(Serialized.of(together))))
 
     async def _receive(self, data: list[tuple[Hashable, object]]) -> None:
+        """A batch that is sent again is acknowledged at once, maybe before the first is kept."""
+        self.raise_if_closed()
+        self._arriving.add(arrival := asyncio.create_task(self._keep(data)))
+        arrival.add_done_callback(self._arriving.discard)
+        await asyncio.shield(arrival)
+
+    async def flush_receive(self) -> None:
+        """Dask calls this before it reads an output."""
+        await asyncio.gather(*map(asyncio.shield, self._arriving), return_exceptions=True)
+        if self._exception is not None:
+            raise self._exception
+        await super().flush_receive()
+
+    async def _keep(self, data: list[tuple[Hashable, object]]) -> None:
         if on_host := [item for item in data if type(item[1]) is not GpuShards]:
             await super()._receive(on_host)
         batch = []
@@ -97,7 +119,7 @@ class _GpuRun(ShuffleRun):
         try:
             await self.offload(self._park, batch, parked)
         except Exception as problem:
-            self._exception = problem
+            self._exception: Exception | None = problem
             raise
         finally:
             for output, each in parked:

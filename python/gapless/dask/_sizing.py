@@ -5,6 +5,7 @@ from collections import deque
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
 from distributed.sizeof import safe_sizeof
 
 from gapless.dask._buffers import Buffer
@@ -24,6 +25,8 @@ def _members(item: object) -> list[object]:
     package = str(type(item).__module__).partition(".")[0]
     if issubclass(type(item), _OPAQUE_TYPES) or package in _OPAQUE_PACKAGES:
         return []
+    if isinstance(item, np.ndarray):
+        return list(item.flat) if item.dtype == object else []
     return list(item.values()) if type(item) is dict else gc.get_referents(item)
 
 

@@ -65,6 +65,7 @@ class SpillingData(MutableMapping[Hashable, object]):
         self._held: dict[Hashable, _Held] = {}
         self._on_gpu = SpillOrder()
         self._spilled_weight = 0
+        self._has_had_gpu_data = False
 
         # A value that is too large to be held is loaded only once while something still uses it.
         self._in_use = WeakValueDictionary[Hashable, object]()
@@ -174,10 +175,11 @@ class SpillingData(MutableMapping[Hashable, object]):
 
     def __setitem__(self, key: Hashable, value: object) -> None:
         on_gpu, on_host = bytes_of(value)
-        if on_gpu:
+        if on_gpu and not self._has_had_gpu_data:
             self._parking.store()  # its memory is taken while there still is some
             if self._gpu_limit is None:
                 self._gpu_limit = self._find_gpu_limit()
+            self._has_had_gpu_data = True
         with self._lock:
             if key in self:
                 del self[key]
