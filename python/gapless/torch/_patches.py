@@ -1,8 +1,8 @@
-"""The parts of PyTorch that take a weight apart, and ask its type nothing before they do.
+"""The parts of PyTorch and Diffusers that take a weight apart, and do not ask its type how.
 
-Each would leave a compressed weight plain, or save a program without its frame. So each is wrapped,
-to shard the frames or to refuse. Plain weights pass through untouched. Importing these parts takes
-seconds, so each is wrapped only once the program has imported it.
+Each would leave a compressed weight plain, or go on without its frame. So each is wrapped, to move
+the frames or to refuse. Plain weights pass through untouched. Importing these parts takes seconds,
+so each is wrapped only once the program has imported it.
 """
 
 import functools
@@ -123,3 +123,14 @@ def _refuse_saving_torchscript(module: Any) -> None:
     for kind in (module.ScriptModule, module.RecursiveScriptModule):
         for name in ("save", "save_to_buffer"):
             around(kind, name)(save)
+
+
+@when_imported("diffusers.hooks.group_offloading")
+def _offload_frames(module: Any) -> None:
+    """Diffusers moves a subclass by its inner tensors, and ours is only the head of a frame."""
+
+    def unless_compressed(holds: Any, tensor: torch.Tensor) -> bool:
+        return not isinstance(tensor, CompressedTensor) and holds(tensor)
+
+    around(module, "is_traceable_wrapper_subclass")(unless_compressed)
+    around(module, "_can_stage")(unless_compressed)  # its staging buffer takes plain values
