@@ -13,7 +13,7 @@ namespace gapless {
 
 using namespace detail;
 
-struct file_writer::state {
+struct [[gnu::visibility("hidden")]] file_writer::state {
   state(std::filesystem::path const& path, file_kind holds)
       : file{path, file_format}, kind{holds} {}
 

@@ -321,7 +321,8 @@ def test_the_stub_lists_what_the_core_has():
     def present(thing):
         return {name for name in vars(thing) if not name.startswith("_")}
 
-    assert defined(stub.body) | {"version", "max_fill_values"} == present(_core)
+    constants = [node.target.id for node in stub.body if isinstance(node, ast.AnnAssign)]
+    assert defined(stub.body) | {name for name in constants if name[0] != "_"} == present(_core)
     for node in (node for node in stub.body if isinstance(node, ast.ClassDef)):
         assert defined(node.body) == present(getattr(_core, node.name))
 

@@ -54,7 +54,6 @@ def test_an_input_that_fails_is_named_and_the_others_are_written(run):
         ("a.npy b.txt b.txt.gpl", "would replace the input"),
         ("a.npy b.txt -o new", "existing folder"),
         ("a.npy b.txt -o -", "existing folder"),
-        ("a.npy -o new/", "existing folder"),
     ],
 )
 def test_outputs_that_collide_are_refused_before_any_is_written(run, line, cause):
@@ -67,6 +66,8 @@ def test_outputs_that_collide_are_refused_before_any_is_written(run, line, cause
 def test_a_final_slash_puts_one_file_into_a_folder(run):
     run("compress a.npy -o out/")
     assert "sound" in run("verify out/a.npy.gpl")
+    run("compress a.npy -o new/")  # with no such folder it names a file, as in 0.1.0
+    assert Path("new").read_bytes() == Path("out/a.npy.gpl").read_bytes()
 
 
 def test_raw_flags_on_a_known_format_get_a_warning_that_names_the_input(capsys):

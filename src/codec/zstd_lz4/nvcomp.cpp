@@ -28,7 +28,7 @@ struct alignments {
   size_t scratch;
 };
 
-loaded_library load() {
+loaded_library load_nvcomp() {
   constexpr char const* user = "zstd or lz4 on a GPU";
   constexpr char const* remedy =
       "pip install 'gapless[nvcomp]', or set GAPLESS_NVCOMP to the path of libnvcomp.so.6 or .5";
@@ -82,7 +82,7 @@ struct nvcomp::calls {
   }
 
   std::string prefix;
-  loaded_library from = load();
+  loaded_library from = load_nvcomp();
   int (*most_bytes)(size_t, defaults, size_t*) = from[prefix + "CompressGetMaxOutputChunkSize"];
   size_query compress_scratch{from, prefix + "CompressGetTempSize"};
   size_query decompress_scratch{from, prefix + "DecompressGetTempSize"};
