@@ -7,6 +7,9 @@
 
 namespace gapless::detail {
 
+/// `range_checksum`, with the widest multiplications that the processor has.
+[[nodiscard]] u64 range_checksum_on_cpu(u8 const* bytes, u64 count, u64 offset);
+
 /// The checksum of the body of the frame that starts at `frame`, in host memory. It skips the
 /// header.
 [[nodiscard]] u64 checksum_on_cpu(u8 const* frame, u32 header_bytes, u64 frame_bytes,

@@ -5,6 +5,7 @@ add_executable(gapless_tests
   bounded_test.cpp
   c_interface_test.cpp
   conformance_test.cpp
+  cpu_huffman_test.cpp
   damage_test.cpp
   difference_test.cpp
   file_test.cpp

@@ -1,5 +1,5 @@
 // Encoding threads take pages in order. A thread codes its page into a private buffer, waits until
-// the page before has been given its offset, and then copies the buffer to the next offset in the
+// the earlier pages have their sizes, and then copies the buffer to the next offset in the
 // frame.
 
 #include "codec/common/cpu_pages.hpp"
@@ -38,7 +38,7 @@ void write_paged_frame(paged_frame const& frame, u32 tile_bytes, unsigned thread
 
   // Once it has taken a page nothing in a thread throws, so a later page never waits in vain.
   u64 const page_bytes = min<u64>(page_tiles * tile_bytes, layout.array_bytes);
-  ordered_offsets offsets{0};
+  ordered_offsets offsets{layout.pages(), 0};
   std::atomic<u32> next_page{0};
   parallel_for(min(layout.pages(), threads), threads, [&](std::size_t) {
     auto const payloads = std::make_unique_for_overwrite<u8[]>(page_bytes + slot_margin_bytes);

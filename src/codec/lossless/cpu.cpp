@@ -1,8 +1,8 @@
-// The lossless codec on the CPU. It runs the kernels' own tile code with `serial_warp`.
+// The lossless codec on the CPU. It runs the kernels' own tile code with `vector_warp`.
 //
 // Threads take groups of tiles in order. An encoding thread codes its group into a private buffer,
-// gets the group's offset from `ordered_offsets` once all earlier groups have theirs, and copies
-// the buffer into the frame.
+// gets the group's offset from `ordered_offsets` once all earlier groups have their sizes, and
+// copies the buffer into the frame.
 
 #include "codec/lossless/cpu.hpp"
 
@@ -10,6 +10,7 @@
 #include <atomic>
 #include <memory>
 
+#include "codec/lossless/cpu_huffman.hpp"
 #include "codec/lossless/decode_tile.hpp"
 #include "codec/lossless/encode_patched.hpp"
 #include "codec/lossless/gather.hpp"
@@ -18,6 +19,7 @@
 #include "core/fail.hpp"
 #include "core/thread_pool.hpp"
 #include "frame/ordered_offsets.hpp"
+#include "frame/verify.hpp"
 
 namespace gapless::detail::lossless {
 namespace {
@@ -34,7 +36,7 @@ struct frame_coder {
 [[gnu::noinline]] encoded_tile encode_with_map(encode_workspace& work, u8 const* input, u32 bytes,
                                                frame_coder const& coder, u64 tile) {
   return with_exact_floats([&] {
-    return encode_mapped_tile(serial_warp{}, work, input, bytes, coder.table, coder.mapping, tile);
+    return encode_mapped_tile(vector_warp{}, work, input, bytes, coder.table, coder.mapping, tile);
   });
 }
 
@@ -44,7 +46,7 @@ struct frame_coder {
   fetch_tile(serial_warp{}, work, input, bytes);
   encoded_tile const tile = coder.mapping.map.width != 0
                                 ? encode_with_map(work, input, bytes, coder, index)
-                                : encode_tile(serial_warp{}, work, input, bytes, coder.table);
+                                : encode_tile(vector_warp{}, work, input, bytes, coder.table);
   u32 at = 0;
   for (u32 const part : {tile.mask_bytes, tile.front_bytes, tile.column_bytes}) {
     std::memcpy(into + at, tile.find(work, at), part);
@@ -77,7 +79,7 @@ u64 encode_group(encode_job const& job, frame_layout layout, frame_coder const& 
     store(job.frame + layout.entry_at(first + i), entries[i].pack());
   }
   u64 const index_at = layout.entry_at(first);
-  return range_checksum(payloads, bytes, offset) +
+  return range_checksum_on_cpu(payloads, bytes, offset) +
          range_checksum(job.frame + index_at, 8 * count, index_at);
 }
 
@@ -88,7 +90,7 @@ u64 encode_group(encode_job const& job, frame_layout layout, frame_coder const& 
   default_float_scope const defaults;
   for (u64 tile = tiles.first; tile < tiles.end; ++tile) {
     auto const entry = index_entry::unpack(load<u64>(job.frame.bytes + layout.entry_at(tile)));
-    errc const fault = decode_tile(serial_warp{}, work, job, frame_bytes, kept, table, tile, entry);
+    errc const fault = decode_tile(vector_warp{}, work, job, frame_bytes, kept, table, tile, entry);
     if (fault != errc::ok) return fault;
   }
   return errc::ok;
@@ -128,9 +130,9 @@ void encode_on_cpu(encode_job const& job, unsigned threads) {
   std::atomic<u64> checksum{
       write_book_and_padding(serial_warp{}, code.book, job.frame, layout, false) +
       range_checksum(dictionary, map.dictionary_bytes(), layout.payloads_at())};
-  ordered_offsets offsets{layout.payloads_at() + map.dictionary_bytes()};
-  std::atomic<u64> next_group{0};
   u64 const groups = ceil_div(layout.tiles(), group_tiles);
+  ordered_offsets offsets{groups, layout.payloads_at() + map.dictionary_bytes()};
+  std::atomic<u64> next_group{0};
   parallel_for(min<u64>(groups, threads), threads, [&](std::size_t) {
     auto const payloads =
         std::make_unique_for_overwrite<u8[]>(min<u64>(group_tiles, layout.tiles()) * tile_bytes);
@@ -165,7 +167,7 @@ void gather_on_cpu(gather_request const& request, codec_call const& call) {
     default_float_scope const defaults;
     for (u64 item = group * group_tiles; item < min((group + 1) * group_tiles, job.work_items());
          ++item)
-      raise_frame_fault(gather_item(serial_warp{}, work, row, job, frame_bytes, table, item));
+      raise_frame_fault(gather_item(vector_warp{}, work, row, job, frame_bytes, table, item));
   });
 }
 

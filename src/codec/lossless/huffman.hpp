@@ -105,22 +105,51 @@ GAPLESS_INLINE void encode_symbols(vec16 const& rotated, encode_table const& tab
   }
 }
 
+/// The columns grow into `values`. A lane that starts a row with at most this many words cannot
+/// overwrite unread values or raw bytes during it. A lane with more stops, and the tile fails.
+template <u32 Width>
+constexpr u32 most_column_words(u32 row) {
+  constexpr u32 worst_row_words = ceil_div(symbols<Width>::per_vec * (max_code_bits + 8), 32);
+  constexpr u32 lead_words = encode_workspace::head_start_rows - worst_row_words - 1;
+  static_assert(Width == 1 || 32 * lead_words >= max_lane_bits(Width));
+  constexpr u32 in_any_row = max_lane_bits(Width) / 32;
+  if constexpr (Width > 1) return in_any_row;
+  return min(in_any_row, lead_words + (row + 1) * row_bytes / word_row_bytes);
+}
+
+/// Makes a payload of the raw bytes and the lanes' streams. Returns whether it is smaller than the
+/// input.
+template <u32 Width, class Warp, class Writers>
+GAPLESS_INLINE bool finish_huffman(Warp warp, encode_workspace& work, u32 vecs, Writers& writer,
+                                   encoded_tile& tile) {
+  u8* const values = work.values();
+  u32 const raw_end = vecs * symbols<Width>::raw_bytes;
+  u32 const raw_bytes = raw_part_bytes(vecs, Width);
+  typename Warp::template lanes<u32> length;
+  warp.each([&](u32 lane) {
+    writer[lane].flush();
+    length[lane] = writer[lane].position();
+    if (raw_end + lane < raw_bytes) values[raw_end + lane] = 0;
+  });
+
+  // As many full rows as the shortest lane fills, or more if a tail would be too long.
+  u32 const shortest = warp.min([&](u32 lane) { return length[lane]; });
+  u32 const longest = warp.max([&](u32 lane) { return length[lane]; });
+  u32 const rows = max(shortest / 32, ceil_div(longest - min(longest, max_tail_bits), 32));
+
+  u8* const front = Width == 1 ? work.beyond_columns() : values;
+  tile.entry.count = rows;
+  tile.front_at = static_cast<u32>(front - work.bytes);
+  tile.front_bytes = raw_bytes + fold_tails(warp, work.columns(), length, rows, front + raw_bytes);
+  tile.column_bytes = rows * word_row_bytes;
+  return tile.front_bytes + tile.column_bytes < vecs * vec_bytes;
+}
+
 /// Codes the first `vecs` vectors of `work.values()`, and overwrites them. Returns false if a
 /// lane's stream grew too long, or if the result is no smaller than the input.
 template <u32 Width, class Warp>
 GAPLESS_INLINE bool encode_huffman(Warp warp, encode_workspace& work, u32 vecs,
                                    encode_table const& table, encoded_tile& tile) {
-  // The columns grow into `values`. A lane that starts a row with at most `most_words` cannot
-  // overwrite unread values or raw bytes during it. A lane with more stops, and the tile fails.
-  constexpr u32 worst_row_words = ceil_div(symbols<Width>::per_vec * (max_code_bits + 8), 32);
-  constexpr u32 lead_words = encode_workspace::head_start_rows - worst_row_words - 1;
-  static_assert(Width == 1 || 32 * lead_words >= max_lane_bits(Width));
-  auto const most_words = [](u32 row) {
-    constexpr u32 in_any_row = max_lane_bits(Width) / 32;
-    if constexpr (Width > 1) return in_any_row;
-    return min(in_any_row, lead_words + (row + 1) * row_bytes / word_row_bytes);
-  };
-
   u8* const values = work.values();
   typename Warp::template lanes<column_writer> writer;
   typename Warp::template lanes<vec16> rotated;
@@ -139,7 +168,7 @@ GAPLESS_INLINE bool encode_huffman(Warp warp, encode_workspace& work, u32 vecs,
     warp.each_nosync([&](u32 lane) {
       u32 const index = swizzled_vec(row, lane);
       column_writer& out = writer[lane];
-      if (out.has_more_words_than(most_words(row))) end[lane] = 0;
+      if (out.has_more_words_than(most_column_words<Width>(row))) end[lane] = 0;
       if (index >= end[lane]) return;
       encode_symbols<Width>(rotated[lane], table, out);
       symbols<Width>::store_raw(values + index * symbols<Width>::raw_bytes, rotated[lane]);
@@ -150,27 +179,7 @@ GAPLESS_INLINE bool encode_huffman(Warp warp, encode_workspace& work, u32 vecs,
       0) {
     return false;
   }
-
-  u32 const raw_end = vecs * symbols<Width>::raw_bytes;
-  u32 const raw_bytes = raw_part_bytes(vecs, Width);
-  typename Warp::template lanes<u32> length;
-  warp.each([&](u32 lane) {
-    writer[lane].flush();
-    length[lane] = bits(lane);
-    if (raw_end + lane < raw_bytes) values[raw_end + lane] = 0;
-  });
-
-  // As many full rows as the shortest lane fills, or more if a tail would be too long.
-  u32 const shortest = warp.min([&](u32 lane) { return length[lane]; });
-  u32 const longest = warp.max([&](u32 lane) { return length[lane]; });
-  u32 const rows = max(shortest / 32, ceil_div(longest - min(longest, max_tail_bits), 32));
-
-  u8* const front = Width == 1 ? work.beyond_columns() : values;
-  tile.entry.count = rows;
-  tile.front_at = static_cast<u32>(front - work.bytes);
-  tile.front_bytes = raw_bytes + fold_tails(warp, work.columns(), length, rows, front + raw_bytes);
-  tile.column_bytes = rows * word_row_bytes;
-  return tile.front_bytes + tile.column_bytes < vecs * vec_bytes;
+  return finish_huffman<Width>(warp, work, vecs, writer, tile);
 }
 
 /// The decode-table entries of one vector's symbols.

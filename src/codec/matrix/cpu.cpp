@@ -22,7 +22,7 @@ constexpr encode_table host_encode_table = make_encode_table();
 constexpr decode_table host_decode_table = make_decode_table();
 
 /// Codes a group into `payloads`, and copies it to the frame once the groups before it have their
-/// offsets. Nothing in it throws, so a later group never waits in vain.
+/// sizes. Nothing in it throws, so a later group never waits in vain.
 [[gnu::flatten]] void encode_group(encode_job const& job, u64 group, ordered_offsets& offsets,
                                    u8* payloads) noexcept {
   frame_layout const& layout = job.layout;
@@ -58,9 +58,9 @@ void encode_frame(encode_job const& job, unsigned threads) {
       store(job.frame + layout.margins_at() + i * vec_bytes, margin_vec(job.input, layout, i));
   });
 
-  ordered_offsets offsets{layout.payloads_at()};
-  std::atomic<u64> next_group{0};
   u64 const groups = ceil_div(layout.tiles(), group_tiles);
+  ordered_offsets offsets{groups, layout.payloads_at()};
+  std::atomic<u64> next_group{0};
   parallel_for(min<u64>(groups, threads), threads, [&](std::size_t) {
     auto const payloads =
         std::make_unique_for_overwrite<u8[]>(group_tiles * sizeof(encode_workspace));

@@ -45,7 +45,7 @@ void encode_on_cpu(encode_job const& job, unsigned threads) {
   store(job.frame + layout.chunks_at() - 8, u64{0});
 
   // A run that fails still takes its place, so a later one never waits in vain.
-  ordered_offsets offsets{0};
+  ordered_offsets offsets{runs, 0};
   parallel_for(runs, threads, [&](std::size_t run) {
     std::vector<index_entry> entries;
     std::unique_ptr<u8[]> coded;
