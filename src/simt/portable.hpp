@@ -12,6 +12,7 @@
 #define GAPLESS_INLINE __device__ __forceinline__
 #define GAPLESS_OUTLINE inline __device__ __noinline__
 #define GAPLESS_NEVER_INLINE GAPLESS_OUTLINE
+#define GAPLESS_INLINE_LAMBDA
 #define GAPLESS_UNROLL _Pragma("unroll")
 #define GAPLESS_NO_UNROLL _Pragma("unroll 1")
 #define GAPLESS_PRAGMA(text) _Pragma(#text)
@@ -19,8 +20,12 @@
 #else
 #ifdef __OPTIMIZE__
 #define GAPLESS_INLINE inline __attribute__((always_inline))
+// GCC's `flatten` skips the lambdas that such a function calls, so a large one needs this to be in
+// the AVX2 build (core/cpu_floats.hpp).
+#define GAPLESS_INLINE_LAMBDA __attribute__((always_inline))
 #else  // where each inlined copy would get stack of its own
 #define GAPLESS_INLINE inline
+#define GAPLESS_INLINE_LAMBDA
 #endif
 #define GAPLESS_OUTLINE inline
 #define GAPLESS_NEVER_INLINE inline __attribute__((noinline))  // so it is not compiled for AVX2

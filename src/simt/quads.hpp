@@ -39,6 +39,9 @@ using quad = floats<4>;
 /// cache.
 using bundle = floats<2>;
 
+/// As many floats as one instruction computes.
+using simd_floats = float;
+
 template <u32 Count>
 GAPLESS_INLINE floats<Count> fma(floats<Count> const& a, float b, floats<Count> const& c) {
   return floats<Count>::of([&](u32 i) { return fma(a[i], b, c[i]); });
@@ -83,6 +86,7 @@ using quad_bits = u32 __attribute__((vector_size(16)));
 using quad_integers = i32 __attribute__((vector_size(16)));
 using quad = float __attribute__((vector_size(16)));
 using bundle = quad;
+using simd_floats = quad;
 
 GAPLESS_INLINE quad fma(quad const& a, float b, quad const& c) {
   return quad{fma(a[0], b, c[0]), fma(a[1], b, c[1]), fma(a[2], b, c[2]), fma(a[3], b, c[3])};
@@ -91,6 +95,17 @@ GAPLESS_INLINE quad fma(quad const& a, float b, quad const& c) {
 GAPLESS_INLINE quad fma(quad const& a, quad const& b, quad const& c) {
   return quad{fma(a[0], b[0], c[0]), fma(a[1], b[1], c[1]), fma(a[2], b[2], c[2]),
               fma(a[3], b[3], c[3])};
+}
+
+GAPLESS_INLINE void transpose(quad* rows) {
+  quad const pairs[] = {__builtin_shufflevector(rows[0], rows[1], 0, 4, 1, 5),
+                        __builtin_shufflevector(rows[0], rows[1], 2, 6, 3, 7),
+                        __builtin_shufflevector(rows[2], rows[3], 0, 4, 1, 5),
+                        __builtin_shufflevector(rows[2], rows[3], 2, 6, 3, 7)};
+  for (u32 i = 0; i < 2; ++i) {
+    rows[2 * i] = __builtin_shufflevector(pairs[i], pairs[i + 2], 0, 1, 4, 5);
+    rows[2 * i + 1] = __builtin_shufflevector(pairs[i], pairs[i + 2], 2, 3, 6, 7);
+  }
 }
 
 GAPLESS_INLINE quad abs(quad const& a) {

@@ -80,7 +80,7 @@ struct serial_warp {
   template <class Value>
   static GAPLESS_INLINE auto sum(Value const& value) {
     decltype(value(0U)) total = 0;
-    each([&](u32 lane) { total += value(lane); });
+    for (u32 lane = 0; lane < warp_lanes; ++lane) total += value(lane);
     return total;
   }
 

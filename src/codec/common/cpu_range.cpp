@@ -5,6 +5,22 @@
 #include "core/thread_pool.hpp"
 
 namespace gapless::detail::common {
+namespace {
+
+/// `include_tile` without testing each value. Returns false if the tile may have special ones.
+bool include_ordinary_tile(tiled_input const& array, u32 tile, value_range& range) {
+  if (!array.kind.is_plain()) return false;
+  tile_view const view = view_tile(serial_warp{}, array.grid, array.input, tile);
+  return with_plain_format(array.kind, [&](auto format) GAPLESS_INLINE_LAMBDA {
+    auto const all = all_extremes(serial_warp{}, format, view);
+    bool const is_ordinary = is_finite(all.low) && is_finite(all.high) &&
+                             !array.fills.has_any_between(all.low, all.high);
+    if (is_ordinary) range.include(all.low, all.high);
+    return is_ordinary;
+  });
+}
+
+}  // namespace
 
 value_range range_on_cpu(tiled_input const& array, unsigned threads) {
   constexpr u32 run_tiles = 64;
@@ -14,8 +30,10 @@ value_range range_on_cpu(tiled_input const& array, unsigned threads) {
     auto const first = static_cast<u32>(run * run_tiles);
     value_range in_run;
     with_exact_floats([&] {
-      for (u32 tile = first; tile < min(first + run_tiles, array.grid.tiles); ++tile)
-        include_tile(serial_warp{}, array, tile, in_run);
+      for (u32 tile = first; tile < min(first + run_tiles, array.grid.tiles); ++tile) {
+        if (!include_ordinary_tile(array, tile, in_run))
+          include_tile(serial_warp{}, array, tile, in_run);
+      }
     });
     std::scoped_lock const lock{mutex};
     range = {max(range.low_key, in_run.low_key), max(range.high_key, in_run.high_key)};

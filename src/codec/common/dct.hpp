@@ -102,6 +102,16 @@ GAPLESS_OUTLINE void transform_short(workspace& work, short_cosines const& cosin
   }
 }
 
+/// Transforms as many full runs along x as `Lines` has floats.
+template <bool Forward, class Lines>
+GAPLESS_INLINE void transform_run(workspace& work, u32 run) {
+  Lines in[16];
+  Lines out[16];
+  work.read_run(run, in);
+  transform_16<Forward>(in, out);
+  work.write_run(run, out);
+}
+
 /// Transforms along x, then y, then z, in both the forward and the inverse direction. Bit i of
 /// `axes` says whether axis i is transformed. The x-y planes from number `planes` on must be zero,
 /// and the passes along x and y skip them.
@@ -111,35 +121,38 @@ GAPLESS_INLINE void transform(Warp warp, workspace& work, tile_box const& box,
   auto const length_from = [&](u32 cell, u32 axis) {
     return box.is_full() ? 16 : box.run_from(cell, axis, 16);
   };
-  warp.for_each(axes % 2 * planes * tile_runs / 16, [&](u32 run) {
-    if (u32 const length = length_from(16 * run, 0); length < 16) [[unlikely]] {
-      return transform_short(work, cosines, Forward, 16 * run, 1, length);
-    }
-    float in[16];
-    float out[16];
-    work.read_run(run, in);
-    transform_16<Forward>(in, out);
-    work.write_run(run, out);
-  });
+  u32 const runs = axes % 2 * planes * tile_runs / 16;
+  if (constexpr u32 width = column<simd_floats>::width; width > 1 && box.is_full()) {
+    for (u32 run = 0; run < runs; run += width) transform_run<Forward, simd_floats>(work, run);
+  } else {
+    warp.for_each(runs, [&](u32 run) GAPLESS_INLINE_LAMBDA {
+      if (u32 const length = length_from(16 * run, 0); length < 16) [[unlikely]] {
+        return transform_short(work, cosines, Forward, 16 * run, 1, length);
+      }
+      transform_run<Forward, float>(work, run);
+    });
+  }
 
   using columns = column<bundle>;
   GAPLESS_NO_UNROLL
   for (u32 axis = 1; axis < box.dimensions; ++axis) {
     if ((axes >> axis & 1) == 0) continue;
-    warp.for_each(columns::in_a_tile / 16 * (axis == 1 ? planes : 16), [&](u32 index) {
-      columns const lines{index, box.stride(axis)};
-      if (u32 const length = length_from(lines.first_cell(), axis); length < 16) [[unlikely]] {
-        for (u32 i = 0; i < columns::width && length > 0; ++i) {
-          transform_short(work, cosines, Forward, lines.first_cell() + i, box.stride(axis), length);
-        }
-        return;
-      }
-      bundle in[16];
-      bundle out[16];
-      lines.read(work, in);
-      transform_16<Forward>(in, out);
-      lines.write(work, out);
-    });
+    warp.for_each(
+        columns::in_a_tile / 16 * (axis == 1 ? planes : 16), [&](u32 index) GAPLESS_INLINE_LAMBDA {
+          columns const lines{index, box.stride(axis)};
+          if (u32 const length = length_from(lines.first_cell(), axis); length < 16) [[unlikely]] {
+            for (u32 i = 0; i < columns::width && length > 0; ++i) {
+              transform_short(work, cosines, Forward, lines.first_cell() + i, box.stride(axis),
+                              length);
+            }
+            return;
+          }
+          bundle in[16];
+          bundle out[16];
+          lines.read(work, in);
+          transform_16<Forward>(in, out);
+          lines.write(work, out);
+        });
   }
 }
 

@@ -7,6 +7,15 @@
 
 namespace gapless::detail::common {
 
+/// Of all of a tile's values, which is quicker and is all that most tiles need. A NaN wins.
+template <class Warp, class Format>
+GAPLESS_INLINE auto all_extremes(Warp warp, Format format, tile_view const& view) {
+  extremes_finder<typename Format::real> finder;
+  read_quads(warp, format, view, any_held_value(format, view),
+             [&](slot, auto const& values) { finder.include(widened(format, values).of); });
+  return finder.in_warp(warp);
+}
+
 /// Of a tile's ordinary values. Every lane gets the result.
 template <class Warp, class Format, class Real = typename Format::real>
 GAPLESS_INLINE extremes<Real> ordinary_extremes(Warp warp, Format format, tile_view const& view,

@@ -127,6 +127,23 @@ struct alignas(16) workspace {
     }
   }
 
+#ifndef __CUDACC__
+  /// Four runs from `run` on. Each of `values` has one cell of each.
+  GAPLESS_INLINE void read_run(u32 run, quad (&values)[16]) const {
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < 16; ++i) values[i] = at_offset(quad_offset(4 * (run + i % 4) + i / 4));
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < 16; i += 4) transpose(values + i);
+  }
+
+  GAPLESS_INLINE void write_run(u32 run, quad (&values)[16]) {
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < 16; i += 4) transpose(values + i);
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < 16; ++i) set_at_offset(quad_offset(4 * (run + i % 4) + i / 4), values[i]);
+  }
+#endif
+
   template <class Warp>
   GAPLESS_INLINE void clear(Warp warp) {
     warp.each([&](u32 lane) {

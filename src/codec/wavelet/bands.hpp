@@ -79,8 +79,9 @@ struct encode_bands {
                                  u32 work_index) const {
     brick_part const part{work_index, work.band_tiles};
     band_tile const tile{work, bands, part};
-    float const peak = with_real(
-        work.kind, [&]<class Real>(Real) { return load_coefficients<Real>(warp, cells, tile); });
+    float const peak = with_real(work.kind, [&]<class Real>(Real) GAPLESS_INLINE_LAMBDA {
+      return load_coefficients<Real>(warp, cells, tile);
+    });
     if (peak < tuning::least_peak) return common::write_zeros(warp, work.real_width(), tile.view);
 
     u8* const slot = slots + part.brick * slots_pitch + tile.slot_at;
@@ -108,7 +109,9 @@ struct encode_bands {
     warp.barrier();
     if (low == 0) {
       common::transform<false>(warp, cells, box, tables.cosines, 16, active != 0 ? axes : 0);
-      with_real(work.kind, [&]<class Real>(Real) { write_coefficients<Real>(warp, cells, tile); });
+      with_real(work.kind, [&]<class Real>(Real) GAPLESS_INLINE_LAMBDA {
+        write_coefficients<Real>(warp, cells, tile);
+      });
     }
     if (active == 0 && low == 0) return;
 
@@ -196,7 +199,7 @@ struct decode_bands {
       return false;
     }
     common::transform<false>(warp, cells, tile.view.box, tables.cosines, 16, axes);
-    with_real(work.kind, [&]<class Real>(Real) {
+    with_real(work.kind, [&]<class Real>(Real) GAPLESS_INLINE_LAMBDA {
       if (low == 0) return write_coefficients<Real>(warp, cells, tile);
       common::write_one_by_one(warp, fixed_width<Real>{}, tile.view, [&](u32 cell) {
         u64 const bits = source.peek_value<u64>(lows_at + tile.view.box.ordinal(cell) * low);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "codec/common/inpainting.hpp"
+#include "codec/common/range.hpp"
 #include "codec/common/reductions.hpp"
 #include "codec/common/uncoded_tiles.hpp"
 #include "codec/wavelet/plan.hpp"
@@ -112,10 +113,10 @@ struct gather_brick_stats {
     brick_part const part{work_index, work.value_tiles};
     brick_state& brick = work.bricks[part.brick];
     tile_view const view = brick.values.tile(work.dimensions, part.index);
-    with_format(work.kind, [&]<class Format>(Format format) {
+    with_format(work.kind, [&]<class Format>(Format format) GAPLESS_INLINE_LAMBDA {
       value_classifier const classifier{format, brick, work.fills};
       common::extremes<typename Format::real> others{NAN, NAN};
-      if constexpr (Format::is_plain) others = extremes_of(warp, format, view);
+      if constexpr (Format::is_plain) others = common::all_extremes(warp, format, view);
       if (classifier.masks(others.low) || classifier.masks(others.high) ||
           work.fills.has_any_between(others.low, others.high)) [[unlikely]] {
         others = find_masked(warp, classifier, view, masked);
@@ -129,16 +130,6 @@ struct gather_brick_stats {
       warp.for_each(others.is_empty() ? 0 : 1,
                     [&](u32) { brick.range.include_atomically(others.low, others.high); });
     });
-  }
-
-  /// Of all values, which is all that most tiles need.
-  template <class Warp, class Format>
-  static GAPLESS_INLINE auto extremes_of(Warp warp, Format format, tile_view const& view) {
-    common::extremes_finder<typename Format::real> finder;
-    common::read_quads(
-        warp, format, view, common::any_held_value(format, view),
-        [&](slot, auto const& values) { finder.include(common::widened(format, values).of); });
-    return finder.in_warp(warp);
   }
 
   /// Returns the extremes of the other values.

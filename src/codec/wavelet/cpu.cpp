@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "codec/common/range.hpp"
+#include "codec/wavelet/cpu_lifting.hpp"
 #include "codec/wavelet/decode.hpp"
 #include "codec/wavelet/drivers.hpp"
 #include "codec/wavelet/encode.hpp"
@@ -13,21 +14,6 @@
 
 namespace gapless::detail::wavelet {
 namespace {
-
-struct serial_lifting_block {
-  template <class T>
-  using lanes = std::array<T, block_threads>;
-
-  template <class Body>
-  static GAPLESS_INLINE void each(Body const& body) {
-    serial_warp::for_each(block_threads, body);
-  }
-  template <class Body>
-  static GAPLESS_INLINE void each_nosync(Body const& body) {
-    each(body);
-  }
-  static void prefetch_l2(u8 const* /*address*/) {}
-};
 
 class cpu_runner {
  public:
@@ -43,8 +29,7 @@ class cpu_runner {
 
   template <class Pass>
   void by_warps(Pass const& pass, u32 work_items) const {
-    constexpr u32 run_items = 32;
-    in_runs<Pass>(work_items, run_items, [&](auto& memory, u32 work_index) {
+    in_runs<Pass>(work_items, [&](auto& memory, u32 work_index) {
       return run_item(pass, serial_warp{}, memory, coders_for<Pass>(tables_), tables_.cosines,
                       work_index);
     });
@@ -52,16 +37,16 @@ class cpu_runner {
 
   template <class Pass>
   void by_blocks(Pass const& pass, u32 work_items) const {
-    in_runs<Pass>(work_items, ceil_div(work_items, 8 * threads_),
-                  [&](auto& memory, u32 work_index) {
-                    pass(serial_lifting_block{}, memory, work_index);
-                    return errc::ok;
-                  });
+    in_runs<Pass>(work_items, [&](auto& memory, u32 work_index) {
+      pass(serial_lifting_block{}, memory, work_index);
+      return errc::ok;
+    });
   }
 
  private:
   template <class Pass, class Body>
-  void in_runs(u32 work_items, u32 run_items, Body const& body) const {
+  void in_runs(u32 work_items, Body const& body) const {
+    u32 const run_items = max(work_items / (8 * threads_), 1);
     parallel_for(ceil_div(work_items, run_items), threads_, [&](std::size_t run) {
       auto const memory = std::make_unique<typename Pass::memory>();
       auto const first = static_cast<u32>(run * run_items);

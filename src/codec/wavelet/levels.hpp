@@ -147,17 +147,11 @@ struct checking_sink {
                            [&](u32 i, u8 const* address) { values[i] = format.read(address); });
       u32 doubtful = 0;
       GAPLESS_UNROLL
-      for (u32 i = 0; i < Rows; ++i) {
-        Real const value = format.widen(values[i]);
-        Real const decoded = format.widen(dequantise(format, cells[i]));
-        bool const may_miss = format.is_pointwise() | (std::fabs(value - decoded) >= bound);
-        doubtful |= may_miss & (value >= dequantise.low) & (value <= dequantise.high) ? 1U << i : 0;
-      }
+      for (u32 i = 0; i < Rows; ++i)
+        doubtful |= may_miss(format, format.widen(values[i]), cells[i]) ? 1U << i : 0;
       if (has_fills) [[unlikely]] {
         GAPLESS_UNROLL
-        for (u32 i = 0; i < Rows; ++i) {
-          doubtful |= work.fills.holds(format.widen(dequantise(format, cells[i]))) ? 1U << i : 0;
-        }
+        for (u32 i = 0; i < Rows; ++i) doubtful |= gives_a_fill(format, cells[i]) ? 1U << i : 0;
       }
       for (doubtful &= place.kept; doubtful != 0; doubtful &= doubtful - 1) {
         u32 const i = countr_zero(doubtful);
@@ -165,6 +159,18 @@ struct checking_sink {
               cells_at.x_of(i), cells_at.y_of(i), z);
       }
     });
+  }
+
+  template <class Format>
+  [[nodiscard]] GAPLESS_INLINE bool may_miss(Format format, Real value, Real cell) const {
+    Real const decoded = format.widen(dequantise(format, cell));
+    bool const is_far = format.is_pointwise() | (std::fabs(value - decoded) >= bound);
+    return is_far & (value >= dequantise.low) & (value <= dequantise.high);
+  }
+
+  template <class Format>
+  [[nodiscard]] GAPLESS_INLINE bool gives_a_fill(Format format, Real cell) const {
+    return work.fills.holds(format.widen(dequantise(format, cell)));
   }
 
   template <class Format>
