@@ -87,6 +87,7 @@ bench: cpp $(VENV)/.gapless
 	python bench/linear.py -o docs/linear.json
 	python bench/real_data.py -o docs/real_data.json
 	python bench/report.py
+	python bench/cpu.py
 	python bench/masks.py
 	python bench/value_kinds.py
 	python bench/ratios.py

@@ -16,7 +16,7 @@ PLANE = (512, 512)
 
 
 def turbulence(rng: np.random.Generator, planes: int) -> np.ndarray:
-    """A float32 field with Kolmogorov's spectrum, damped past a quarter of a cycle for each cell."""
+    """A float32 field with Kolmogorov's spectrum, damped for waves of under four cells."""
     shape = (planes, *PLANE)
     axes = np.fft.fftfreq(planes), np.fft.fftfreq(PLANE[0]), np.fft.rfftfreq(PLANE[1])
     k = np.sqrt(sum(axis.astype("f4") ** 2 for axis in np.ix_(*axes)))

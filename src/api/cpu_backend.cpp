@@ -6,6 +6,7 @@
 #include "copy/strided.hpp"
 #include "core/driver.hpp"
 #include "core/fail.hpp"
+#include "core/system.hpp"
 #include "frame/verify.hpp"
 #include "linear/dense.hpp"
 #include "memory/buffer_access.hpp"
@@ -20,6 +21,7 @@ class heap final : public allocator {
     if (data == nullptr) {
       fail(errc::out_of_memory, "the host has no room for another ", bytes, " bytes");
     }
+    prefer_huge_pages(data, bytes);
     return data;
   }
 

@@ -12,6 +12,8 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <memory>
+#include <memory>
 #include <random>
 #include <string>
 #include <system_error>
@@ -65,6 +67,11 @@ unsigned usable_cores() noexcept {
     return static_cast<unsigned>(CPU_COUNT(&cores));
   }
   return std::max(std::thread::hardware_concurrency(), 1U);
+}
+
+void prefer_huge_pages(void* data, std::size_t bytes) noexcept {
+  if (std::align(huge_page_bytes, huge_page_bytes, data, bytes) != nullptr)
+    ::madvise(data, bytes / huge_page_bytes * huge_page_bytes, MADV_HUGEPAGE);
 }
 
 std::span<std::byte> map_touched_pages(std::size_t bytes) {

@@ -29,6 +29,9 @@ class owning_process {
 
 inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
 
+/// Asks for huge pages wherever whole ones fit, so that fresh memory takes far fewer page faults.
+void prefer_huge_pages(void* data, std::size_t bytes) noexcept;
+
 /// Zeroed memory that is already resident, in huge pages where the system allows.
 [[nodiscard]] std::span<std::byte> map_touched_pages(std::size_t bytes);
 void unmap_pages(std::span<std::byte> pages) noexcept;

@@ -60,6 +60,10 @@ GAPLESS_INLINE quad min_each(quad const& a, float limit) {
   return quad::of([&](u32 i) { return fminf(a[i], limit); });
 }
 
+GAPLESS_INLINE quad max_each(quad const& a, quad const& b) {
+  return quad::of([&](u32 i) { return max(a[i], b[i]); });
+}
+
 /// Moves each element `offset` away from zero, and truncates it to an integer. The magnitudes must
 /// be under 2^31.
 GAPLESS_INLINE quad round_with_offset(quad const& a, float offset) {
@@ -113,6 +117,7 @@ GAPLESS_INLINE quad abs(quad const& a) {
 }
 
 GAPLESS_INLINE quad min_each(quad const& a, float limit) { return a < limit ? a : limit; }
+GAPLESS_INLINE quad max_each(quad const& a, quad const& b) { return a < b ? b : a; }
 
 GAPLESS_INLINE quad round_with_offset(quad const& a, float offset) {
   quad const moved =

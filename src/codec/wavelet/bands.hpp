@@ -135,8 +135,7 @@ struct encode_bands {
       auto const scaled = [&](u32 i) { return static_cast<float>(values.of[i] * per_unit); };
       quad const in_units{scaled(0), scaled(1), scaled(2), scaled(3)};
       cells.set_at_offset(common::quad_offset(at), in_units);
-      GAPLESS_UNROLL
-      for (u32 i = 0; i < 4; ++i) magnitudes[i] = max(magnitudes[i], std::fabs(in_units[i]));
+      magnitudes = max_each(magnitudes, abs(in_units));
     });
     return common::largest_in_warp(
         warp, max(max(magnitudes[0], magnitudes[1]), max(magnitudes[2], magnitudes[3])));

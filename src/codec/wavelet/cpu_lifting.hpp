@@ -188,7 +188,7 @@ class row_walk {
       return put_plane(planes_[0], first);
     }
     std::fill(&earlier_[0][0], &earlier_[0][0] + 4 * plane_cells, Real{0});
-    i32 z = first - (Way == direction::forward ? 5 : 4);
+    i32 z = first - (is_forward ? 5 : 4);
     for (u32 step = 0; step < halo + halved(window_.planes); ++step, z += 2) {
       read_plane(planes_[0], z);
       read_plane(planes_[1], z + 1);
@@ -201,6 +201,22 @@ class row_walk {
  private:
   using plane = phased_plane<Real>;
   static constexpr u32 plane_cells = 4 * plane::phase_cells;
+  static constexpr bool is_forward = Way == direction::forward;
+
+  /// A window's rows are too short and too far apart for the processor to prefetch by itself.
+  template <bool IsSplit>
+  void prefetch_row(volume const& cells, u32 y, u32 z) const {
+    u32 const* const size = window_.extents.size;
+    if (z >= size[2]) return;
+    constexpr u32 line_cells = 64 / sizeof(Real);
+    u8 const* const row = cells.at(0, y, z);
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < window_columns / line_cells + 2; ++i) {
+      u32 const step = IsSplit ? i / 2 * 2 * line_cells + i % 2 : i * line_cells;
+      u32 const x = min(window_.x - min(window_.x, halo) + step, size[0] - 1);
+      __builtin_prefetch(row + (IsSplit ? split_place(x, size[0]) : x) * sizeof(Real), 0, 2);
+    }
+  }
 
   /// Cells that the level does not need are 0.
   void read_plane(plane& into, i32 z) const {
@@ -214,8 +230,9 @@ class row_walk {
     u32 const end = min(size[0] - window_.x + halo, columns) / 2 * 2;
     u32 const depth = mirrored(z, size[2]);
     for (u32 y = 0; y < rows; ++y) {
-      u8 const* const row =
-          source_.from.at(0, mirrored(static_cast<i32>(window_.y + y - halo), size[1]), depth);
+      u32 const from_y = mirrored(static_cast<i32>(window_.y + y - halo), size[1]);
+      u8 const* const row = source_.from.at(0, from_y, depth);
+      prefetch_row<!is_forward>(source_.from, from_y, depth + 1);
       read_pairs(source_, row, window_.x + first - halo, (end - first) / 2,
                  into.half_row(y, 0) + first / 2, into.half_row(y, 1) + first / 2);
       for (u32 x = first == 0 ? end : 0; x < columns; x = x + 1 == first ? end : x + 1) {
@@ -240,6 +257,7 @@ class row_walk {
     if (static_cast<u32>(z) - window_.z >= window_.planes) return;
     u32 const* const size = window_.extents.size;
     for (u32 y = 0; y < min(size[1] - window_.y, plane::rows - 2 * halo); ++y) {
+      prefetch_row<is_forward>(sink_.to, window_.y + y, z + 1);
       put_row(sink_,
               window_row<Real>{from.half_row(y + halo, 0) + halo / 2,
                                from.half_row(y + halo, 1) + halo / 2, window_.x, window_.y + y,
