@@ -13,7 +13,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <memory>
-#include <memory>
 #include <random>
 #include <string>
 #include <system_error>
