@@ -73,16 +73,16 @@ void expect_the_same_huffman_tiles() {
     for (u32 const rarity : {~0U, 500U, 30U, 8U, 4U, 3U, 2U, 1U}) {
       tile_data const data = skewed_tile<Width>(random, skew, rarity);
       auto const expected = huffman_payload<Width, serial_warp>(data, to_codes);
-      ASSERT_EQ((huffman_payload<Width, vector_warp>(data, to_codes)), expected);
+      ASSERT_EQ((huffman_payload<Width, avx512_warp>(data, to_codes)), expected);
       auto [payload, rows] = expected;
       if (payload.empty()) continue;
       ++coded;
-      ASSERT_EQ((huffman_values<Width, vector_warp>(payload, rows, to_symbols)), data);
+      ASSERT_EQ((huffman_values<Width, avx512_warp>(payload, rows, to_symbols)), data);
 
       for (u32 damage = 0; damage < 40; ++damage) {
         payload[payload.size() - 1 - random() % 256] = static_cast<u8>(random());
         tile_data const values = huffman_values<Width, serial_warp>(payload, rows, to_symbols);
-        ASSERT_EQ((huffman_values<Width, vector_warp>(payload, rows, to_symbols)), values);
+        ASSERT_EQ((huffman_values<Width, avx512_warp>(payload, rows, to_symbols)), values);
         refused += values.empty() ? 1 : 0;
       }
     }
@@ -92,7 +92,7 @@ void expect_the_same_huffman_tiles() {
   EXPECT_GT(refused, 0U);
 }
 
-TEST(CpuHuffman, TheVectorLoopsGiveTheSameBytesAndVerdicts) {
+TEST(CpuHuffman, TheAvx512LoopsGiveTheSameBytesAndVerdicts) {
   if (!has_avx512()) GTEST_SKIP() << "needs AVX-512";
   expect_the_same_huffman_tiles<1>();
   expect_the_same_huffman_tiles<2>();

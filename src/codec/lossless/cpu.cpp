@@ -1,4 +1,4 @@
-// The lossless codec on the CPU. It runs the kernels' own tile code with `vector_warp`.
+// The lossless codec on the CPU. It runs the kernels' own tile code with `avx512_warp`.
 //
 // Threads take groups of tiles in order. An encoding thread codes its group into a private buffer,
 // gets the group's offset from `ordered_offsets` once all earlier groups have their sizes, and
@@ -36,7 +36,7 @@ struct frame_coder {
 [[gnu::noinline]] encoded_tile encode_with_map(encode_workspace& work, u8 const* input, u32 bytes,
                                                frame_coder const& coder, u64 tile) {
   return with_exact_floats([&] {
-    return encode_mapped_tile(vector_warp{}, work, input, bytes, coder.table, coder.mapping, tile);
+    return encode_mapped_tile(avx512_warp{}, work, input, bytes, coder.table, coder.mapping, tile);
   });
 }
 
@@ -46,7 +46,7 @@ struct frame_coder {
   fetch_tile(serial_warp{}, work, input, bytes);
   encoded_tile const tile = coder.mapping.map.width != 0
                                 ? encode_with_map(work, input, bytes, coder, index)
-                                : encode_tile(vector_warp{}, work, input, bytes, coder.table);
+                                : encode_tile(avx512_warp{}, work, input, bytes, coder.table);
   u32 at = 0;
   for (u32 const part : {tile.mask_bytes, tile.front_bytes, tile.column_bytes}) {
     std::memcpy(into + at, tile.find(work, at), part);
@@ -90,7 +90,7 @@ u64 encode_group(encode_job const& job, frame_layout layout, frame_coder const& 
   default_float_scope const defaults;
   for (u64 tile = tiles.first; tile < tiles.end; ++tile) {
     auto const entry = index_entry::unpack(load<u64>(job.frame.bytes + layout.entry_at(tile)));
-    errc const fault = decode_tile(vector_warp{}, work, job, frame_bytes, kept, table, tile, entry);
+    errc const fault = decode_tile(avx512_warp{}, work, job, frame_bytes, kept, table, tile, entry);
     if (fault != errc::ok) return fault;
   }
   return errc::ok;
@@ -167,7 +167,7 @@ void gather_on_cpu(gather_request const& request, codec_call const& call) {
     default_float_scope const defaults;
     for (u64 item = group * group_tiles; item < min((group + 1) * group_tiles, job.work_items());
          ++item)
-      raise_frame_fault(gather_item(vector_warp{}, work, row, job, frame_bytes, table, item));
+      raise_frame_fault(gather_item(avx512_warp{}, work, row, job, frame_bytes, table, item));
   });
 }
 

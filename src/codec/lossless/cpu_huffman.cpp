@@ -30,8 +30,8 @@ constexpr u32x16 lane_numbers{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 
 /// Where the bytes of a register of rotated vectors go (symbols.hpp).
 template <u32 Width>
 struct byte_places {
-  static constexpr u32 symbol_count = register_bytes / Width;
-  static constexpr u32 raw_count = register_bytes - symbol_count;
+  static constexpr u32 symbols_held = register_bytes / Width;
+  static constexpr u32 raw_bytes_held = register_bytes - symbols_held;
   static constexpr u32 words_per_vec = ceil_div(symbols<Width>::per_vec, 4);
 
   u8 raw_bytes[register_bytes]{};     ///< The place of each raw byte.
@@ -147,7 +147,7 @@ GAPLESS_AVX512 void join_vecs(u32x16 const* entries, u32 row, u8 const* raw, vec
 template <u32 Width>
 [[gnu::flatten]] GAPLESS_AVX512 bool decode_rows(decode_workspace& work, lane_lengths const& length,
                                                  decode_table const& table,
-                                                 row_sink<vector_warp>& sink) {
+                                                 row_sink<avx512_warp>& sink) {
   constexpr u32 count = symbols<Width>::per_vec;
   u8 const* const columns = work.payload() + raw_part_bytes(tile_vecs, Width);
   column_readers<Width> readers[] = {column_readers<Width>{columns},
@@ -166,7 +166,7 @@ template <u32 Width>
         flags[half] |= first | second;
       }
     }
-    vector_warp::lanes<vec16> vecs;
+    avx512_warp::lanes<vec16> vecs;
     GAPLESS_UNROLL
     for (u32 half = 0; half < 2; ++half) {
       if (escaped_in(flags[half]) != 0) [[unlikely]]
@@ -190,9 +190,9 @@ GAPLESS_AVX512 void split_vecs(u8* values, u8* taken) {
     __m512i const rotated =
         _mm512_rol_epi32(_mm512_loadu_si512(values + i * register_bytes), symbols<Width>::rotation);
     __m512i const in_front = _mm512_permutexvar_epi8(symbol_bytes, rotated);
-    std::memcpy(taken + i * layout::symbol_count, &in_front, layout::symbol_count);
+    std::memcpy(taken + i * layout::symbols_held, &in_front, layout::symbols_held);
     if constexpr (Width > 1) {
-      _mm512_storeu_si512(values + i * layout::raw_count,
+      _mm512_storeu_si512(values + i * layout::raw_bytes_held,
                           _mm512_permutexvar_epi8(raw_bytes, rotated));
     }
   }
@@ -293,7 +293,7 @@ bool encode_with_avx512(encode_workspace& work, encode_table const& table, encod
 
 template <u32 Width>
 bool decode_with_avx512(decode_workspace& work, lane_lengths const& length,
-                        decode_table const& table, row_sink<vector_warp>& sink) {
+                        decode_table const& table, row_sink<avx512_warp>& sink) {
   return decode_rows<Width>(work, length, table, sink);
 }
 
@@ -301,13 +301,13 @@ template bool encode_with_avx512<1>(encode_workspace&, encode_table const&, enco
 template bool encode_with_avx512<2>(encode_workspace&, encode_table const&, encoded_tile&);
 template bool encode_with_avx512<4>(encode_workspace&, encode_table const&, encoded_tile&);
 template bool decode_with_avx512<1>(decode_workspace&, lane_lengths const&, decode_table const&,
-                                    row_sink<vector_warp>&);
+                                    row_sink<avx512_warp>&);
 template bool decode_with_avx512<2>(decode_workspace&, lane_lengths const&, decode_table const&,
-                                    row_sink<vector_warp>&);
+                                    row_sink<avx512_warp>&);
 template bool decode_with_avx512<4>(decode_workspace&, lane_lengths const&, decode_table const&,
-                                    row_sink<vector_warp>&);
+                                    row_sink<avx512_warp>&);
 template bool decode_with_avx512<8>(decode_workspace&, lane_lengths const&, decode_table const&,
-                                    row_sink<vector_warp>&);
+                                    row_sink<avx512_warp>&);
 
 }  // namespace gapless::detail::lossless
 

@@ -8,8 +8,9 @@
 
 namespace gapless::detail::lossless {
 
-/// A `serial_warp` for which the tile code finds the two overloads below.
-struct vector_warp : serial_warp {};
+/// A `serial_warp` for which the tile code finds the two overloads below. It is safe on any
+/// processor, because they check for AVX-512.
+struct avx512_warp : serial_warp {};
 
 using lane_lengths = serial_warp::lanes<u32>;
 
@@ -24,10 +25,10 @@ bool encode_with_avx512(encode_workspace& work, encode_table const& table, encod
 /// `decode_huffman` of a full tile.
 template <u32 Width>
 bool decode_with_avx512(decode_workspace& work, lane_lengths const& length,
-                        decode_table const& table, row_sink<vector_warp>& sink);
+                        decode_table const& table, row_sink<avx512_warp>& sink);
 
 template <u32 Width>
-bool encode_huffman(vector_warp, encode_workspace& work, u32 vecs, encode_table const& table,
+bool encode_huffman(avx512_warp, encode_workspace& work, u32 vecs, encode_table const& table,
                     encoded_tile& tile) {
   if constexpr (Width <= 4) {
     if (vecs == tile_vecs && has_avx512()) return encode_with_avx512<Width>(work, table, tile);
@@ -36,8 +37,8 @@ bool encode_huffman(vector_warp, encode_workspace& work, u32 vecs, encode_table 
 }
 
 template <u32 Width>
-bool decode_huffman(vector_warp, decode_workspace& work, u32 vecs, lane_lengths& length,
-                    decode_table const& table, row_sink<vector_warp>& sink) {
+bool decode_huffman(avx512_warp, decode_workspace& work, u32 vecs, lane_lengths& length,
+                    decode_table const& table, row_sink<avx512_warp>& sink) {
   if (vecs == tile_vecs && has_avx512())
     return decode_with_avx512<Width>(work, length, table, sink);
   return decode_huffman<Width>(serial_warp{}, work, vecs, length, table, sink);

@@ -1,9 +1,10 @@
 // The CPU's own walk of a window (lifting.hpp), for the common case: a whole array of float32 or
 // float64 with two or three axes, whose rows are dense. It gives the same bits.
 //
-// A plane of the window is held as four *phases*, by the parity of y and of x. Every lifting step
-// is then one flat loop over neighbouring memory, which the compiler vectorises. Such a loop runs
-// on from the end of one row into the next, and what it spoils there lies in the halo.
+// A plane of the window is held as its four polyphase components, or *phases*, by the parity of y
+// and of x. Every lifting step is then one flat loop over neighbouring memory, which the compiler
+// vectorises. Such a loop runs on from the end of one row into the next, and what it spoils there
+// lies in the halo.
 #pragma once
 
 #include <algorithm>
@@ -100,15 +101,25 @@ bool suits_rows(checking_sink<Real> const& sink) {
 template <class Real>
 using format_of = plain_format<kind_of<Real>().type>;
 
+template <class Real>
+Real read_cell(value_source<Real> const& source, u8 const* row, u64 x) {
+  auto const zero = bit_cast<Real>(static_cast<unsigned_of<sizeof(Real)>>(source.origin));
+  return (load<Real>(row + x * sizeof(Real)) - zero) * source.per_step;
+}
+
+template <class Real>
+Real read_cell(scratch_source<Real> const& source, u8 const* row, u32 x) {
+  return load<Real>(row + split_place(x, source.from.extents.size[0]) * sizeof(Real));
+}
+
 /// Reads `count` pairs of cells from the even position `x` on.
 template <class Real>
 void read_pairs(value_source<Real> const source, u8 const* row, u32 x, u32 count,
                 Real* __restrict even, Real* __restrict odd) {
-  auto const zero = bit_cast<Real>(static_cast<unsigned_of<sizeof(Real)>>(source.origin));
   u8 const* const first = row + x * sizeof(Real);
   for (u64 i = 0; i < count; ++i) {
-    even[i] = (load<Real>(first + 2 * i * sizeof(Real)) - zero) * source.per_step;
-    odd[i] = (load<Real>(first + (2 * i + 1) * sizeof(Real)) - zero) * source.per_step;
+    even[i] = read_cell(source, first, 2 * i);
+    odd[i] = read_cell(source, first, 2 * i + 1);
   }
 }
 
@@ -118,17 +129,6 @@ void read_pairs(scratch_source<Real> const& source, u8 const* row, u32 x, u32 co
   u32 const width = source.from.extents.size[0];
   std::memcpy(even, row + split_place(x, width) * sizeof(Real), count * sizeof(Real));
   std::memcpy(odd, row + split_place(x + 1, width) * sizeof(Real), count * sizeof(Real));
-}
-
-template <class Real>
-Real read_cell(value_source<Real> const& source, u8 const* row, u32 x) {
-  auto const zero = bit_cast<Real>(static_cast<unsigned_of<sizeof(Real)>>(source.origin));
-  return (load<Real>(row + x * sizeof(Real)) - zero) * source.per_step;
-}
-
-template <class Real>
-Real read_cell(scratch_source<Real> const& source, u8 const* row, u32 x) {
-  return load<Real>(row + split_place(x, source.from.extents.size[0]) * sizeof(Real));
 }
 
 /// A copy of constant length is a few moves, where GCC would otherwise use a slow `rep movs`.
@@ -212,8 +212,8 @@ class row_walk {
     u8 const* const row = cells.at(0, y, z);
     GAPLESS_UNROLL
     for (u32 i = 0; i < window_columns / line_cells + 2; ++i) {
-      u32 const step = IsSplit ? i / 2 * 2 * line_cells + i % 2 : i * line_cells;
-      u32 const x = min(window_.x - min(window_.x, halo) + step, size[0] - 1);
+      u32 const offset = IsSplit ? i / 2 * 2 * line_cells + i % 2 : i * line_cells;
+      u32 const x = min(window_.x - min(window_.x, halo) + offset, size[0] - 1);
       __builtin_prefetch(row + (IsSplit ? split_place(x, size[0]) : x) * sizeof(Real), 0, 2);
     }
   }
@@ -228,17 +228,19 @@ class row_walk {
     // The columns from `first` to `end` need no mirroring.
     u32 const first = window_.x == 0 ? halo : 0;
     u32 const end = min(size[0] - window_.x + halo, columns) / 2 * 2;
-    u32 const depth = mirrored(z, size[2]);
+    u32 const from_z = mirrored(z, size[2]);
     for (u32 y = 0; y < rows; ++y) {
       u32 const from_y = mirrored(static_cast<i32>(window_.y + y - halo), size[1]);
-      u8 const* const row = source_.from.at(0, from_y, depth);
-      prefetch_row<!is_forward>(source_.from, from_y, depth + 1);
+      u8 const* const row = source_.from.at(0, from_y, from_z);
+      prefetch_row<!is_forward>(source_.from, from_y, from_z + 1);
       read_pairs(source_, row, window_.x + first - halo, (end - first) / 2,
                  into.half_row(y, 0) + first / 2, into.half_row(y, 1) + first / 2);
-      for (u32 x = first == 0 ? end : 0; x < columns; x = x + 1 == first ? end : x + 1) {
+      auto const read_mirrored = [&](u32 x) {
         into.half_row(y, x % 2)[x / 2] =
             read_cell(source_, row, mirrored(static_cast<i32>(window_.x + x - halo), size[0]));
-      }
+      };
+      for (u32 x = 0; x < first; ++x) read_mirrored(x);
+      for (u32 x = end; x < columns; ++x) read_mirrored(x);
     }
     into.template lift_along_x_and_y<Way>();
   }
