@@ -106,6 +106,12 @@ class placement_engine {
   [[nodiscard]] allocation_ptr allocate_outbound(held_lock& lock, u64 bytes);
   [[nodiscard]] allocation_ptr allocate_inbound(held_lock& lock, u64 bytes);
 
+  /// The same for a batch, which the caller can do without. A batch leaves half of its area to
+  /// others, and gets nothing where the calls above would throw. Only `outbound_for_batch` waits.
+  [[nodiscard]] std::vector<allocation_ptr> outbound_for_batch(held_lock& lock,
+                                                               std::span<u64 const> sizes);
+  [[nodiscard]] allocation_ptr inbound_for_batch(u64 bytes);
+
   void add(slab_ptr const& slab);
   void drop(slab_ptr const& slab) noexcept;
   void prioritise(slab_ptr const& slab, priority new_priority, bool is_wanted) noexcept;
@@ -160,6 +166,8 @@ class placement_engine {
   void note_change() noexcept;
   [[nodiscard]] bool is_settled() const { return settled_at_ == changes_; }
   [[nodiscard]] allocation_ptr wait_for_room(held_lock& lock, fixed_area& area, u64 bytes);
+  [[nodiscard]] std::vector<allocation_ptr> wait_for_rooms(held_lock& lock, fixed_area& area,
+                                                           std::span<u64 const> sizes);
 
   // The worker.
   void work() noexcept;

@@ -14,6 +14,9 @@ namespace {
 
 constexpr u64 alignment = 256;
 
+/// A batch uploads tables that describe its slabs. This is ample for every codec.
+constexpr u64 table_room(u64 slabs) { return slabs > 1 ? 4096 * slabs : 0; }
+
 /// Hands a call its scratch from the store's own memory, so that the budget covers it.
 class scratch_in final : public allocator {
  public:
@@ -145,49 +148,75 @@ context_options slab_codec::with_scratch(std::span<std::byte> room) const {
   return {std::make_shared<scratch_in>(room), options_.threads};
 }
 
-u64 slab_codec::room_to_decode(u64 index) const {
-  slab_values const slab = slab_at(index);
-  return decoding_room(slab.desc, needs_copy(slab));
+u64 slab_codec::batch_from(u64 first, u64 most) const {
+  u64 const limit = array_.is_raw ? 0 : min(most, array_.slabs() - first);
+  u64 count = 0;
+  while (count < limit && !needs_copy(slab_at(first + count))) ++count;
+  return max<u64>(count, 1);
 }
 
-u64 slab_codec::room_to_encode(u64 index) const {
-  slab_values const slab = slab_at(index);
-  return frame_room(slab) + copy_room(slab) +
-         (array_.is_raw ? 0 : round_up(sizes_of(slab.desc).encoder_scratch_bytes, alignment));
+std::vector<u64> slab_codec::rooms_to_encode(u64 first, u64 count) const {
+  std::vector<u64> rooms;
+  u64 scratch = table_room(count);
+  for (u64 index = first; index < first + count; ++index) {
+    slab_values const slab = slab_at(index);
+    rooms.push_back(frame_room(slab));
+    if (!array_.is_raw)
+      scratch += copy_room(slab) + round_up(sizes_of(slab.desc).encoder_scratch_bytes, alignment);
+  }
+  rooms.front() += scratch;
+  return rooms;
 }
 
-void slab_codec::encode(u64 index, std::span<std::byte> room, u64* length) const {
-  slab_values const slab = slab_at(index);
+void slab_codec::encode(u64 first, std::span<frame_slot const> rooms) const {
+  slab_values const leading = slab_at(first);
+  auto const [room, length] = rooms.front();
   if (array_.is_raw) {
-    *length = round_up(slab.bytes(), vec_bytes);
-    if (u64 const padding = *length - slab.bytes();
-        padding != 0)  // or an erased array could reach a file
-      backend_.clear(&room[slab.bytes()], padding, stream_);
-    return gather(slab, room.data());
+    *length = round_up(leading.bytes(), vec_bytes);
+    // The padding is cleared, or an erased array could reach a file.
+    if (u64 const padding = *length - leading.bytes(); padding != 0)
+      backend_.clear(&room[leading.bytes()], padding, stream_);
+    return gather(leading, room.data());
   }
-  std::span<std::byte> rest = room.subspan(frame_room(slab));
-  array_view input = slab.view();
-  if (is_pageable_) {
-    gather(slab, rest.data());
-    input = {rest.data(), slab.desc.dtype, slab.desc.shape};
-    rest = rest.subspan(copy_room(slab));
-  }
+  std::span<std::byte> rest = room.subspan(frame_room(leading));
   encode_batch batch;
-  batch.add(input, slab.desc.options, {room.first(frame_room(slab)), length}, {range_.get()});
+  for (u64 i = 0; i < rooms.size(); ++i) {
+    slab_values const slab = slab_at(first + i);
+    array_view input = slab.view();
+    if (is_pageable_) {
+      gather(slab, rest.data());
+      input = {rest.data(), slab.desc.dtype, slab.desc.shape};
+      rest = rest.subspan(copy_room(slab));
+    }
+    batch.add(input, slab.desc.options, {rooms[i].bytes.first(frame_room(slab)), rooms[i].length},
+              {range_.get()});
+  }
   backend_.encode(batch, with_scratch(rest), stream_);
 }
 
-void slab_codec::decode(u64 index, std::span<std::byte const> frame,
+u64 slab_codec::room_to_decode(u64 first, u64 count) const {
+  u64 room = table_room(count);
+  for (u64 index = first; index < first + count; ++index) {
+    slab_values const slab = slab_at(index);
+    room += decoding_room(slab.desc, needs_copy(slab));
+  }
+  return room;
+}
+
+void slab_codec::decode(u64 first, std::span<std::span<std::byte const> const> frames,
                         std::span<std::byte> room) const {
-  slab_values const slab = slab_at(index);
-  if (array_.is_raw) return scatter(slab, frame.data());
+  slab_values const leading = slab_at(first);
+  if (array_.is_raw) return scatter(leading, frames.front().data());
   decode_batch batch;
-  batch.add({frame, slab.desc}, 0,
-            is_pageable_ ? mutable_array_view{room.data(), slab.desc.dtype, slab.desc.shape}
-                         : slab.view());
-  backend_.decode(batch, with_scratch(is_pageable_ ? room.subspan(copy_room(slab)) : room),
+  for (u64 i = 0; i < frames.size(); ++i) {
+    slab_values const slab = slab_at(first + i);
+    batch.add({frames[i], slab.desc}, 0,
+              is_pageable_ ? mutable_array_view{room.data(), slab.desc.dtype, slab.desc.shape}
+                           : slab.view());
+  }
+  backend_.decode(batch, with_scratch(is_pageable_ ? room.subspan(copy_room(leading)) : room),
                   stream_);
-  if (is_pageable_) scatter(slab, room.data());
+  if (is_pageable_) scatter(leading, room.data());
 }
 
 }  // namespace gapless::detail

@@ -1,8 +1,11 @@
-// Between one slab of a caller's array and a frame in a store's working space.
+// Between the slabs of a caller's array and their frames in a store's working space.
 //
 //   room := frame     at its worst case
 //           values    a dense copy of a slab that is in pageable memory
 //           scratch   the codec's, and any staging copy that the slab's layout needs
+//
+// Several slabs can be coded as one batch, which fills a GPU better than a small slab does. The
+// first slab's room then has the scratch of them all.
 #pragma once
 
 #include "api/array_checks.hpp"
@@ -47,12 +50,17 @@ class slab_codec {
   /// What must be kept until the stream has passed the call.
   [[nodiscard]] std::shared_ptr<void> range() const { return range_; }
 
-  [[nodiscard]] u64 room_to_encode(u64 index) const;
-  void encode(u64 index, std::span<std::byte> room, u64* length) const;
+  /// How many slabs from `first` on can be one batch: at least 1, and at most `most`.
+  [[nodiscard]] u64 batch_from(u64 first, u64 most) const;
 
-  /// Besides the frame. It may be 0.
-  [[nodiscard]] u64 room_to_decode(u64 index) const;
-  void decode(u64 index, std::span<std::byte const> frame, std::span<std::byte> room) const;
+  /// The room of each of the `count` slabs from `first` on.
+  [[nodiscard]] std::vector<u64> rooms_to_encode(u64 first, u64 count) const;
+  void encode(u64 first, std::span<frame_slot const> rooms) const;
+
+  /// Besides the frames. It may be 0.
+  [[nodiscard]] u64 room_to_decode(u64 first, u64 count) const;
+  void decode(u64 first, std::span<std::span<std::byte const> const> frames,
+              std::span<std::byte> room) const;
 
  private:
   struct slab_values;

@@ -14,6 +14,10 @@ namespace {
 
 constexpr u64 frame_alignment = 256;
 
+/// The outbound area holds two such batches, so that one can be enqueued while the other runs.
+constexpr u64 encoding_batch_slabs = 2;
+constexpr u64 decoding_batch_slabs = 16;
+
 void check_storable(options const& opts, dtype type) {
   check_options(opts, type);
   if (entry_of(opts).can.takes_reference)
@@ -46,6 +50,11 @@ struct store_state::frame_snapshot {
   u64 bytes;
   event_ptr written;
   std::shared_ptr<u64> length;
+
+  /// The frame within `room`, or all of that while its length is unknown.
+  [[nodiscard]] std::span<std::byte const> within(std::span<std::byte> room) const {
+    return bytes != 0 ? room.first(bytes) : room;
+  }
 };
 
 /// Holds the engine's lock for a call that releases it part of the way through, and counts that
@@ -149,19 +158,8 @@ void store_state::put(store_key const& key, array_view const& view, store_codec 
           call.lock, stream, [&] { return coder.range(); },
           [&] { coder.find_range({room, range}); });
     }
-    for (u64 index = 0; index < stored->array.slabs(); ++index) {
-      auto const slab = std::make_shared<stored_slab>(
-          stored_slab{.storage = engine_.allocate_outbound(call.lock, coder.room_to_encode(index)),
-                      .array_bytes = array_bytes(stored->array.slab_descriptor(index)),
-                      .priority = plan_.priority_of(key, stored->past)});
-      slab->written = enqueue(
-          call.lock, stream, [&] { return std::tuple{slab->storage, slab->length, coder.range()}; },
-          [&] {
-            slab->length = backend_.share(u64{0});
-            coder.encode(index, slab->storage->parts.front(), slab->length.get());
-          });
-      engine_.add(stored->slabs.emplace_back(slab));
-    }
+    while (stored->slabs.size() < stored->array.slabs())
+      encode_next(call.lock, coder, key, *stored, stream);
     insert(key, stored);
   } catch (...) {
     drop(*stored);
@@ -189,11 +187,17 @@ void store_state::read(store_key const& key, mutable_array_view const& out, stre
   engine_.set_reading(true);
   try {
     read_scope const reading{call, *stored, removes};
-    for (u64 index = 0; index < frames.size(); ++index) {
+    for (u64 index = 0; index < frames.size();) {
+      auto const next =
+          std::span{frames}.subspan(index, coder.batch_from(index, decoding_batch_slabs));
       // A move that had begun before this call may have ended by now.
-      stored_slab const& slab = *stored->slabs[index];
-      if (!slab.is_dropped) frames[index] = snapshot(slab);
-      decode(call.lock, coder, index, std::move(frames[index]), stream);
+      for (u64 i = 0; i < next.size(); ++i) {
+        if (stored_slab const& slab = *stored->slabs[index + i]; !slab.is_dropped)
+          next[i] = snapshot(slab);
+      }
+      u64 const decoded = decode_resident(call.lock, coder, index, next, stream);
+      if (decoded == 0) decode(call.lock, coder, index, std::move(next.front()), stream);
+      index += max<u64>(decoded, 1);
     }
   } catch (error const& problem) {
     fail(problem.code(), "cannot read key ", text_of(key), ": ", problem.what());
@@ -355,6 +359,40 @@ slab_codec store_state::coder_for(char const* operation, stored_array const& arr
   return coder;
 }
 
+void store_state::encode_next(held_lock& lock, slab_codec const& coder, store_key const& key,
+                              entry& stored, stream_ref stream) {
+  u64 const first = stored.slabs.size();
+  std::vector<allocation_ptr> rooms;
+  if (u64 const count = coder.batch_from(first, encoding_batch_slabs); count > 1)
+    rooms = engine_.outbound_for_batch(lock, coder.rooms_to_encode(first, count));
+  if (rooms.empty())
+    rooms = {engine_.allocate_outbound(lock, coder.rooms_to_encode(first, 1).front())};
+
+  std::vector<slab_ptr> slabs;
+  for (allocation_ptr const& room : rooms) {
+    slabs.push_back(std::make_shared<stored_slab>(
+        stored_slab{.storage = room,
+                    .array_bytes = array_bytes(stored.array.slab_descriptor(first + slabs.size())),
+                    .priority = plan_.priority_of(key, stored.past)}));
+  }
+  std::vector<std::shared_ptr<void>> used{rooms.begin(), rooms.end()};
+  used.push_back(coder.range());
+  event_ptr const written = enqueue(
+      lock, stream, [&]() -> auto const& { return used; },
+      [&] {
+        std::vector<frame_slot> slots;
+        for (slab_ptr const& slab : slabs) {
+          used.push_back(slab->length = backend_.share(u64{0}));
+          slots.push_back({slab->storage->parts.front(), slab->length.get()});
+        }
+        coder.encode(first, slots);
+      });
+  for (slab_ptr const& slab : slabs) {
+    slab->written = written;
+    engine_.add(stored.slabs.emplace_back(slab));
+  }
+}
+
 bool store_state::is_resident(allocation const& storage) const {
   return storage.parts.size() == 1 && storage.is_on_gpu == backend_.device().is_cuda();
 }
@@ -362,7 +400,7 @@ bool store_state::is_resident(allocation const& storage) const {
 void store_state::decode(held_lock& lock, slab_codec const& coder, u64 index, frame_snapshot frame,
                          stream_ref stream) {
   u64 const frame_room = is_resident(*frame.storage) ? 0 : round_up(frame.bytes, frame_alignment);
-  u64 const bytes = frame_room + coder.room_to_decode(index);
+  u64 const bytes = frame_room + coder.room_to_decode(index, 1);
   allocation_ptr const room = bytes == 0 ? nullptr : engine_.allocate_inbound(lock, bytes);
   bool const is_on_disk = frame.storage->parts.empty();
   auto const start = std::chrono::steady_clock::now();
@@ -377,13 +415,38 @@ void store_state::decode(held_lock& lock, slab_codec const& coder, u64 index, fr
         if (frame.written != nullptr) backend_.tracker()->order_after(frame.written, stream);
         std::span<std::byte> const spare =
             room == nullptr ? std::span<std::byte>{} : room->parts.front();
-        std::span<std::byte> const held = frame_room != 0 ? spare : frame.storage->parts.front();
-        coder.decode(index, frame.bytes != 0 ? held.first(frame.bytes) : held,
-                     spare.subspan(frame_room));
+        auto const held = frame.within(frame_room != 0 ? spare : frame.storage->parts.front());
+        coder.decode(index, {&held, 1}, spare.subspan(frame_room));
       });
   if (is_on_disk)
     engine_.count_stall(
         std::chrono::duration<double>{std::chrono::steady_clock::now() - start}.count());
+}
+
+u64 store_state::decode_resident(held_lock& lock, slab_codec const& coder, u64 first,
+                                 std::span<frame_snapshot> frames, stream_ref stream) {
+  frames = {frames.begin(), std::ranges::find_if(frames, [&](frame_snapshot const& frame) {
+              return !is_resident(*frame.storage);
+            })};
+  allocation_ptr const room =
+      frames.size() < 2 ? nullptr
+                        : engine_.inbound_for_batch(coder.room_to_decode(first, frames.size()));
+  if (room == nullptr) return 0;
+  std::vector<allocation_ptr> used{room};
+  std::vector<std::span<std::byte const>> held;
+  for (frame_snapshot& frame : frames) {
+    held.push_back(frame.within(frame.storage->parts.front()));
+    used.push_back(std::move(frame.storage));
+  }
+  enqueue(
+      lock, stream, [&]() -> auto const& { return used; },
+      [&] {
+        for (frame_snapshot const& frame : frames) {
+          if (frame.written != nullptr) backend_.tracker()->order_after(frame.written, stream);
+        }
+        coder.decode(first, held, room->parts.front());
+      });
+  return frames.size();
 }
 
 store_state::frame_snapshot store_state::snapshot(stored_slab const& slab) {

@@ -64,6 +64,10 @@ class store_state {
   template <class Used, class Work>
   event_ptr enqueue(held_lock& lock, stream_ref stream, Used const& used, Work const& work);
 
+  /// Encodes the next slab of `stored`, or the next few.
+  void encode_next(held_lock& lock, slab_codec const& coder, store_key const& key, entry& stored,
+                   stream_ref stream);
+
   /// Whether the store's device can decode a frame where it is.
   [[nodiscard]] bool is_resident(allocation const& storage) const;
 
@@ -71,6 +75,12 @@ class store_state {
   /// copy overlaps the caller's earlier work.
   void decode(held_lock& lock, slab_codec const& coder, u64 index, frame_snapshot frame,
               stream_ref stream);
+
+  /// Decodes the resident frames at the start of `frames`, which are those of the slabs from
+  /// `first` on, as one batch. Returns how many, which is 0 unless there are several and room for
+  /// them.
+  u64 decode_resident(held_lock& lock, slab_codec const& coder, u64 first,
+                      std::span<frame_snapshot> frames, stream_ref stream);
 
   static frame_snapshot snapshot(stored_slab const& slab);
   static std::vector<frame_snapshot> snapshot(entry const& stored);

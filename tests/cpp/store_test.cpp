@@ -16,6 +16,7 @@
 #include "support/fields.hpp"
 
 #if GAPLESS_WITH_CUDA
+#include "support/stall_watch.hpp"
 #include "support/stream_gate.hpp"
 #endif
 
@@ -428,6 +429,47 @@ TEST_P(Store, AnArrayLargerThanTheBudgetHasTheValuesOfOneFrame) {
   EXPECT_GT(parked.stats().ratio, 10);
 }
 
+// A budget of 16 MiB has slabs of 1 MiB, and room to code them in batches.
+TEST_P(Store, BatchesOfSlabsComeBackFromEveryTierUntilTheStoreIsFull) {
+  store_options const limits{.gpu_bytes = 16 * mib,
+                             .host_bytes = (GetParam() ? 4 : 16) * mib,
+                             .disk_folder = folder,
+                             .disk_bytes = 6 * mib};
+  for (options const& opts : {options{}, options{codec::lorenzo}, options{codec::lorenzo, 1e-6},
+                              options{codec::cosine, {}, 1e-6}, options{codec::wavelet, 1e-6}}) {
+    store parked{ctx().device(), limits};
+    field const original = make_field("rough", {dtype::float32, {75, 128, 128}, opts});
+    fenced const input = put(original.values);
+    std::int64_t count = 0;
+    auto const fill = [&] {
+      for (; count < 40; ++count) parked.put(count, original.in(input), opts, stream());
+    };
+    EXPECT_THAT(fill, Fails(errc::over_budget, "the store is full")) << original;
+    EXPECT_GT(parked.stats().disk_bytes, 0);
+    bytes const first = read(parked, 0, true);
+    EXPECT_TRUE(opts.abs_error || opts.rel_error ? keeps_its_bound(original, first)
+                                                 : same_bytes(first, original.values));
+    while (--count > 0) EXPECT_TRUE(same_bytes(read(parked, count, true), first)) << original;
+  }
+}
+
+TEST_P(Store, ThreadsThatPutBatchesOfSlabsShareTheWorkingSpace) {
+  store parked{ctx().device(), {.gpu_bytes = 16 * mib, .host_bytes = (GetParam() ? 64 : 16) * mib}};
+  auto const round_trips = [&](std::int64_t key) {
+    owned_stream const own{ctx().device()};
+    bytes const values = sample("bools", 7 * mib / 2, key);
+    fenced const memory{ctx(), own.get(), values, 0};
+    for (int round = 0; round < 20; ++round) {
+      parked.put(key, memory.view(), own.get());
+      parked.take(key, memory.view(), own.get());
+    }
+    EXPECT_TRUE(same_bytes(memory.read(), values));
+  };
+  std::vector<std::jthread> threads;
+  threads.reserve(5);
+  for (std::int64_t key = 1; key <= 5; ++key) threads.emplace_back(round_trips, key);
+}
+
 TEST_P(Store, PersistsWholeOrNotAtAllAndOpensOnAnyDevice) {
   store parked{ctx().device(), tiny(200 * kib, 10 * mib)};
   for (std::int64_t key = 0; key < 12; ++key) put_noise(parked, key);
@@ -485,6 +527,27 @@ TEST_P(Store, PutAndTakeWaitForNoStreamAndSpoilNoCapture) {
   EXPECT_GT(parked.stats().host_bytes, 0);
   EXPECT_THAT([&] { captured_graph(other.get(), [&] { parked.put(1, out.view(), other.get()); }); },
               Fails(errc::invalid_argument, "cannot capture"));
+}
+
+TEST_P(Store, FourSlabsAreEncodedInTwoBatchesAndDecodedInOneWithoutWaiting) {
+  if (!GetParam()) GTEST_SKIP() << "the CPU has no streams";
+  store parked{ctx().device(), {.gpu_bytes = 16 * mib}};
+  field const original =
+      make_field("smooth", {dtype::float32, {64, 128, 128}, {codec::cosine, 1e-3}});
+  fenced const input = put(original.values);
+  fenced const out = garbage(original.values.size());
+  auto const round_trip = [&] {
+    parked.put(1, original.in(input), original.desc.options, stream());
+    parked.take(1, original.in(out), stream());
+  };
+  EXPECT_EQ(watch(stream(), round_trip).kernels, 2 * 4 + 1);
+  parked.flush();
+  {
+    stream_gate const gate{stream()};
+    round_trip();
+    EXPECT_TRUE(gate.is_shut());
+  }
+  EXPECT_TRUE(keeps_its_bound(original, out.read()));
 }
 #endif
 
