@@ -15,10 +15,10 @@
 //   - Offsets depend on the sizes alone, never on which warp ran first.
 //   - The flag and the value share one word, so relaxed atomics suffice.
 //   - The status words are zeroed on the stream before the scan starts, so a graph can replay it.
-//   - The caller guarantees forward progress. Warps take tiles from an atomic counter, so every
-//     earlier tile belongs to a warp that is running. A warp looks back only from a tile that
-//     precedes all those whose aggregates it has yet to publish. The scan therefore finishes
-//     however few blocks are resident.
+//   - The caller guarantees forward progress. Warps take tiles from an atomic counter, or
+//     one each in the order in which blocks start, so every earlier tile belongs to a warp that is
+//     running. A warp looks back only from a tile that precedes all those whose aggregates it has
+//     yet to publish. The scan therefore finishes however few blocks are resident.
 #pragma once
 
 #include <cuda/atomic>

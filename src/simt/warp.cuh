@@ -70,9 +70,17 @@ class gpu_warp {
   static GAPLESS_INLINE auto sum(Value const& value) {
     auto const addend = value(lane());
 #if __CUDA_ARCH__ >= 800
-    if constexpr (sizeof addend == 4) return __reduce_add_sync(all, addend);
-#endif
+    if constexpr (sizeof addend == 8) {  // in three pieces, of which the lower two cannot overflow
+      auto const piece = [&](u32 bits) { return u64{__reduce_add_sync(all, bits)}; };
+      auto const low = static_cast<u32>(addend);
+      return static_cast<decltype(addend)>(piece(low & 0xFFFF) + (piece(low >> 16) << 16) +
+                                           (piece(static_cast<u32>(addend >> 32)) << 32));
+    } else {
+      return __reduce_add_sync(all, addend);
+    }
+#else
     return butterfly(addend, [](auto a, auto b) { return a + b; });
+#endif
   }
 
   template <class Value>
@@ -156,11 +164,10 @@ class gpu_warp {
     __syncwarp();
   }
 
-  static GAPLESS_INLINE void prefetch_l1(u8 const* source, u32 bytes) {
+  static GAPLESS_INLINE void prefetch_l1(void const* source, u32 bytes) {
     constexpr u32 sector_bytes = 32;
-    assume_global(source);
     for (u32 at = lane() * sector_bytes; at < bytes; at += warp_lanes * sector_bytes) {
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(source + at));
+      asm volatile("prefetch.L1 [%0];" ::"l"(static_cast<u8 const*>(source) + at));
     }
   }
 
@@ -221,7 +228,9 @@ struct gpu_block {
 
   static GAPLESS_INLINE void barrier() { __syncthreads(); }
 
-  static GAPLESS_INLINE void add(u32& word, u32 amount) { atomicAdd(&word, amount); }
+  static GAPLESS_INLINE u32 add(u32& word, u32 amount) { return atomicAdd(&word, amount); }
+
+  static GAPLESS_INLINE void keep_most(u32& word, u32 value) { atomicMax(&word, value); }
 
   static GAPLESS_INLINE u32 fetch_or(u32& word, u32 bits) { return atomicOr(&word, bits); }
 

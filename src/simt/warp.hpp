@@ -138,7 +138,12 @@ struct serial_warp {
   }
 
   /// Atomic on a GPU, so several lanes may update the same word in one call.
-  static GAPLESS_INLINE void add(u32& word, u32 amount) { word += amount; }
+  /// Returns the word as it was.
+  static GAPLESS_INLINE u32 add(u32& word, u32 amount) {
+    return std::exchange(word, word + amount);
+  }
+
+  static GAPLESS_INLINE void keep_most(u32& word, u32 value) { word = detail::max(word, value); }
 
   /// Returns the word as it was.
   static GAPLESS_INLINE u32 fetch_or(u32& word, u32 bits) {
@@ -156,7 +161,7 @@ struct serial_warp {
   static GAPLESS_INLINE u32 read_bits(u8 const* word) { return load<u32>(word); }
 
   /// Prefetches a range into L1. The CPU does nothing.
-  static GAPLESS_INLINE void prefetch_l1(u8 const* /*source*/, u32 /*bytes*/) {}
+  static GAPLESS_INLINE void prefetch_l1(void const* /*source*/, u32 /*bytes*/) {}
 
   /// Prefetches the cache line at `address`.
   static GAPLESS_INLINE void prefetch_l2(u8 const* address) { __builtin_prefetch(address); }

@@ -112,16 +112,20 @@ class canonical_code {
   /// the book has no code.
   template <class Block>
   GAPLESS_INLINE bool count_lengths(Block block, u32& symbol_width, value_map* map = nullptr) {
-    block.for_each(1 << short_bits, [&](u32 length) {
-      short_entries_[length] = 0;
+    block.for_each(runs * length_count, [&](u32 i) {
+      before_[i / length_count][i % length_count] =
+          static_cast<u16>(count_in_run(i / length_count, i % length_count, run_symbols));
+      if (i < 1 << short_bits) short_entries_[i] = 0;
+    });
+    block.for_each(length_count, [&](u32 length) {
       if (length == 0) symbol_width = book.symbol_width;
       if (length == 0 && map != nullptr) *map = book.map;
-      if (length >= length_count) return;
       u32 seen = 0;
       GAPLESS_UNROLL
       for (u32 run = 0; run < runs; ++run) {
+        u32 const in_run = before_[run][length];
         before_[run][length] = static_cast<u16>(seen);
-        seen += count_in_run(run, length, run_symbols);
+        seen += in_run;
       }
       total_[length] = static_cast<u16>(seen);
     });

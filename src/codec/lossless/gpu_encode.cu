@@ -56,6 +56,12 @@ struct array_job {
   u32 descriptor_at;  ///< In `encode_call::descriptor_words`.
 
   [[nodiscard]] constexpr frame_layout layout() const { return {header_bytes, input_bytes}; }
+
+  /// Whether it has a warp for every tile. Its warps then take the tiles in the order of the grid,
+  /// which is the order in which a GPU starts blocks, and need no counter.
+  [[nodiscard]] constexpr bool is_one_wave() const {
+    return layout().tiles() <= u64{blocks} * encode_warps;
+  }
 };
 
 struct frame_progress {
@@ -255,7 +261,8 @@ GAPLESS_INLINE u64 encode_from(u32 tile, array_job const& job, encode_workspace&
         coded = encode_tile(gpu_warp{}, work, input(tile), layout.bytes_in(tile), table);
       }
       scan.publish_aggregate(tile, coded.entry.bytes);
-      if (gpu_warp::lane() == 0) next_in_lane0 = atomicAdd(&progress.tile_counter, 1);
+      if (gpu_warp::lane() == 0)
+        next_in_lane0 = job.is_one_wave() ? ~0U : atomicAdd(&progress.tile_counter, 1);
     }
 
     // An all-zero tile has no payload and needs no offset. Its index entry is written at once, it
@@ -295,14 +302,13 @@ GAPLESS_INLINE u64 encode_from(u32 tile, array_job const& job, encode_workspace&
 /// One warp of each block calls this when the block is done. The last one writes the header.
 GAPLESS_INLINE void finish_block(encode_call const& call, array_job const& job,
                                  frame_progress& progress) {
+  cuda::atomic_ref<u32, cuda::thread_scope_device> const blocks_finished{progress.blocks_finished};
   u32 finished = 0;
-  if (gpu_warp::lane() == 0) {
-    __threadfence();
-    finished = atomicAdd(&progress.blocks_finished, 1) + 1;
-  }
+  if (gpu_warp::lane() == 0)
+    finished = blocks_finished.fetch_add(1, cuda::memory_order_acq_rel) + 1;
+  __syncwarp();
   if (gpu_warp::broadcast_lane0(finished) < job.blocks) return;
 
-  __threadfence();
   u64 const frame_bytes = __ldcg(&progress.frame_bytes);
   u64 const* const words = call.descriptor_words != nullptr
                                ? call.descriptor_words + job.descriptor_at
@@ -326,35 +332,44 @@ __global__ void __launch_bounds__(encode_warps* warp_lanes, tuning::encode_block
   __shared__ map_encoder mapping;
   __shared__ array_job job;  // here rather than in registers, which the pending tile needs
 
+  u32 const job_index = call.jobs.index_for(blockIdx.x);
+  gpu_block::for_each(1, [&](u32) { job = call.jobs.at(job_index); });
   if constexpr (HasMap) {
     // The first launch began this one only once the plans were made. One block always waits for it,
     // so that later work in the stream does too.
-    bool const is_idle = !has_map(call.jobs.at(call.jobs.index_for(blockIdx.x)));
+    bool const is_idle = !has_map(job);
     if (!is_idle || blockIdx.x == 0) pdl_wait();
     if (is_idle) return;
-  } else {
-    // DRAM is idle while a single array is being planned, so its first tiles are prefetched into
-    // L2 before the wait for plan_frames.
-    if (u64 const at = (u64{blockIdx.x} * encode_warps + gpu_warp::index()) * tile_bytes;
-        call.jobs.count == 1 && at + tile_bytes <= call.jobs.only.input_bytes) {
-      gpu_warp::prefetch_range_l2(call.jobs.only.input + at, tile_bytes);
-    }
+  }
+  frame_progress& progress = call.progress[job_index];
+  encode_workspace& work = encode_workspaces[gpu_warp::index()];
+  auto const input = [&](u32 index) { return job.input + u64{index} * tile_bytes; };
+  auto const fetch = [&](u32 index) {
+    if (index < job.layout().tiles())
+      fetch_tile(gpu_warp{}, work, input(index), job.layout().bytes_in(index));
+  };
+
+  // DRAM is idle while a single array is being planned, so its first tiles are on their way before
+  // the wait for plan_frames.
+  u32 tile = (blockIdx.x - job.first_block) * encode_warps + gpu_warp::index();
+  if (job.is_one_wave()) {
+    fetch(tile);
+  } else if (call.jobs.count == 1) {
+    gpu_warp::prefetch_range_l2(input(tile), tile_bytes);
+  }
+  if constexpr (!HasMap) {
     pdl_wait();
     pdl_trigger();
   }
-  u32 const job_index = call.jobs.index_for(blockIdx.x);
-  gpu_block::for_each(1, [&](u32) { job = call.jobs.at(job_index); });
-  if (!HasMap && has_map(job)) return;
-  frame_progress& progress = call.progress[job_index];
-  encode_workspace& work = encode_workspaces[gpu_warp::index()];
+  code.read_book(gpu_block{}, job.frame, job.layout());
+  if (!HasMap && code.book.map.width != 0) return gpu_warp::cp_async_wait();
 
   // The first tile's asynchronous copy overlaps with building the table.
-  u32 const tile =
-      gpu_warp::broadcast_lane0(gpu_warp::lane() == 0 ? atomicAdd(&progress.tile_counter, 1) : 0);
-  if (tile < job.layout().tiles()) {
-    fetch_tile(gpu_warp{}, work, job.input + u64{tile} * tile_bytes, job.layout().bytes_in(tile));
+  if (!job.is_one_wave()) {
+    tile =
+        gpu_warp::broadcast_lane0(gpu_warp::lane() == 0 ? atomicAdd(&progress.tile_counter, 1) : 0);
+    fetch(tile);
   }
-  code.read_book(gpu_block{}, job.frame, job.layout());
   code.build(gpu_block{}, table);
 
   lookback_scan const scan{call.scan_states + job.first_state};

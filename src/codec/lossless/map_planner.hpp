@@ -90,8 +90,8 @@ class dictionary_builder {
     u64 key = key_of(element);
     for (u32 i = dictionary_index::hash_of(element); i < slot_count && key != empty; ++i) {
       u64 const old = block.keep_least(slots_[i], key);
-      if (old == empty) return block.add(entries_, 1);
-      if (old == key) return;
+      if (old == empty) block.add(entries_, 1);
+      if (old == empty || old == key) return;
       key = max(key, old);
     }
     block.add(entries_, max_dictionary_entries + 1);
@@ -212,8 +212,10 @@ class map_chooser {
     // A warp's lanes all try one kind of map.
     u32 const part = trial / exponents % trial_parts;
     u32 const map = trial / (exponents * trial_parts) * exponents + trial % exponents;
-    if (map % exponents > value_map::max_exponent(Width))
-      return block.add(stats_[Width / 8].map_costs[map], 1 << 20);
+    if (map % exponents > value_map::max_exponent(Width)) {
+      block.add(stats_[Width / 8].map_costs[map], 1 << 20);
+      return;
+    }
     scaler<Width> const scale{static_cast<map_kind>(map / exponents), map % exponents};
     u32 cost = 0;
     GAPLESS_NO_UNROLL

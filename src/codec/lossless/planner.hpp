@@ -60,7 +60,9 @@ class planner {
     block.for_each(histogram_bins, [&](u32 i) {
       bin(i) = count(i);
       if (i < widths) seen_[i] = cost_[i] = 0;
-      if (i == 0) unused_ = 0;
+      if (i != 0) return;
+      seen_symbols_ = 0;
+      last_unseen_ = 0;
     });
   }
 
@@ -167,59 +169,80 @@ class planner {
     return best;
   }
 
-  /// Sorts the symbols by count, with one thread finding each symbol's position. Returns how many
-  /// get a code; they are the last in `sorted_`. These are the symbols that were seen, and the
-  /// escape, which is an unseen symbol or, if there is none, the rarest.
+  /// Sorts the *leaves* by count, with one thread finding each one's position, and returns how many
+  /// there are. They are the symbols that get a code: those that were seen, and the escape, which
+  /// comes first. It is the last unseen symbol or, if there is none, the rarest.
   template <class Block>
   GAPLESS_INLINE u32 sort_symbols(Block block, u32 w) {
     block.for_each(symbol_count, [&](u32 symbol) {
       // Zeros too few for a sparse tile still need a code, though not the shortest.
       u32 const zeros = min((seen_[0] >> w) - seen_[w], seen_[w] / 16);
       u32 const count = counts_[w][symbol] + (symbol == 0 ? zeros : 0);
-      keys_[symbol] = count << 8 | symbol;
-      if (count == 0) block.add(unused_, 1);
+      lengths_[symbol] = 0;
+      if (count == 0) return block.keep_most(last_unseen_, symbol);
+      keys_[block.add(seen_symbols_, 1)] = count << 8 | symbol;
     });
-    block.for_each(symbol_count, [&](u32 symbol) {
-      u32 const symbol_key = keys_[symbol];
-      u32 position = 0;
-      for (u32 const key : keys_) position += key < symbol_key ? 1 : 0;
-      sorted_[position] = symbol_key < symbol_count ? symbol_key + symbol_count
-                                                    : symbol_key;  // the escape weighs 1
+    u32 const seen = seen_symbols_;
+    u32 const escapes = seen < symbol_count ? 1 : 0;
+    block.for_each(seen + escapes, [&](u32 i) {
+      u32 const key = i < seen ? keys_[i] : 1 << 8 | last_unseen_;  // the escape weighs 1
+      u32 position = escapes;
+      GAPLESS_UNROLL_BY(8)
+      for (u32 other = 0; other < seen; ++other) position += keys_[other] < key ? 1 : 0;
+      position = i < seen ? position : 0;
+      leaf_symbols_[position] = static_cast<u8>(key);
+      leaf_weights_[position] = {key >> 8, 0};
     });
-    return min(symbol_count, symbol_count + 1 - unused_);
+    return seen + escapes;
   }
 
-  /// How many of the first `count` ascending values lie below `limit`.
-  template <class Value>
-  static GAPLESS_INLINE u32 count_below(u32 count, u32 limit, Value const& value) {
-    u32 low = 0;
-    while (count > 0) {
-      u32 const half = count / 2;
-      bool const below = value(low + half) < limit;
-      low += below ? half + 1 : 0;
-      count = below ? count - half - 1 : half;
+  /// A package is two neighbouring items of a level. A leaf is held as its weight and a zero, so
+  /// that the threads of a warp search both kinds of list with the same instructions.
+  struct alignas(8) weight_pair {
+    u32 of[2];
+
+    [[nodiscard]] GAPLESS_INLINE u32 sum() const { return of[0] + of[1]; }
+  };
+
+  /// How many of the `count` ascending weights lie below `limit`. It is a 4-ary search, whose
+  /// probes overlap. `first_step` is a power of 4 that is more than a quarter of `count`.
+  static GAPLESS_INLINE u32 count_below(weight_pair const* list, u32 count, u32 limit,
+                                        u32 first_step) {
+    u32 below = 0;
+    GAPLESS_NO_UNROLL
+    for (u32 step = first_step; step != 0; step /= 4) {
+      u32 passed = 0;
+      GAPLESS_UNROLL
+      for (u32 probe = 1; probe < 4; ++probe) {
+        u32 const end = below + probe * step;
+        u32 const weight = end <= count ? load<weight_pair>(list + end - 1).sum() : ~0U;
+        passed += weight < limit ? 1 : 0;
+      }
+      below += passed * step;
     }
-    return low;
+    return below;
   }
 
   /// There is one level for each bit of the length limit. A level merges the leaves with the
-  /// packages, which are the pairs of neighbouring items in the level before. The merge is
-  /// parallel: each item finds its output position by a binary search in the other list.
+  /// packages of the level before. The merge is parallel: each item finds its output position by a
+  /// search in the other list.
   template <class Block>
   GAPLESS_INLINE void package_merge(Block block, u32 leaves) {
-    auto const leaf = [&](u32 i) { return sorted_[symbol_count - leaves + i] >> 8; };
+    u32 const first_step = 1U << (bit_width(leaves) - 1) / 2 * 2;
     u32 packages = 0;
+    GAPLESS_NO_UNROLL
     for (u32 level = 0; level < max_code_bits; ++level) {
-      u32 const* const earlier = merged_[(level + 1) % 2];
-      auto const package = [&](u32 i) { return earlier[2 * i] + earlier[2 * i + 1]; };
+      weight_pair const* const earlier = merged_[(level + 1) % 2];
       block.for_each(leaves + packages, [&](u32 item) {
         bool const is_leaf = item < leaves;
         u32 const index = is_leaf ? item : item - leaves;
-        u32 const weight = is_leaf ? leaf(index) : package(index);
-        u32 const others = is_leaf ? count_below(packages, weight, package)
-                                   : count_below(leaves, weight + 1, leaf);
-        merged_[level % 2][index + others] = weight;
-        leaves_through_[level][index + others] = static_cast<u16>(is_leaf ? index + 1 : others);
+        u32 const weight = load<weight_pair>((is_leaf ? leaf_weights_ : earlier) + index).sum();
+        u32 const others =
+            count_below(is_leaf ? earlier : leaf_weights_, is_leaf ? packages : leaves,
+                        is_leaf ? weight : weight + 1, first_step);
+        u32 const position = index + others;
+        merged_[level % 2][position / 2].of[position % 2] = weight;
+        leaves_through_[level][position] = static_cast<u16>(is_leaf ? index + 1 : others);
       });
       packages = (leaves + packages) / 2;
     }
@@ -230,34 +253,36 @@ class planner {
   /// at which it is selected.
   template <class Block>
   GAPLESS_INLINE void write_book(Block block, u32 leaves, u32 width, code_book& book) {
-    u32 const first = symbol_count - leaves;
-    block.for_each(symbol_count, [&](u32 position) {
+    block.for_each(leaves, [&](u32 leaf) {
       u32 length = 0;
-      u32 taken = position < first ? 0 : 2 * leaves - 2;
+      u32 taken = 2 * leaves - 2;
       for (u32 level = max_code_bits; level-- > 0 && taken > 0;) {
         u32 const leaves_taken = leaves_through_[level][taken - 1];
-        length += position - first < leaves_taken ? 1 : 0;
+        length += leaf < leaves_taken ? 1 : 0;
         taken = 2 * (taken - leaves_taken);
       }
-      keys_[sorted_[position] % symbol_count] = length;
+      lengths_[leaf_symbols_[leaf]] = static_cast<u8>(length);
     });
     block.for_each(symbol_count / 2, [&](u32 i) {
-      book.lengths[i] = static_cast<u8>(keys_[2 * i] | keys_[2 * i + 1] << 4);
+      book.lengths[i] = static_cast<u8>(lengths_[2 * i] | lengths_[2 * i + 1] << 4);
       if (i < sizeof book.reserved) book.reserved[i] = 0;
       if (i > 0) return;
       book.map = {};
       book.symbol_width = static_cast<u8>(width);
-      book.escape = static_cast<u8>(sorted_[first]);
+      book.escape = leaf_symbols_[0];
     });
   }
 
   u32 counts_[widths][symbol_count];
   u32 seen_[widths];
   u32 cost_[widths];
-  u32 unused_;
-  alignas(vec16) u32 keys_[symbol_count];  // by symbol: count << 8 | symbol, later its length
-  u32 sorted_[symbol_count];
-  u32 merged_[2][2 * symbol_count];
+  u32 seen_symbols_;
+  u32 last_unseen_;
+  alignas(vec16) u32 keys_[symbol_count];  // count << 8 | symbol, in no particular order
+  u8 leaf_symbols_[symbol_count];
+  u8 lengths_[symbol_count];  // by symbol
+  weight_pair leaf_weights_[symbol_count];
+  weight_pair merged_[2][symbol_count];
   u16 leaves_through_[max_code_bits][2 * symbol_count];  // a level's running count of leaves
 };
 

@@ -57,7 +57,7 @@ class scaler {
       power_ *= 10;
       inverse_ *= static_cast<bits>(0xCCCCCCCCCCCCCCCD);  // of 5, modulo 2^64
     }
-    if (exponent != 0) largest_quotient_ /= power_;
+    if (kind == map_kind::multiple && exponent != 0) largest_quotient_ /= power_;
     real_power_ = static_cast<real>(power_);
     if (kind == map_kind::product) reciprocal_ = 1 / real_power_;
   }
@@ -84,7 +84,7 @@ class scaler {
     real const scaled = bit_cast<real>(element) * real_power_;
     if (!(std::fabs(scaled) < limit)) return false;
     integer = static_cast<bits>(static_cast<whole>(std::rint(scaled)));
-    return element_of(integer) == element;
+    return integer == 0 ? element == 0 : element_of(integer) == element;  // 0 is slow to divide
   }
 
  private:
