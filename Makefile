@@ -30,7 +30,7 @@ test-cpp: cpp
 	GAPLESS_GDRCOPY=$(BUILD)/tests/cpp/libgdr_stand_in.so $(BUILD)/tests/cpp/gapless_tests \
 	  --gtest_filter='Immediate.*'
 	GAPLESS_WITHOUT=memory_pools,registered_host_pointers,default_device,bulk_copies,large_shared_memory $(BUILD)/tests/cpp/gapless_tests \
-	  --gtest_filter='Machines*:Lifetime.*:NoStall.*:WithinHost*:Store.*/gpu:OutOfMemory.*/gpu:Soak.*/gpu:Peer*:Linear.*/gpu:Experts.*/gpu:NoStallWith*'
+	  --gtest_filter='Machines*:Lifetime.*:NoStall.*:WithinHost*:Store.*/gpu:OutOfMemory.*/gpu:Soak.*/gpu:Peer*:Bounded.Many*/gpu:Bounded.EachPath*/gpu:Bounded.EveryShape*/gpu:Linear.*/gpu:Experts.*/gpu:NoStallWith*'
 	ctest --test-dir $(BUILD) --output-on-failure -R standalone_header
 	$(BUILD)/examples/round_trip
 	$(BUILD)/checkpoint
@@ -88,6 +88,8 @@ bench: cpp $(VENV)/.gapless
 	python bench/real_data.py -o docs/real_data.json
 	python bench/report.py
 	python bench/cpu.py
+	python bench/layouts.py
+	GAPLESS_WITHOUT=large_shared_memory python bench/layouts.py
 	python bench/masks.py
 	python bench/value_kinds.py
 	python bench/ratios.py

@@ -5,6 +5,7 @@
 // the paths of the others.
 #pragma once
 
+#include <algorithm>
 #include <string_view>
 
 namespace gapless::detail {
@@ -29,6 +30,11 @@ struct gpu_capabilities {
 
   /// It is the GPU that the CUDA runtime gives to a thread that has chosen none.
   bool default_device = true;
+
+  /// The shared memory that a block may use, of what the GPU has `offered`.
+  [[nodiscard]] constexpr unsigned usable_shared_bytes(unsigned offered) const {
+    return large_shared_memory ? offered : std::min(offered, 99U << 10);
+  }
 };
 
 /// Switches off the members that `names` lists. Throws if one is unknown.

@@ -53,6 +53,14 @@ TEST_P(Bounded, MostlyEmptyAndMostlyRawFramesArePackedAlike) {
   }
 }
 
+// On a GPU, the number of tiles decides how many warps a block has, and which of them share a
+// barrier.
+TEST_P(Bounded, EveryShapeOfBlockWritesTheSameFrame) {
+  if (!GetParam()) GTEST_SKIP() << "the CPU has no blocks";
+  for (std::uint64_t tiles = 101; tiles < 2000; tiles += 131)
+    round_trip(make_field("smooth", {dtype::float32, {tiles * 4096 - 5}, {codec::lorenzo, 1e-3}}));
+}
+
 TEST_P(Bounded, WhatCannotShrinkGrowsByUnderOnePercent) {
   for (codec const method : bounded_codecs) {
     EXPECT_GT(ratio_of("any_bits", {50, 50, 50}, {.codec = method, .abs_error = 1e-30}), 0.99);

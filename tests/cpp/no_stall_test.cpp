@@ -171,7 +171,7 @@ TEST_F(NoStall, ABoundedBatchTakesAsManyLaunchesForThousandsAsForTwo) {
       ctx().decompress_many(ctx().compress_many(inputs, original.desc.options, stream()), outs,
                             stream());
     });
-    EXPECT_EQ(seen.kernels, 3 + 1);
+    EXPECT_EQ(seen.kernels, 4 + 1);
   }
   EXPECT_TRUE(keeps_its_bound(original, out.read()));
 }

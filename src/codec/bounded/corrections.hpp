@@ -82,7 +82,7 @@ GAPLESS_INLINE void check_fast(Warp warp, Format format, encode_workspace& work,
   });
 }
 
-/// For any other tile. A cosine tile's cells hold the output of the inverse transform.
+/// For a tile on the general path. A cosine tile's cells hold the output of the inverse transform.
 template <class Warp, class Format>
 GAPLESS_INLINE void check_general(Warp warp, Format format, encode_workspace& work, bool is_cosine,
                                   u32 step_index) {
@@ -122,15 +122,32 @@ GAPLESS_INLINE void check_general(Warp warp, Format format, encode_workspace& wo
 /// should.
 constexpr bool may_miss_on_fast_path(u32 width) { return width == 2; }
 
-/// Sets the correction mask and the sign mask, which are clear.
-template <class Warp, class Format>
-GAPLESS_INLINE void find_corrections(Warp warp, Format format, encode_workspace& work, path way,
+/// For a value of such a tile, given its nearest `count` of `unit`s.
+template <class Format, class Real>
+GAPLESS_INLINE repair fast_lorenzo_repair(Format format, Real value, Real count, Real unit,
+                                          Real bound) {
+  Real const decoded = format.rounded(count * unit);
+  bool const is_high = format.is_above(decoded, value);
+  Real const corrected = count + (is_high ? -lorenzo_correction : lorenzo_correction);
+  return format.is_within(value, decoded, bound)     ? repair::none
+         : format.rounded(corrected * unit) != value ? repair::exact
+         : is_high                                   ? repair::down
+                                                     : repair::up;
+}
+
+/// Sets the correction mask and the sign mask. A Lorenzo tile on the fast path has set them as it
+/// was loaded.
+template <class Warp>
+GAPLESS_INLINE void find_corrections(Warp warp, value_kind kind, encode_workspace& work, path way,
                                      bool is_cosine, u32 step_index) {
-  if constexpr (Format::is_plain) {
-    if (way == path::fast && is_cosine) return check_fast(warp, format, work, step_index);
+  if (way == path::fast && !is_cosine) return;
+  work.clear_repairs(warp);
+  if (way == path::fast) {
+    with_plain_format(kind, [&](auto format) { check_fast(warp, format, work, step_index); });
+  } else {
+    with_format(kind,
+                [&](auto format) { check_general(warp, format, work, is_cosine, step_index); });
   }
-  if (way == path::general || may_miss_on_fast_path(format.width()))
-    check_general(warp, format, work, is_cosine, step_index);
 }
 
 }  // namespace gapless::detail::bounded

@@ -12,7 +12,7 @@
 #include "codec/bounded/tile_scaling.hpp"
 #include "codec/common/dct.hpp"
 #include "codec/common/tans.hpp"
-#include "codec/common/tile_io.hpp"
+#include "codec/common/tile_output.hpp"
 #include "codec/common/uncoded_tiles.hpp"
 
 namespace gapless::detail::bounded {
@@ -100,39 +100,25 @@ struct value_decoder {
   }
 };
 
-/// Writes out a solid tile that has a plain format and no low bits.
-template <class Format, class Warp>
-GAPLESS_INLINE void write_quads(Warp warp, tile_view const& view,
-                                value_decoder<Format> const& values) {
-  using bits = typename Format::bits;
-  quad_addresses<bits> const address{view};
-  auto const cells_at = [&](slot at) { return values.work.at_offset(quad_offset(at)); };
-  if (!values.scaling.has_mask && values.dequantise.shift == 0 && !values.limit.moves_aside())
-      [[likely]] {
-    return warp.template pipeline<4>(tile_quads, cells_at, [&](slot at, quad const& cells) {
-      auto const value = [&](u32 i) {
-        return values.limit.clamped(values.dequantise.without_shift(cells[i]));
-      };
-      store(address(at), four<bits>{{value(0), value(1), value(2), value(3)}});
-    });
-  }
-  warp.template pipeline<2>(tile_quads, cells_at, [&](slot at, quad const& cells) {
-    u32 const masked = values.scaling.has_mask ? values.work.mask.of_quad(at.index()) : 0;
-    auto const value = [&](u32 i) {
-      return (masked >> i & 1) != 0 ? static_cast<bits>(values.scaling.masked_value)
-                                    : values.limit(values.dequantise(cells[i]));
-    };
-    store(address(at), four<bits>{{value(0), value(1), value(2), value(3)}});
-  });
-}
-
 /// Writes the workspace out as values.
 template <class Format, class Warp>
 GAPLESS_INLINE void write_values(Warp warp, tile_view const& view,
                                  value_decoder<Format> const& values) {
   if constexpr (Format::is_plain) {
-    if (values.scaling.low_bits == 0 && moves_in_quads<typename Format::bits>(view)) [[likely]]
-      return write_quads(warp, view, values);
+    using bits = typename Format::bits;
+    if (values.scaling.low_bits == 0 && view.keeps_a_box()) [[likely]] {
+      if (!values.scaling.has_mask && values.dequantise.shift == 0 && !values.limit.moves_aside())
+          [[likely]] {
+        return write_cells<4>(warp, values.work, view, [&](u32, float count) {
+          return values.limit.clamped(values.dequantise.without_shift(count));
+        });
+      }
+      return write_cells<2>(warp, values.work, view, [&](u32 cell, float count) {
+        return values.scaling.has_mask && values.work.mask.test(cell)
+                   ? static_cast<bits>(values.scaling.masked_value)
+                   : values.limit(values.dequantise(count));
+      });
+    }
   }
   write_one_by_one(warp, values.format, view, [&](u32 cell) { return values.at(cell); });
 }
@@ -140,8 +126,10 @@ GAPLESS_INLINE void write_values(Warp warp, tile_view const& view,
 /// Reads the integers and undoes the transform or the prediction. Sets `steps` to the unit that the
 /// workspace then counts in.
 template <class Warp>
-GAPLESS_INLINE bool read_field(Warp warp, workspace& work, integer_context tile, u32 version,
+GAPLESS_INLINE bool read_field(Warp warp, workspace& work, integer_context tile,
+                               opened_frame const& frame, tile_view const& view,
                                decode_tables const& tables, bit_source& source, float& steps) {
+  u32 const version = frame.version;
   u32 const dimensions = tile.box.dimensions;
   u32 axes_or_step_index = source.take(tile.is_cosine ? field::step_index
                                        : version > 1  ? field::axes(dimensions)
@@ -155,6 +143,7 @@ GAPLESS_INLINE bool read_field(Warp warp, workspace& work, integer_context tile,
   auto const dc_value = static_cast<float>(unzigzag(source.take_golomb(field::dc_order)));
   u32 active = 0;
   if (!read_integers(warp, work, tile, tables.coders, source, active)) return false;
+  prefetch_partial_sectors(warp, view, frame.kind.width);  // any sooner, and L2 would lose them
   warp.for_each(1, [&](u32) { work.set_cell(0, dc_value); });
   if (!tile.is_cosine) {
     predict<false>(warp, work, tile.box, axes_or_step_index, tile.skips_masked);
@@ -192,7 +181,7 @@ GAPLESS_INLINE bool read_tile(Warp warp, decode_workspace& work, decode_job cons
     }
     float steps = 1;
     integer_context const integers{view.box, is_cosine, false, has_grid && scaling.has_mask};
-    if (!read_field(warp, work, integers, frame.version, tables, source, steps)) return false;
+    if (!read_field(warp, work, integers, frame, view, tables, source, steps)) return false;
     // Most payloads end with empty lists, which one load shows before the stores have to drain.
     bool const is_finished =
         has_grid ? source.is_next(0b101, 3) : frame.version > 1 && source.is_next(0b10, 2);

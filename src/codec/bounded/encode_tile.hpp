@@ -138,12 +138,7 @@ GAPLESS_INLINE u32 code_tile(Warp warp, encode_workspace& work, path way, value_
     return estimate.bytes;
   }
 
-  work.mask.clear(warp);
-  work.sign_mask.clear(warp);
-  auto const check = [&](auto format) {
-    find_corrections(warp, format, work, way, is_cosine, step_index);
-  };
-  way == path::fast ? with_plain_format(kind, check) : with_format(kind, check);
+  find_corrections(warp, kind, work, way, is_cosine, step_index);
   if (has_field) {
     write_list(
         warp, sink, [&](u32 lane) { return work.mask.of_lane(lane); }, 1,

@@ -10,8 +10,8 @@ namespace gapless::detail::bounded {
 
 extern codec_driver const gpu_driver;
 
-/// Three launches for any number of jobs: encode, index, pack. A relative bound adds one, and so
-/// do thin axes.
+/// Four launches for any number of jobs: clear, encode, index, pack. A relative bound adds one, and
+/// so do thin axes.
 class gpu_encoder {
  public:
   /// Loads the kernels onto the current device.

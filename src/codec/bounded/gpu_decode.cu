@@ -25,10 +25,11 @@ __global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
                  __grid_constant__ tile_region const kept, fixed_tables const* tables,
                  fault_sink faults) {
   extern __shared__ decode_workspace decode_workspaces[];
-  __shared__ table_set<decode_table> coders;
   __shared__ u32 work_counter;
   if (threadIdx.x == 0) work_counter = 0;
-  copy_tables(coders, tables->decode);
+  list.prefetch();
+  auto const& coders = copy_tables(tables->decode);
+  pdl_wait();
   decode_workspace& work = decode_workspaces[gpu_warp::index()];
 
   for (u32 work_index = next_work_index(work_counter); work_index < list.items;) {
@@ -52,7 +53,7 @@ __global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
 
 gpu_decoder::gpu_decoder(int ordinal)
     : tables_{per_gpu<gpu_tables>::of(ordinal).get()},
-      shape_{fit_tile_kernel<decode_workspace>(decode_tiles)} {}
+      shape_{fit_tile_kernel<decode_workspace>(decode_tiles, ordinal)} {}
 
 void gpu_decoder::enqueue(std::span<decode_job const> jobs, tile_region const& kept,
                           fault_sink faults, call_memory& memory, stream_ref stream) const {

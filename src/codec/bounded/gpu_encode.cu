@@ -26,8 +26,8 @@ namespace {
 
 static_assert(fills_a_block<encode_workspace, encode_table>(256));
 
-/// A group of up to six warps takes consecutive tiles, one for each warp. Warps that start
-/// together on neighbouring tiles share their misses in the instruction cache.
+/// A group of warps, which is half of a full block, takes consecutive tiles, one for each warp.
+/// Warps that start together on neighbouring tiles share their misses in the instruction cache.
 ///
 /// A group's first tiles are fixed, and spread a small array over all multiprocessors. It takes the
 /// later ones from an atomic counter.
@@ -39,15 +39,17 @@ class tile_rounds {
   [[nodiscard]] GAPLESS_INLINE u32 next(pack_scratch const& scratch) {
     __shared__ u32 first_tiles[2][tuning::block_warps];  // for odd and even rounds
     u32 const block_warps = blockDim.x / warp_lanes;
-    u32 const group_warps = tuning::group_warps(block_warps);
+    u32 const group_warps = block_warps == tuning::block_warps ? block_warps / 2 : run_items();
     u32 const group = gpu_warp::index() / group_warps;
     u32 const member = gpu_warp::index() % group_warps;
+    u32 const fixed_tiles = gridDim.x * block_warps;
     while (true) {
       u32 first = (group * gridDim.x + blockIdx.x) * group_warps;
       if (round_++ != 0) {
+        if (fixed_tiles >= scratch.tiles) return fixed_tiles;
         u32& shared_first = first_tiles[round_ % 2][group];
         if (member == 0 && gpu_warp::lane() == 0)
-          shared_first = gridDim.x * block_warps + atomicAdd(&scratch.counters->tiles, group_warps);
+          shared_first = fixed_tiles + atomicAdd(&scratch.counters->tiles, group_warps);
         named_barrier_sync(group, group_warps);
         first = gpu_warp::broadcast_lane0(shared_first);
       }
@@ -98,6 +100,8 @@ GAPLESS_INLINE double absolute_bound(encode_job const& job, frame_progress const
 /// One warp chooses each frame's interleaving.
 __global__ void __launch_bounds__(warp_lanes)
     choose_interleavings(__grid_constant__ work_list<encode_job> const list, pack_scratch scratch) {
+  pdl_wait();
+  pdl_trigger();
   encode_job const& job = list.jobs[blockIdx.x].job;
   frame_progress& frame = scratch.frames[blockIdx.x];
   double const step = scale_for(job.kind, absolute_bound(job, frame)).step;
@@ -136,11 +140,12 @@ __global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
     encode_tiles(__grid_constant__ work_list<encode_job> const list, pack_scratch scratch,
                  fixed_tables const* all_tables) {
   extern __shared__ encode_workspace encode_workspaces[];
-  __shared__ table_set<encode_table> coders;
   __shared__ deferred_tiles deferred;
-  pdl_trigger();
   if (threadIdx.x == 0) deferred.clear();
-  copy_tables(coders, all_tables->encode);
+  list.prefetch();
+  auto const& coders = copy_tables(all_tables->encode);
+  pdl_wait();
+  pdl_trigger();
   encode_workspace& work = encode_workspaces[gpu_warp::index()];
   encode_tables const tables{coders, all_tables->cosines};
 
@@ -175,7 +180,7 @@ __global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
 gpu_encoder::gpu_encoder(int ordinal)
     : tables_{per_gpu<gpu_tables>::of(ordinal).get()},
       ranges_{per_gpu<gpu_range_finder>::of(ordinal)},
-      shape_{fit_tile_kernel<encode_workspace>(encode_tiles)} {
+      shape_{fit_tile_kernel<encode_workspace>(encode_tiles, ordinal)} {
   load_kernel(choose_interleavings);
   gpu_packing::load(ordinal);
 }
@@ -190,8 +195,8 @@ void gpu_encoder::enqueue(std::span<encode_job const> jobs, codec_call const& ca
   }
   ranges_.enqueue(std::move(range_jobs), call.memory, call.stream);
   if (std::ranges::any_of(jobs, &encode_job::may_interleave))
-    launch(choose_interleavings, {list.jobs.count, warp_lanes}, call.stream, list,
-           packing.scratch());
+    launch(choose_interleavings, {list.jobs.count, warp_lanes, 0, shape_.use_pdl}, call.stream,
+           list, packing.scratch());
   launch(encode_tiles, shape_for(shape_, max(list.items, 1)), call.stream, list, packing.scratch(),
          tables_);
   packing.finish();

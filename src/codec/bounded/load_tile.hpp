@@ -1,8 +1,8 @@
 // The encoder's first pass over a tile's values, which quantises them into the workspace.
 #pragma once
 
+#include "codec/bounded/corrections.hpp"
 #include "codec/bounded/lorenzo.hpp"
-#include "codec/bounded/tile_input.hpp"
 
 namespace gapless::detail::bounded {
 
@@ -16,7 +16,7 @@ struct loaded_tile {
 
 /// The rest of `quantise_fast`, once the values are staged.
 template <bool Rounds, class Warp, class Format>
-GAPLESS_INLINE loaded_tile quantise_staged(Warp warp, Format format, workspace& work,
+GAPLESS_INLINE loaded_tile quantise_staged(Warp warp, Format format, encode_workspace& work,
                                            tile_input const& tile, typename Format::bits absent) {
   using real = typename Format::real;
   using bits = typename Format::bits;
@@ -24,34 +24,50 @@ GAPLESS_INLINE loaded_tile quantise_staged(Warp warp, Format format, workspace& 
   real const inverse = 1 / unit;
   extremes_finder<real> finder;
   max_magnitude<real> errors;
+  auto const bound = static_cast<real>(tile.scale.bound);
+  constexpr bool repairs_misses = Rounds && may_miss_on_fast_path(sizeof(bits));
+  if constexpr (repairs_misses) work.clear_repairs(warp);
   read_staged_quads(warp, work, tile.view, absent, [&](slot at, four<bits> const& values) {
     four<real> const reals = widened(format, values);
     finder.include(reals.of);
     float steps[4];
+    bool all_hold = true;
     GAPLESS_UNROLL
     for (u32 i = 0; i < 4; ++i) {
       real const value = reals.of[i];
       if constexpr (Rounds) {
         real const whole = nearest_integer(value, inverse);
-        errors.include(i, value - format.rounded(whole * unit));
+        real const decoded = format.rounded(whole * unit);
+        errors.include(i, value - decoded);
+        all_hold &= format.is_within(value, decoded, bound);
         steps[i] = static_cast<float>(whole);
       } else {
         steps[i] = static_cast<float>(value * inverse);
       }
     }
     work.set_at_offset(quad_offset(at), quad{steps[0], steps[1], steps[2], steps[3]});
+    if (!repairs_misses || all_hold) [[likely]]
+      return;
+    quad_repairs repairs;
+    u32 const held = tile.view.box.quad_bits(at.index());
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < 4; ++i) {
+      repair const needed = fast_lorenzo_repair(format, reals.of[i], real{steps[i]}, unit, bound);
+      repairs.add(i, (held >> i & 1) != 0 ? needed : repair::none);
+    }
+    repairs.record(warp, work, at.index());
   });
   auto const [low, high, is_uniform] = finder.in_warp(warp);
   constexpr bool keeps_nans_apart =
       !std::is_same_v<Format, plain_format<dtype::float16>>;  // in `widen`
-  return {{low, high, is_uniform && keeps_nans_apart},
-          Rounds && !(errors.in_warp(warp) < static_cast<real>(tile.scale.bound))};
+  return {{low, high, is_uniform && keeps_nans_apart}, Rounds && !(errors.in_warp(warp) < bound)};
 }
 
 /// Fills the workspace with the values, measured in steps. For a Lorenzo tile it also rounds and
-/// checks them. The workspace is of use only if the result shows that the tile suits the fast path.
+/// checks them, and notes the repairs if it `may_miss_on_fast_path`. The workspace is of use only
+/// if the result shows that the tile suits the fast path.
 template <class Warp, class Format>
-GAPLESS_INLINE loaded_tile quantise_fast(Warp warp, Format format, workspace& work,
+GAPLESS_INLINE loaded_tile quantise_fast(Warp warp, Format format, encode_workspace& work,
                                          tile_input const& tile, bool is_cosine) {
   auto const absent = any_held_value(format, tile.view);
   stage_quads(warp, work, tile.view, absent);

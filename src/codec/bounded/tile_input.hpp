@@ -41,6 +41,12 @@ struct encode_workspace : workspace {
   tile_input input;
 
   template <class Warp>
+  GAPLESS_INLINE void clear_repairs(Warp warp) {
+    mask.clear(warp);
+    sign_mask.clear(warp);
+  }
+
+  template <class Warp>
   GAPLESS_INLINE void set_input(Warp warp, tile_input const& tile) {
     warp.barrier();
     warp.for_each(1, [&](u32) { input = tile; });

@@ -38,11 +38,4 @@ inline constexpr float tile_overhead_bits = 160;
 /// must get under this, where an array takes `bits` for each value without it.
 constexpr float interleaving_must_beat(float bits) { return 0.875F * bits - 0.03F; }
 
-// -- Launch shapes, for an H100. ---------------------------------------------------------------
-
-/// How many of a block's warps start their tiles together.
-constexpr u32 group_warps(u32 warps) {
-  return warps == block_warps ? warps / 2 : min(warps, run_tiles);
-}
-
 }  // namespace gapless::detail::bounded::tuning

@@ -203,13 +203,18 @@ class bit_source {
     return peek_value<u64>(skip(8 * width)) & ~u64{0} >> (64 - 8 * width);
   }
 
-  GAPLESS_INLINE u32 take_golomb(u32 order) {
+  GAPLESS_INLINE u32 take_golomb(u32 order) { return take_golomb(order, peek(at_)); }
+
+  /// For a caller that has the `next` 32 bits at hand.
+  GAPLESS_INLINE u32 take_golomb(u32 order, u32 next) {
     constexpr u32 most_zeros = 28;  // so that a tail has at most 31 bits, at the highest order
-    u32 const zeros = countr_zero(peek(at_));
+    u32 const zeros = countr_zero(next);
     if (zeros > most_zeros) at_ = max(at_, end_);
     u32 const tail_bits = min(zeros, most_zeros) + order;
     skip(zeros + 1);
-    return take(tail_bits) + (1U << tail_bits) - (1U << order);
+    u32 const tail = zeros + tail_bits < 32 ? next >> (zeros + 1) : peek(at_);
+    skip(tail_bits);
+    return (tail & ((1U << tail_bits) - 1)) + (1U << tail_bits) - (1U << order);
   }
 
  private:

@@ -85,20 +85,28 @@ GAPLESS_INLINE void transform_16(T const (&in)[16], T (&out)[16]) {
   }
 }
 
-/// Transforms the `length` < 16 cells that start at `first`, `stride` apart.
-GAPLESS_OUTLINE void transform_short(workspace& work, short_cosines const& cosines, bool is_forward,
-                                     u32 first, u32 stride, u32 length) {
+/// Transforms the `length` < 16 cells that start at `first`, `stride` apart, and those of as many
+/// neighbouring lines as `Lines` has floats.
+template <class Lines>
+GAPLESS_OUTLINE void transform_short(workspace& work, short_matrix const& matrix, u32 first,
+                                     u32 stride, u32 length) {
   assume_shared(&work);
-  float in[15];
-  GAPLESS_UNROLL
-  for (u32 i = 0; i < 15; ++i) in[i] = i < length ? work.cell(first + i * stride) : 0;
-  auto const& weights = cosines.weights[length];
-  GAPLESS_NO_UNROLL
-  for (u32 k = 0; k < length; ++k) {
-    float sum = 0;
+  assume_global(&matrix);
+  Lines sums[16] = {};
+  GAPLESS_UNROLL_BY(2)
+  for (u32 i = 0; i < length; ++i) {
+    auto const in = load<Lines>(work.cells + cell_offset(first + i * stride));
     GAPLESS_UNROLL
-    for (u32 i = 0; i < 15; ++i) sum = fma(in[i], is_forward ? weights[k][i] : weights[i][k], sum);
-    work.set_cell(first + k * stride, sum);
+    for (u32 k = 0; k < 16; k += 4) {
+      auto const weights = load<quad>(&matrix.weights[i][k]);
+      GAPLESS_UNROLL
+      for (u32 j = 0; j < 4; ++j) sums[k + j] = fma(in, weights[j], sums[k + j]);
+    }
+  }
+  GAPLESS_UNROLL
+  for (u32 k = 0; k < 15; ++k) {
+    if (k == length) break;
+    store(work.cells + cell_offset(first + k * stride), sums[k]);
   }
 }
 
@@ -112,26 +120,40 @@ GAPLESS_INLINE void transform_run(workspace& work, u32 run) {
   work.write_run(run, out);
 }
 
+/// The pass along x, over the tile's first `runs`.
+template <bool Forward, class Warp>
+GAPLESS_INLINE void transform_rows(Warp warp, workspace& work, tile_box const& box,
+                                   short_matrix const* matrices, u32 runs) {
+  if (constexpr u32 width = column<simd_floats>::width; width > 1 && box.is_full()) {
+    for (u32 run = 0; run < runs; run += width) transform_run<Forward, simd_floats>(work, run);
+    return;
+  }
+  warp.for_each(runs, [&](u32 run) GAPLESS_INLINE_LAMBDA {
+    if (box.is_full() || box.run_from(16 * run, 0, 16) == 16)
+      transform_run<Forward, float>(work, run);
+  });
+
+  // The short runs at the rows' ends have a loop of their own, so that the warp does not diverge.
+  u32 const length = box.size[0] % 16;
+  if (length == 0) [[likely]]
+    return;
+  warp.for_each(ceil_div(16 * runs, box.edge()), [&](u32 row) GAPLESS_INLINE_LAMBDA {
+    u32 const first = row * box.edge() + box.size[0] - length;
+    if (box.holds(first)) transform_short<float>(work, matrices[length], first, 1, length);
+  });
+}
+
 /// Transforms along x, then y, then z, in both the forward and the inverse direction. Bit i of
 /// `axes` says whether axis i is transformed. The x-y planes from number `planes` on must be zero,
 /// and the passes along x and y skip them.
 template <bool Forward, class Warp>
 GAPLESS_INLINE void transform(Warp warp, workspace& work, tile_box const& box,
                               short_cosines const& cosines, u32 planes = 16, u32 axes = 7) {
-  auto const length_from = [&](u32 cell, u32 axis) {
-    return box.is_full() ? 16 : box.run_from(cell, axis, 16);
-  };
-  u32 const runs = axes % 2 * planes * tile_runs / 16;
-  if (constexpr u32 width = column<simd_floats>::width; width > 1 && box.is_full()) {
-    for (u32 run = 0; run < runs; run += width) transform_run<Forward, simd_floats>(work, run);
-  } else {
-    warp.for_each(runs, [&](u32 run) GAPLESS_INLINE_LAMBDA {
-      if (u32 const length = length_from(16 * run, 0); length < 16) [[unlikely]] {
-        return transform_short(work, cosines, Forward, 16 * run, 1, length);
-      }
-      transform_run<Forward, float>(work, run);
-    });
-  }
+  short_matrix const* const matrices = Forward ? cosines.forward : cosines.inverse;
+  GAPLESS_NO_UNROLL
+  for (u32 axis = 0; axis < (box.is_full() ? 0 : box.dimensions); ++axis)
+    warp.prefetch_l1(&matrices[box.size_along(axis) % 16], sizeof(short_matrix));
+  transform_rows<Forward>(warp, work, box, matrices, axes % 2 * planes * tile_runs / 16);
 
   using columns = column<bundle>;
   GAPLESS_NO_UNROLL
@@ -140,10 +162,11 @@ GAPLESS_INLINE void transform(Warp warp, workspace& work, tile_box const& box,
     warp.for_each(
         columns::in_a_tile / 16 * (axis == 1 ? planes : 16), [&](u32 index) GAPLESS_INLINE_LAMBDA {
           columns const lines{index, box.stride(axis)};
-          if (u32 const length = length_from(lines.first_cell(), axis); length < 16) [[unlikely]] {
-            for (u32 i = 0; i < columns::width && length > 0; ++i) {
-              transform_short(work, cosines, Forward, lines.first_cell() + i, box.stride(axis),
-                              length);
+          u32 const length = box.is_full() ? 16 : box.run_from(lines.first_cell(), axis, 16);
+          if (length < 16) [[unlikely]] {
+            if (length != 0) {
+              transform_short<bundle>(work, matrices[length], lines.first_cell(), box.stride(axis),
+                                      length);
             }
             return;
           }

@@ -16,7 +16,9 @@ consteval short_cosines all_short_cosines() {
   for (u32 length = 1; length < 16; ++length) {
     for (u32 frequency = 0; frequency < length; ++frequency) {
       for (u32 sample = 0; sample < length; ++sample) {
-        all.weights[length][frequency][sample] = cosine_weight(length, frequency, sample);
+        float const weight = cosine_weight(length, frequency, sample);
+        all.forward[length].weights[sample][frequency] = weight;
+        all.inverse[length].weights[frequency][sample] = weight;
       }
     }
   }
@@ -55,7 +57,7 @@ void build_tans_tables(u8 const (&counts)[tans_symbols], decode_table& decoder,
     u32 const coded = counts[symbol] == 0 ? last : symbol;
     u32 const count = counts[coded];
     u32 const nb_bits = nb_bits_for(count);
-    encoder.symbol_tt[symbol] = ((nb_bits << 9) - (count << nb_bits)) << 16 |
+    encoder.symbol_tt[symbol] = ((nb_bits << 9) - (count << nb_bits) + tans_states) << 16 |
                                 (coded == last ? encode_table::escape_flag : 0) |
                                 (tans_states + first[coded] - count);
   }
@@ -65,7 +67,7 @@ void build_tans_tables(u8 const (&counts)[tans_symbols], decode_table& decoder,
     u32 const rest = counts[symbol] + nth;
     u32 const nb_bits = nb_bits_for(rest);
     decoder.entries[state] =
-        static_cast<u16>((symbol - 7) << 12 | nb_bits << 8 | (rest << nb_bits & 0xFF));
+        static_cast<u16>(rest << nb_bits << 8 | (symbol - 7) % 16 << 4 | nb_bits);
     encoder.state_table[first[symbol] + nth] = static_cast<u8>(state++);
   }
 }

@@ -30,9 +30,9 @@ constexpr u32 table_of(u32 tail_shape, u32 group_class) {
 
 /// An entry for each state, with the fields of FSE's decoding table:
 ///
-///   bits 12-15   symbol, signed
-///   bits  8-11   nbBits: how many bits to read
-///   bits  0-7    newState: the next state, before those bits are added
+///   bits 8-15   newState: the next state, before the bits that are read are added
+///   bits 4-7    symbol, signed
+///   bits 0-3    nbBits: how many bits to read
 struct decode_table {
   u16 entries[tans_states];
 };
@@ -42,9 +42,9 @@ struct encode_table {
   static constexpr u32 offset_mask = 0x3FF;
 
   /// FSE's symbol transforms, indexed by symbol + 7. The last is the escape's. The high half is
-  /// deltaNbBits: for a state from 256 to 511, (state + deltaNbBits) >> 9 is the number of bits to
-  /// write. The bits under `offset_mask` are deltaFindState + 256: what is left of the state, plus
-  /// deltaFindState, indexes `state_table`.
+  /// deltaNbBits: for a state from 0 to 255, (state + deltaNbBits) >> 9 is the number of bits to
+  /// write. The bits under `offset_mask` are deltaFindState + 256: what is left of 256 + state,
+  /// plus deltaFindState, indexes `state_table`.
   u32 symbol_tt[tans_symbols];
   u8 state_table[tans_states];
 };
@@ -54,9 +54,15 @@ struct alignas(16) table_set {
   Table tables[tans_tables];
 };
 
-/// For each length n under 16, the orthonormal DCT-II: [n][frequency][sample], zero beyond n.
+/// The matrix of a transform of n values: [input][output], zero beyond n.
+struct alignas(16) short_matrix {
+  float weights[16][16];
+};
+
+/// For each length under 16, the orthonormal DCT-II and its inverse.
 struct short_cosines {
-  float weights[16][16][16];
+  short_matrix forward[16];
+  short_matrix inverse[16];
 };
 
 struct fixed_tables {

@@ -19,12 +19,13 @@ class gpu_tables {
   fixed_tables* tables_ = nullptr;
 };
 
-/// The launch configuration with which a kernel that gives each warp a tile fills the current
-/// device.
+/// How a kernel that gives each warp a tile (tile_scheduler.cuh) fits the current device.
 struct tile_launch {
-  u32 block_warps;
-  u32 shared_bytes;
+  u32 block_warps;  ///< The most that a block has room for.
+  u32 workspace_bytes;
   u32 resident_blocks;
+  u32 multiprocessors;
+  bool use_pdl;
 };
 
 struct range_job {
@@ -43,6 +44,7 @@ class gpu_range_finder {
 
  private:
   u32 resident_blocks_;
+  bool use_pdl_;
 };
 
 /// A `codec_driver::find_range`.

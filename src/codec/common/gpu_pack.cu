@@ -1,8 +1,9 @@
-// The two kernels that turn slots (gpu_pack.cuh) into a finished frame. Both use programmatic
-// dependent launch where the GPU has it.
+// The two kernels that turn slots (gpu_pack.cuh) into a finished frame, and the one that clears
+// their scratch. All use programmatic dependent launch where the GPU has it.
 //
 // `index_pages` gives each warp a page of 64 tiles. A decoupled look-back prefix sum (Merrill and
 // Garland, 2016) turns the pages' sizes into offsets, and the warp writes its page of the index.
+// It also notes the tile with which each segment starts.
 //
 // `pack_payloads` is a persistent kernel that compacts the payloads in place. The packed bytes are
 // cut into *segments* of `segment_bytes`. A block gathers one segment from the slots into
@@ -13,7 +14,9 @@
 //     it or an earlier segment reads, and its block waits for those reads before it stores.
 //   - Pages and segments are taken in order from atomic counters, so whatever a warp waits for is
 //     already running, and the waits cannot deadlock.
-//   - Whichever block is the last to finish a segment of a frame writes that frame's header.
+//   - The counters were cleared before the codec's kernel started, so they are used before
+//     `pdl_wait`.
+//   - Whichever block is the last to leave a frame writes that frame's header.
 
 #include <tuple>
 #include <vector>
@@ -27,15 +30,23 @@ namespace {
 
 using device_word = cuda::atomic_ref<u64, cuda::thread_scope_device>;
 
+/// A kernel rather than a memset, so that the next one can be launched while it runs.
+__global__ void __launch_bounds__(tuning::pack_threads) clear_words(u64* words, u64 count) {
+  pdl_wait();
+  pdl_trigger();
+  u64 const index = u64{blockIdx.x} * blockDim.x + threadIdx.x;
+  if (index < count) words[index] = 0;
+}
+
 constexpr u32 index_threads = tuning::index_warps * warp_lanes;
 
 __global__ void __launch_bounds__(index_threads)
     index_pages(__grid_constant__ job_list<pack_job> const jobs, pack_scratch scratch) {
-  pdl_wait();
-  pdl_trigger();
   u32 const lane = gpu_warp::lane();
   u32 const work_index =
       gpu_warp::broadcast_lane0(lane == 0 ? atomicAdd(&scratch.counters->pages, 1) : 0);
+  pdl_trigger();
+  pdl_wait();
   if (work_index >= scratch.pages) return;
   u32 const index = jobs.index_for(work_index, &pack_job::first_page);
   pack_job const& job = jobs[index];
@@ -53,6 +64,17 @@ __global__ void __launch_bounds__(index_threads)
   if (has[0]) slots[0] = slot_word::of(tile_slots[0].offset(), before.own);
   if (has[1]) slots[1] = slot_word::of(tile_slots[1].offset(), before.own + tile_slots[0].count());
   u64 const start = scan.exclusive_prefix(page, bytes);
+
+  u64 tile_start = start + before.own;
+  GAPLESS_UNROLL
+  for (u32 i = 0; i < 2; ++i) {
+    u64 const tile_end = tile_start + tile_slots[i].count();
+    for (u64 segment = ceil_div(tile_start, segment_bytes); segment * segment_bytes < tile_end;
+         ++segment)
+      scratch.segment_states[job.first_segment + segment].first_tile =
+          page * page_tiles + 2 * lane + i;
+    tile_start = tile_end;
+  }
 
   // Each lane now writes one word of the page's index. The last page also writes the padding.
   bool const is_last = page + 1 == layout.pages();
@@ -94,11 +116,6 @@ struct payload_map {
       }
     }
     return first;
-  }
-
-  /// The same among all tiles, by a whole warp.
-  [[nodiscard]] GAPLESS_INLINE u32 find(u64 offset) const {
-    return warp_search_last(tiles, [&](u32 tile) { return start_of(tile) <= offset; });
   }
 
   /// The last tile whose slot starts at or before `offset`, by a whole warp.
@@ -176,94 +193,127 @@ GAPLESS_INLINE void finalize_frame(paged_frame const& frame, preface const& firs
   });
 }
 
-__global__ void __launch_bounds__(tuning::pack_threads)
+/// The segments [first, end) that read the bytes which a segment overwrites.
+struct segment_range {
+  u32 first;
+  u32 end;
+};
+
+/// A whole warp calls this. It leaves out the segment itself.
+GAPLESS_INLINE segment_range readers_of(payload_map const& map, u32 segment) {
+  if (segment == 0) return {};
+  u64 const first = u64{segment} * segment_bytes;
+  u64 const start = map.start_of(map.find_slot(first));
+  u64 const end = map.start_of(map.find_slot(first + segment_bytes - 1) + 1);
+  return {static_cast<u32>(start / segment_bytes),
+          static_cast<u32>(min<u64>(ceil_div(end, segment_bytes), segment))};
+}
+
+/// The threads that move bytes, and one more warp that makes sure that they may.
+constexpr u32 pack_block_threads = tuning::pack_threads + warp_lanes;
+
+/// Packs one segment, and returns this thread's part of its checksum. The whole block calls this.
+/// Before the segment is stored, `next_segment` gets the block's next one.
+GAPLESS_INLINE u64 pack_segment(pack_job const& job, pack_scratch const& scratch,
+                                payload_map const& map, u64 packed_bytes, u32 segment,
+                                u32& next_segment) {
+  segment_state* const states = scratch.segment_states + job.first_segment;
+  bool const is_guard = gpu_warp::index() == tuning::pack_threads / warp_lanes;
+  u64 const first = u64{segment} * segment_bytes;
+  u64 const offset = first + threadIdx.x * tuning::pack_vecs_per_thread * vec_bytes;
+  vec16 held[tuning::pack_vecs_per_thread] = {};
+  segment_range readers{};
+  if (is_guard) {
+    readers = readers_of(map, segment);
+  } else {
+    map.gather(offset, states[segment].first_tile,
+               first + segment_bytes < map.bytes ? states[segment + 1].first_tile : map.tiles - 1,
+               held);
+  }
+  __syncthreads();
+
+  using device_flag = cuda::atomic_ref<u32, cuda::thread_scope_device>;
+  if (threadIdx.x == 0) device_flag{states[segment].is_read}.store(1, cuda::memory_order_release);
+  if (threadIdx.x == warp_lanes) next_segment = atomicAdd(&scratch.counters->segments, 1);
+  for (u32 other = readers.first + gpu_warp::lane(); other < readers.end; other += warp_lanes) {
+    while (device_flag{states[other].is_read}.load(cuda::memory_order_acquire) == 0)
+      __nanosleep(100);
+  }
+  __syncthreads();
+
+  u64 const payloads_at = job.frame.layout.payloads_at();
+  u64 partial_checksum = 0;
+  GAPLESS_UNROLL
+  for (u32 i = 0; i < tuning::pack_vecs_per_thread; ++i) {
+    u64 const at = offset + i * vec_bytes;
+    if (is_guard || at >= packed_bytes) break;
+    store_vec(job.frame.bytes + payloads_at + at, held[i]);
+    partial_checksum += vec_checksum(held[i], payloads_at + at);
+  }
+  return partial_checksum;
+}
+
+__global__ void __launch_bounds__(pack_block_threads)
     pack_payloads(__grid_constant__ job_list<pack_job> const jobs, pack_scratch scratch) {
   __shared__ u32 next_segment;
-  __shared__ u32 sources[2];  // the first and the last tile that the segment holds
-  __shared__ u32 covered[2];  // the first and the last tile whose slot it overwrites
-  __shared__ u64 block_checksum;
-  u32 const warp = gpu_warp::index();
+  __shared__ u64 warp_checksums[pack_block_threads / warp_lanes];
+  gpu_block::for_each(1, [&](u32) { next_segment = atomicAdd(&scratch.counters->segments, 1); });
   pdl_wait();
-  while (true) {
-    __syncthreads();
-    if (threadIdx.x == 0) {
-      next_segment = atomicAdd(&scratch.counters->segments, 1);
-      block_checksum = 0;
-    }
-    __syncthreads();
-    u32 const work_index = next_segment;
-    if (work_index >= scratch.segments) return;
-    u32 const index = jobs.index_for(work_index, &pack_job::first_segment);
+  while (next_segment < scratch.segments) {
+    u32 const index = jobs.index_for(next_segment, &pack_job::first_segment);
     pack_job const& job = jobs[index];
     frame_progress& frame = scratch.frames[index];
     u64 const payloads_at = job.frame.layout.payloads_at();
-    u8* const payloads = job.frame.bytes + payloads_at;
-    payload_map const map{payloads, scratch.page_starts + job.first_page,
+    payload_map const map{job.frame.bytes + payloads_at, scratch.page_starts + job.first_page,
                           scratch.slots + job.first_tile, job.frame.layout.tiles,
                           frame.payload_bytes};
     u64 const packed_bytes = job.frame.layout.frame_bytes(map.bytes) - payloads_at;
-    u32 const segment = work_index - job.first_segment;
-    u64 const first = u64{segment} * segment_bytes;
-    if (first >= packed_bytes) {  // skip the segments that only a longer frame would need
-      if (threadIdx.x == 0) atomicMax(&scratch.counters->segments, job.end_segment);
-      continue;
-    }
+    auto const segments = static_cast<u32>(ceil_div(packed_bytes, segment_bytes));
 
-    if (warp < 4) {
-      u64 const end = first + warp % 2 * (segment_bytes - 1);
-      u32 const tile = warp < 2 ? map.find(end) : map.find_slot(end);
-      if (gpu_warp::lane() == 0) (warp < 2 ? sources : covered)[warp % 2] = tile;
-    }
-    __syncthreads();
-    auto const offset_of = [&](u32 i) {
-      return first + (threadIdx.x * tuning::pack_vecs_per_thread + i) * vec_bytes;
-    };
-    vec16 held[tuning::pack_vecs_per_thread];
-    map.gather(offset_of(0), sources[0], sources[1], held);
+    u32 packed = 0;
     u64 partial_checksum = 0;
-    GAPLESS_UNROLL
-    for (u32 i = 0; i < tuning::pack_vecs_per_thread; ++i) {
-      if (offset_of(i) < packed_bytes)
-        partial_checksum += vec_checksum(held[i], payloads_at + offset_of(i));
+    for (; next_segment - job.first_segment < segments; ++packed) {
+      partial_checksum += pack_segment(job, scratch, map, packed_bytes,
+                                       next_segment - job.first_segment, next_segment);
     }
+    bool const is_spare = next_segment < job.end_segment;  // only a longer frame would need it
     partial_checksum = gpu_warp::sum([&](u32) { return partial_checksum; });
-    if (gpu_warp::lane() == 0) atomic_add(&block_checksum, partial_checksum);
+    if (gpu_warp::lane() == 0) warp_checksums[threadIdx.x / warp_lanes] = partial_checksum;
     __syncthreads();
-
-    u64* const is_read = scratch.segments_read + job.first_segment;
-    if (threadIdx.x == 0) device_word{is_read[segment]}.store(1, cuda::memory_order_release);
-    if (warp == 1 && segment > 0) {
-      u64 const end = min(ceil_div(map.start_of(covered[1] + 1), segment_bytes), segment);
-      for (u64 other = map.start_of(covered[0]) / segment_bytes + gpu_warp::lane(); other < end;
-           other += warp_lanes) {
-        while (device_word{is_read[other]}.load(cuda::memory_order_acquire) == 0) __nanosleep(100);
+    if (threadIdx.x == warp_lanes && is_spare) {
+      atomicMax(&scratch.counters->segments, job.end_segment);
+      next_segment =
+          index + 1 == jobs.count ? job.end_segment : atomicAdd(&scratch.counters->segments, 1);
+    }
+    if (gpu_warp::index() == 0 && packed != 0) {
+      partial_checksum = gpu_warp::sum([&](u32 warp) {
+        return warp < pack_block_threads / warp_lanes ? warp_checksums[warp] : 0;
+      });
+      u64 all_packed = 0;
+      if (gpu_warp::lane() == 0) {
+        atomic_add(&frame.checksum, partial_checksum);
+        all_packed =
+            device_word{frame.segments_packed}.fetch_add(packed, cuda::memory_order_acq_rel) +
+            packed;
+      }
+      __syncwarp();
+      if (gpu_warp::broadcast_lane0(all_packed) == segments) {
+        finalize_frame(job.frame, frame.first_words, payloads_at + packed_bytes,
+                       device_word{frame.checksum}.load(cuda::memory_order_relaxed));
       }
     }
     __syncthreads();
-    GAPLESS_UNROLL
-    for (u32 i = 0; i < tuning::pack_vecs_per_thread; ++i) {
-      if (offset_of(i) < packed_bytes) store_vec(payloads + offset_of(i), held[i]);
-    }
-
-    if (warp != 0) continue;
-    u64 packed = 0;
-    if (gpu_warp::lane() == 0) {
-      atomic_add(&frame.checksum, block_checksum);
-      packed = device_word{frame.segments_packed}.fetch_add(1, cuda::memory_order_acq_rel) + 1;
-    }
-    __syncwarp();
-    if (gpu_warp::broadcast_lane0(packed) == ceil_div(packed_bytes, segment_bytes)) {
-      finalize_frame(job.frame, frame.first_words, payloads_at + packed_bytes,
-                     device_word{frame.checksum}.load(cuda::memory_order_relaxed));
-    }
   }
 }
 
 struct pack_kernels {
-  explicit pack_kernels(int /*ordinal*/) { load_kernel(index_pages); }
+  explicit pack_kernels(int /*ordinal*/) {
+    load_kernel(clear_words);
+    load_kernel(index_pages);
+  }
 
   bool use_pdl = supports_pdl(pack_payloads);
-  u32 blocks = resident_blocks(pack_payloads, tuning::pack_threads, 0);
+  u32 blocks = resident_blocks(pack_payloads, pack_block_threads, 0);
 };
 
 }  // namespace
@@ -285,13 +335,17 @@ gpu_packing::gpu_packing(std::span<paged_frame const> frames, codec_call const& 
 
   void* const words = call.memory.scratch(
       scratch_bytes(jobs.size(), scratch.tiles, scratch.pages, scratch.segments));
-  u64 const zeroed = zeroed_scratch_bytes(jobs.size(), scratch.pages, scratch.segments);
-  check_cuda(cudaMemsetAsync(words, 0, zeroed, call.stream.get()), "clearing scratch");
+  u64 const zeroed =
+      zeroed_scratch_bytes(jobs.size(), scratch.pages, scratch.segments) / sizeof(u64);
+  launch(clear_words,
+         {grid_size(ceil_div(zeroed, tuning::pack_threads)), tuning::pack_threads, 0,
+          per_gpu<pack_kernels>::of(call.ordinal).use_pdl},
+         call.stream, static_cast<u64*>(words), zeroed);
   scratch.counters = static_cast<work_counters*>(words);
   scratch.frames = reinterpret_cast<frame_progress*>(scratch.counters + 1);
   scratch.page_states = reinterpret_cast<u64*>(scratch.frames + jobs.size());
-  scratch.segments_read = scratch.page_states + scratch.pages;
-  scratch.page_starts = scratch.segments_read + scratch.segments;
+  scratch.segment_states = reinterpret_cast<segment_state*>(scratch.page_states + scratch.pages);
+  scratch.page_starts = reinterpret_cast<u64*>(scratch.segment_states + scratch.segments);
   scratch.slots = reinterpret_cast<slot_word*>(scratch.page_starts + scratch.pages);
   jobs_ = list_jobs(jobs, call.memory);
 }
@@ -304,7 +358,7 @@ void gpu_packing::finish() const {
            call_.stream, jobs_, scratch_);
   }
   launch(pack_payloads,
-         {min(kernels.blocks, scratch_.segments), tuning::pack_threads, 0, kernels.use_pdl},
+         {min(kernels.blocks, scratch_.segments), pack_block_threads, 0, kernels.use_pdl},
          call_.stream, jobs_, scratch_);
 }
 

@@ -56,7 +56,7 @@ std::vector<paged_frame> outputs_of(std::span<Job const> jobs) {
 }
 
 /// One batch. Between its construction and `finish`, a kernel of the codec's fills each tile's slot
-/// and each frame's preface.
+/// and each frame's preface. It may call `pdl_trigger` only once it has waited for its predecessor.
 class gpu_packing {
  public:
   /// Loads the kernels onto a GPU.

@@ -18,6 +18,8 @@ constexpr u32 range_warps = tuning::range_threads / warp_lanes;
 
 __global__ void __launch_bounds__(tuning::range_threads)
     find_ranges(__grid_constant__ job_list<range_job> const jobs, u32 all_tiles) {
+  pdl_wait();
+  pdl_trigger();
   for (u32 tile = blockIdx.x * range_warps + gpu_warp::index(); tile < all_tiles;) {
     range_job const& job = jobs[jobs.index_for(tile, &range_job::first_tile)];
     tiled_input const& array = job.array;
@@ -34,9 +36,8 @@ __global__ void __launch_bounds__(tuning::range_threads)
 }  // namespace
 
 gpu_range_finder::gpu_range_finder(int /*ordinal*/)
-    : resident_blocks_{resident_blocks(find_ranges, tuning::range_threads, 0)} {
-  load_kernel(find_ranges);
-}
+    : resident_blocks_{resident_blocks(find_ranges, tuning::range_threads, 0)},
+      use_pdl_{supports_pdl(find_ranges)} {}
 
 void gpu_range_finder::enqueue(std::vector<range_job> jobs, call_memory& memory,
                                stream_ref stream) const {
@@ -46,7 +47,8 @@ void gpu_range_finder::enqueue(std::vector<range_job> jobs, call_memory& memory,
     tiles = grid_size(u64{tiles} + job.array.grid.tiles);
   }
   if (tiles == 0) return;
-  launch(find_ranges, {min(ceil_div(tiles, range_warps), resident_blocks_), tuning::range_threads},
+  launch(find_ranges,
+         {min(ceil_div(tiles, range_warps), resident_blocks_), tuning::range_threads, 0, use_pdl_},
          stream, list_jobs(jobs, memory), tiles);
 }
 

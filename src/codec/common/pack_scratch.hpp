@@ -42,6 +42,11 @@ struct slot_word {
   }
 };
 
+struct alignas(8) segment_state {
+  u32 first_tile;  ///< The one that holds the segment's first byte.
+  u32 is_read;
+};
+
 struct alignas(8) work_counters {
   u32 tiles;
   u32 pages;
@@ -53,7 +58,7 @@ struct pack_scratch {
   work_counters* counters;
   frame_progress* frames;
   u64* page_states;
-  u64* segments_read;
+  segment_state* segment_states;
 
   u64* page_starts;
   slot_word* slots;
@@ -65,7 +70,8 @@ struct pack_scratch {
 
 /// The size of the part of an `pack_scratch` that starts at zero.
 constexpr u64 zeroed_scratch_bytes(u64 jobs, u64 pages, u64 segments) {
-  return sizeof(work_counters) + jobs * sizeof(frame_progress) + sizeof(u64) * (pages + segments);
+  return sizeof(work_counters) + jobs * sizeof(frame_progress) + sizeof(u64) * pages +
+         sizeof(segment_state) * segments;
 }
 
 constexpr u64 scratch_bytes(u64 jobs, u64 tiles, u64 pages, u64 segments) {

@@ -149,7 +149,7 @@ struct quad_symbols {
     prepend(bits, coded.count() * uncoded);
   }
 
-  /// `state` is 256 to 511.
+  /// `state` is 0 to 255.
   template <class Prepend>
   GAPLESS_INLINE void write_symbols(encode_table const& table, u32& state,
                                     Prepend const& prepend) const {
@@ -159,11 +159,10 @@ struct quad_symbols {
     for (u32 i = 3; i < 4; --i) {
       if (!coded.has(i)) continue;
       u32 const nb_bits_out = ((state << 16) + entry[i]) >> 25;
-      u32 const rest = state >> nb_bits_out;
-      bits = ((bits - rest) << nb_bits_out) + state;
+      u32 const rest = (tans_states + state) >> nb_bits_out;
+      bits = ((bits - rest) << nb_bits_out) + tans_states + state;
       length += nb_bits_out;
-      state = tans_states +
-              table.state_table[rest + (entry[i] & encode_table::offset_mask) - tans_states];
+      state = table.state_table[rest + (entry[i] & encode_table::offset_mask) - tans_states];
     }
     prepend(bits, length);
   }
@@ -174,7 +173,7 @@ template <class Prepend>
 GAPLESS_INLINE void encode_stream(workspace const& work, integer_context const& tile,
                                   table_set<encode_table> const& coders, u32 tail_shape, u32 first,
                                   u32 end, Prepend const& prepend) {
-  u32 state = tans_states;
+  u32 state = 0;
   GAPLESS_NO_UNROLL
   for (u32 active_index = end; active_index-- > first;) {
     u32 const group = work.active[active_index];
@@ -183,19 +182,25 @@ GAPLESS_INLINE void encode_stream(workspace const& work, integer_context const& 
     u32 const uncoded = uncoded_bits_of(work.classes[group]);
     u32 const base = tile.groups().offset_of(group);
     with_coded_cells(work, tile, [&](auto const& coded_at) {
-      u32 offset = base ^ work.group_offsets[group_quads - 1];
+      // Each look-up of the state waits for the one before. The next quad's symbols and the load
+      // of the quad after that fill those waits.
+      auto const offset_of = [&](u32 i) { return base ^ work.group_offsets[i % group_quads]; };
+      u32 offset = offset_of(group_quads - 1);
+      quad_symbols symbols{work.at_offset(offset), {coded_at(offset)}, table, uncoded};
+      offset = offset_of(group_quads - 2);
       quad values = work.at_offset(offset);
       GAPLESS_NO_UNROLL
       for (u32 i = group_quads; i-- > 0;) {
-        quad_symbols const symbols{values, {coded_at(offset)}, table, uncoded};
-        offset = base ^ work.group_offsets[(i - 1) % group_quads];
-        values = work.at_offset(offset);
         if (uncoded != 0 || symbols.has_escapes()) symbols.write_extras(uncoded, prepend);
+        quad_symbols const next{values, {coded_at(offset)}, table, uncoded};
+        offset = offset_of(i - 2);
+        values = work.at_offset(offset);
         symbols.write_symbols(table, state, prepend);
+        symbols = next;
       }
     });
   }
-  prepend(state - tans_states, table_log);
+  prepend(state, table_log);
 }
 
 /// Writes the workspace's integers, whose classes are set. Returns the number of active groups.
@@ -249,12 +254,17 @@ struct stream_window {
     return {in.word(index), in.word(index + 1)};
   }
 
+  [[nodiscard]] GAPLESS_INLINE u32 peek(bit_source const& in) const {
+    return funnel_shift_right(low, high, in.position());
+  }
+
   /// Skips up to 32 bits, and takes any new word from `next`.
   GAPLESS_INLINE void skip(bit_source& in, u32 count, [[maybe_unused]] stream_window& next) {
 #ifdef __CUDACC__
-    bool const moves = in.skip(count) % 32 + count >= 32;
-    *this = {moves ? high : low, moves ? next.low : high};
-    next.low = moves ? next.high : next.low;
+    // These shifts are by 0 or 32. From a select, ptxas would make a late, predicated load.
+    u32 const shift = (in.skip(count) % 32 + count) & 32;
+    *this = {__funnelshift_rc(low, high, shift), __funnelshift_rc(high, next.low, shift)};
+    next.low = __funnelshift_rc(next.low, next.high, shift);
 #else  // where a load is quicker
     in.skip(count);
     *this = at(in);
@@ -262,21 +272,31 @@ struct stream_window {
   }
 };
 
-/// The rest of a quad that has an escape, or more than 8 uncoded bits for each value.
-GAPLESS_INLINE void read_long_extras(coded_cells coded, u32 uncoded, i32 (&symbol)[4],
-                                     bit_source& in) {
-  u32 at = in.skip(coded.count() * uncoded);
+/// Appends to each `coded` value its uncoded bits, which take() supplies.
+template <class Take>
+GAPLESS_INLINE void append_uncoded(coded_cells coded, u32 uncoded, i32 (&value)[4],
+                                   Take const& take) {
   GAPLESS_UNROLL
   for (u32 i = 0; i < 4; ++i) {
-    if (symbol[i] == escape) symbol[i] = unzigzag(in.take_golomb(3));
+    if (coded.has(i)) value[i] = static_cast<i32>(static_cast<u32>(value[i]) << uncoded | take());
   }
-  if (uncoded == 0) return;
+}
+
+/// Replaces the escapes, which stand above the values' uncoded bits. The loop visits only those, so
+/// that lanes whose escapes are in different cells go through it together.
+GAPLESS_INLINE void read_escapes(u32 uncoded, i32 (&value)[4], bit_source& in,
+                                 stream_window& window) {
+  u32 pending = 0;
   GAPLESS_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
-    if (!coded.has(i)) continue;
-    symbol[i] = static_cast<i32>(static_cast<u32>(symbol[i]) << uncoded |
-                                 (in.peek(at) & ((1U << uncoded) - 1)));
-    at += uncoded;
+  for (u32 i = 0; i < 4; ++i) pending |= value[i] >> uncoded == escape ? 1U << i : 0;
+  while (pending != 0) {
+    u32 const first = pending & (0 - pending);
+    pending ^= first;
+    u32 const change = static_cast<u32>(unzigzag(in.take_golomb(3, window.peek(in))) ^ escape);
+    window = stream_window::at(in);
+    GAPLESS_UNROLL
+    for (u32 i = 0; i < 4; ++i)
+      value[i] ^= static_cast<i32>(first == 1U << i ? change << uncoded : 0);
   }
 }
 
@@ -285,36 +305,36 @@ GAPLESS_INLINE quad decode_quad(coded_cells coded, decode_table const& table, u3
                                 u32& state, bit_source& in, stream_window& window) {
   stream_window next = stream_window::at(in, 2);
   i32 symbol[4] = {};
-  u32 bits = funnel_shift_right(window.low, window.high, in.position());
+  u32 bits = window.peek(in);
   u32 length = 0;
   GAPLESS_UNROLL
   for (u32 i = 0; i < 4; ++i) {
     if (!coded.has(i)) continue;
     u32 const entry = table.entries[state];
-    u32 const nb_bits = entry >> 8 & 15;
-    state = (entry & 0xFF) | (bits & ((1U << nb_bits) - 1));
+    u32 const nb_bits = entry & 15;
+    state = entry >> 8 | (bits & ((1U << nb_bits) - 1));
     bits >>= nb_bits;
     length += nb_bits;
-    symbol[i] = static_cast<i32>(entry << 16) >> 28;
+    symbol[i] = static_cast<i32>(entry << 24) >> 28;
   }
   window.skip(in, length, next);
 
   bool const has_escape = min(min(symbol[0], symbol[1]), min(symbol[2], symbol[3])) == escape;
   if (has_escape || uncoded != 0) {
-    if (has_escape || uncoded > 8) [[unlikely]] {
-      read_long_extras(coded, uncoded, symbol, in);
-      window = stream_window::at(in);
-    } else {
-      bits = funnel_shift_right(window.low, window.high, in.position());
-      GAPLESS_UNROLL
-      for (u32 i = 0; i < 4; ++i) {
-        if (!coded.has(i)) continue;
-        symbol[i] = static_cast<i32>(static_cast<u32>(symbol[i]) << uncoded |
-                                     (bits & ((1U << uncoded) - 1)));
+    if (uncoded <= 8) [[likely]] {
+      bits = window.peek(in);
+      append_uncoded(coded, uncoded, symbol, [&] {
+        u32 const low = bits & ((1U << uncoded) - 1);
         bits >>= uncoded;
-      }
+        return low;
+      });
       window.skip(in, coded.count() * uncoded, next);
+    } else {
+      append_uncoded(coded, uncoded, symbol, [&] { return in.take(uncoded); });
+      window = stream_window::at(in);
     }
+    if (has_escape) [[unlikely]]
+      read_escapes(uncoded, symbol, in, window);
   }
   return quad{static_cast<float>(symbol[0]), static_cast<float>(symbol[1]),
               static_cast<float>(symbol[2]), static_cast<float>(symbol[3])};

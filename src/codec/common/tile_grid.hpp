@@ -156,10 +156,17 @@ struct tile_view {
 
   [[nodiscard]] constexpr bool has_steps() const { return (step[0] | step[1] | step[2]) != 1; }
 
-  /// Whether all 4096 cells are kept, with no gaps along x.
+  /// Whether the kept cells are a box, with one stride along each axis.
+  [[nodiscard]] constexpr bool keeps_a_box() const { return !has_steps() && thin == nullptr; }
+
+  /// Whether that box has no gaps along x.
+  [[nodiscard]] constexpr bool has_dense_rows(u32 width) const {
+    return keeps_a_box() && stride[0] == width;
+  }
+
+  /// Whether it also has all 4096 cells.
   [[nodiscard]] constexpr bool is_solid(u32 width) const {
-    return span[0] * span[1] * span[2] == tile_cells && !has_steps() && stride[0] == width &&
-           thin == nullptr;
+    return span[0] * span[1] * span[2] == tile_cells && has_dense_rows(width);
   }
 
   /// For a tile that is kept whole.

@@ -1,4 +1,5 @@
-// Loading and storing a tile's values in the caller's memory, by one warp.
+// Addressing and loading a tile's values in the caller's memory, by one warp. tile_output.hpp
+// stores them.
 //
 // In an aligned tile that is *solid* (full, and contiguous along x) each lane moves a quad by
 // vector accesses. Any other tile, such as one at a ragged edge, with an odd pitch or cut by a
@@ -64,12 +65,14 @@ class quad_addresses {
   template <class Warp>
   GAPLESS_INLINE void prefetch_l2(Warp warp) const {
     constexpr u32 line_cells = min<u32>(16, 64 / sizeof(Bits));
+    constexpr u32 step = line_cells * warp_lanes;
     warp.each_nosync([&](u32 lane) {
-      constexpr u32 step = line_cells * warp_lanes;
-      u8 const* address = view_.origin + offset(line_cells * lane);
+      u8 const* const first = view_.origin + offset(line_cells * lane);
       GAPLESS_NO_UNROLL
-      for (u32 cell = 0; cell < tile_cells; cell += step, address += step / 256 * row_pair_)
-        warp.prefetch_l2(address);
+      for (u32 cell = 0; cell < tile_cells; cell += step) {
+        if (view_.box.is_full() || view_.box.holds(cell + line_cells * lane))
+          warp.prefetch_l2(first + cell / 256 * row_pair_);
+      }
     });
   }
 
@@ -157,7 +160,7 @@ class quad_reader {
 template <class Warp>
 GAPLESS_INLINE void prefetch_values(Warp warp, tile_view const& view, u32 width) {
   with_bits(width, [&]<class Bits>(Bits) {
-    if (view.is_solid(sizeof(Bits))) quad_addresses<Bits>{view}.prefetch_l2(warp);
+    if (view.has_dense_rows(sizeof(Bits))) quad_addresses<Bits>{view}.prefetch_l2(warp);
   });
 }
 
@@ -225,6 +228,7 @@ template <class Warp, class Bits>
 GAPLESS_INLINE void stage_quads(Warp warp, workspace& work, tile_view const& view, Bits absent) {
   if constexpr (stages_quads<Warp, Bits>) {
     if (!moves_in_quads<Bits>(view)) [[unlikely]] {
+      prefetch_values(warp, view, sizeof(Bits));
       return gather_quads(
           warp, fixed_width<Bits>{}, view, absent,
           [&](slot at, four<Bits> const& values) { store(work.cells + quad_offset(at), values); });
@@ -234,8 +238,8 @@ GAPLESS_INLINE void stage_quads(Warp warp, workspace& work, tile_view const& vie
           warp.template cp_async_value<four<Bits>>(work.cells + quad_offset(at), source);
         });
     warp.cp_async_wait();
-  } else if (view.is_solid(sizeof(Bits))) {
-    quad_addresses<Bits>{view}.prefetch_l2(warp);
+  } else {
+    prefetch_values(warp, view, sizeof(Bits));
   }
 }
 
@@ -260,15 +264,6 @@ GAPLESS_INLINE void fill_outside_box(Warp warp, workspace& work, tile_box const&
     quad const cells = work.at_offset(quad_offset(index));
     auto const cell = [&](u32 i) { return (held >> i & 1) != 0 ? cells[i] : value; };
     work.set_at_offset(quad_offset(index), quad{cell(0), cell(1), cell(2), cell(3)});
-  });
-}
-
-/// Stores value_of(cell) for each kept cell.
-template <class Warp, class Format, class Value>
-GAPLESS_INLINE void write_one_by_one(Warp warp, Format format, tile_view const& view,
-                                     Value const& value_of) {
-  warp.for_each(tile_cells, [&](u32 cell) {
-    if (u8* const address = view.find(cell)) format.write(address, value_of(cell));
   });
 }
 

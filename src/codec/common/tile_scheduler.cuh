@@ -1,8 +1,12 @@
 // Launching and scheduling the persistent kernels that give each warp one tile at a time.
 //
 // A block holds as many warps as the multiprocessor's shared memory has workspaces for, beside any
-// tables. The grid has no more blocks than can be resident at once, and each warp
-// loops over work items. The items of all jobs are numbered end to end.
+// tables, or fewer if that spreads a small array over more multiprocessors. The grid has no more
+// blocks than can be resident at once, and each warp loops over work items. The items of all jobs
+// are numbered end to end.
+//
+// A tile has one warp, however few tiles there are. Most of its time goes to the 32 streams of the
+// tANS coder and to warp-uniform code, which more warps cannot share (docs/performance.md).
 //
 // No warp waits for another block.
 #pragma once
@@ -11,6 +15,7 @@
 
 #include "codec/common/gpu.hpp"
 #include "codec/common/tuning.hpp"
+#include "core/driver.hpp"
 #include "simt/job_list.cuh"
 
 namespace gapless::detail::common {
@@ -28,7 +33,10 @@ struct work_list {
   job_list<numbered_job<Job>> jobs;
   u32 items;
 
-  /// A whole warp calls this.
+  /// Starts to load a single job, which a kernel would otherwise wait for line by line. A whole
+  /// warp calls this, and the next.
+  GAPLESS_INLINE void prefetch() const { gpu_warp::prefetch_l1(&jobs.only, sizeof jobs.only); }
+
   [[nodiscard]] GAPLESS_INLINE u32 index_for(u32 item) const {
     return jobs.index_for(item, &numbered_job<Job>::first_item);
   }
@@ -74,39 +82,67 @@ constexpr bool fills_a_block(u32 other_bytes) {
          227 * 1024;
 }
 
-/// Loads `kernel` and fits its blocks to the current device.
+/// Loads `kernel` and fits its blocks to the current device, which is `ordinal`.
 template <class Workspace, class Kernel>
-tile_launch fit_tile_kernel(Kernel* kernel) {
-  u32 const room = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) -
-                   static_cast<u32>(load_kernel(kernel).sharedSizeBytes);
-  u32 warps = min<u32>(tuning::block_warps, room / sizeof(Workspace));
-  if (warps > tuning::run_tiles) warps -= warps % tuning::run_tiles;
+tile_launch fit_tile_kernel(Kernel* kernel, int ordinal) {
+  u32 const offered = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+  u32 const usable = capabilities_of(ordinal).usable_shared_bytes(offered);
+  u32 const fixed_bytes = static_cast<u32>(load_kernel(kernel).sharedSizeBytes);
+  u32 const warps = min<u32>(tuning::block_warps, (usable - fixed_bytes) / sizeof(Workspace));
   u32 const bytes = warps * sizeof(Workspace);
   allow_shared_bytes(kernel, bytes);
-  return {warps, bytes, resident_blocks(kernel, warps * warp_lanes, bytes)};
+  u32 const multiprocessors = device_attribute(cudaDevAttrMultiProcessorCount);
+  u32 const within_usable = usable / (fixed_bytes + bytes) * multiprocessors;
+  u32 const resident = min(resident_blocks(kernel, warps * warp_lanes, bytes), within_usable);
+  return {warps, sizeof(Workspace), resident, multiprocessors, supports_pdl(kernel)};
 }
 
+/// The kernel must call `pdl_wait`.
 inline launch_shape shape_for(tile_launch const& fit, u32 tiles) {
-  return {min(ceil_div(tiles, tuning::run_tiles), fit.resident_blocks),
-          fit.block_warps * warp_lanes, fit.shared_bytes};
+  u32 const spread = max(ceil_div(tiles, fit.multiprocessors), tuning::run_tiles);
+  u32 const warps = min(spread, fit.block_warps);
+  return {min(ceil_div(tiles, warps), fit.resident_blocks), warps * warp_lanes,
+          warps * fit.workspace_bytes, fit.use_pdl};
 }
 
-/// The calling warp's next work item. Runs of `run_tiles` items go to the blocks round-robin, which
-/// needs no global counter. Within a block, a free warp takes the next item from `work_counter`,
-/// which is in shared memory and starts at zero.
+/// How many consecutive items a block takes at a time. It divides the number of the block's warps.
+GAPLESS_INLINE u32 run_items() {
+  u32 const warps = blockDim.x / warp_lanes;
+  return warps % tuning::run_tiles == 0 ? tuning::run_tiles : warps;
+}
+
+/// The calling warp's next work item. Within a block, a free warp takes the next item from
+/// `work_counter`, which is in shared memory and starts at zero.
+///
+/// Runs of items go to the blocks round-robin, which needs no global counter. Each round starts at
+/// another block, or the ragged tiles at the ends of an array's rows could all fall to the same
+/// few.
 GAPLESS_INLINE u32 next_work_index(u32& work_counter) {
   u32 const local_index =
       gpu_warp::broadcast_lane0(gpu_warp::lane() == 0 ? atomicAdd(&work_counter, 1) : 0);
-  return (local_index / tuning::run_tiles * gridDim.x + blockIdx.x) * tuning::run_tiles +
-         local_index % tuning::run_tiles;
+  u32 const run = run_items();
+  u32 const round = local_index / run;
+  u32 const rotated = blockIdx.x + __umulhi(round * 0x9E3779B9, gridDim.x);
+  u32 const place = rotated < gridDim.x ? rotated : rotated - gridDim.x;
+  return (round * gridDim.x + place) * run + local_index % run;
 }
 
-/// Copies the tANS tables to shared memory. The whole block calls this.
+/// Copies the tANS tables to shared memory, and returns the copy. The whole block calls this.
 template <class Table>
-GAPLESS_INLINE void copy_tables(table_set<Table>& in_shared, table_set<Table> const& source) {
-  gpu_block::for_each(sizeof in_shared / vec_bytes, [&](u32 i) {
-    reinterpret_cast<vec16*>(&in_shared)[i] = reinterpret_cast<vec16 const*>(&source)[i];
-  });
+GAPLESS_INLINE table_set<Table> const& copy_tables(table_set<Table> const& source) {
+  __shared__ table_set<Table> in_shared;
+  GAPLESS_NO_UNROLL
+  for (u32 at = threadIdx.x * vec_bytes; at < sizeof in_shared; at += blockDim.x * vec_bytes) {
+    gpu_warp::cp_async_value<vec16>(reinterpret_cast<u8*>(&in_shared) + at,
+                                    reinterpret_cast<u8 const*>(&source) + at);
+  }
+  gpu_warp::cp_async_wait();
+  __syncthreads();
+
+  // Without the shuffle, ptxas works the address out again in the coder's innermost loop.
+  auto const address = static_cast<u32>(__cvta_generic_to_shared(&in_shared));
+  return *static_cast<table_set<Table> const*>(
+      __cvta_shared_to_generic(gpu_warp::broadcast_lane0(address)));
 }
 
 }  // namespace gapless::detail::common

@@ -2,18 +2,19 @@
 #pragma once
 
 #include "codec/common/bit_stream.hpp"
-#include "codec/common/tile_io.hpp"
+#include "codec/common/tile_output.hpp"
 
 namespace gapless::detail::common {
 
 template <class Bits, class Warp>
 GAPLESS_INLINE void write_constant(Warp warp, tile_view const& view, Bits value) {
-  if (!moves_in_quads<Bits>(view))
+  if (!view.keeps_a_box())
     return write_one_by_one(warp, fixed_width<Bits>{}, view, [&](u32) { return value; });
+  if (!moves_in_quads<Bits>(view)) return write_box(warp, view, [&](slot) { return value; });
   quad_addresses<Bits> const address{view};
   warp.template pipeline<4>(
       tile_quads, [&](slot) { return four<Bits>{{value, value, value, value}}; },
-      [&](slot at, four<Bits> const& values) { store(address(at), values); });
+      [&](slot at, four<Bits> const& values) { store_past_l1(address(at), values); });
 }
 
 template <class Warp>

@@ -29,6 +29,9 @@ constexpr u32 quad_offset(slot at) {
   return quad_offset(at.batch) ^ (quad_offset(at.row) ^ quad_offset(at.lane));
 }
 constexpr u32 cell_offset(u32 index) { return quad_offset(index / 4) + index % 4 * 4; }
+constexpr u32 cell_offset(slot at) {
+  return cell_offset(at.batch) ^ (cell_offset(at.row) ^ cell_offset(at.lane));
+}
 
 template <class Each>
 GAPLESS_INLINE vec16 vec_of(Each const& each) {

@@ -27,6 +27,7 @@ template <class Cell>
 GAPLESS_INLINE workspace<Cell>& start_block(u32& work_counter) {
   extern __shared__ vec16 dynamic_shared[];
   gpu_block::for_each(1, [&](u32) { work_counter = 0; });
+  pdl_wait();
   return reinterpret_cast<workspace<Cell>*>(dynamic_shared)[gpu_warp::index()];
 }
 
@@ -34,8 +35,8 @@ template <class Cell>
 __global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
     encode_tiles(__grid_constant__ work_list<encode_job> const list, pack_scratch scratch) {
   __shared__ u32 work_counter;
-  pdl_trigger();
   workspace<Cell>& work = start_block<Cell>(work_counter);
+  pdl_trigger();
   for (u32 item = next_work_index(work_counter); item < list.items;
        item = next_work_index(work_counter)) {
     auto const& [job, first_item, _] = list.jobs[list.index_for(item)];
@@ -72,7 +73,11 @@ __global__ void __launch_bounds__(tuning::block_warps* warp_lanes, 1)
 template <class Cell>
 class kernels {
  public:
-  explicit kernels(int ordinal) { gpu_packing::load(ordinal); }
+  explicit kernels(int ordinal)
+      : encoding_{fit_tile_kernel<workspace<Cell>>(encode_tiles<Cell>, ordinal)},
+        decoding_{fit_tile_kernel<workspace<Cell>>(decode_tiles<Cell>, ordinal)} {
+    gpu_packing::load(ordinal);
+  }
 
   void encode(std::span<encode_request const> requests, codec_call const& call) const {
     std::vector<encode_job> jobs;
@@ -109,8 +114,8 @@ class kernels {
     return (size_of(desc.dtype) == 8) == (sizeof(Cell) == 8);
   }
 
-  tile_launch encoding_ = fit_tile_kernel<workspace<Cell>>(encode_tiles<Cell>);
-  tile_launch decoding_ = fit_tile_kernel<workspace<Cell>>(decode_tiles<Cell>);
+  tile_launch encoding_;
+  tile_launch decoding_;
 };
 
 void load_on_gpu(int ordinal) {

@@ -18,9 +18,6 @@ constexpr product_function kernels[] = {
     multiply_panels<1, HasHuffman>, multiply_panels<2, HasHuffman>, multiply_panels<4, HasHuffman>,
     multiply_panels<8, HasHuffman>};
 
-/// What a block may have on every GPU from sm_80 on.
-constexpr u32 portable_shared_bytes = 99 << 10;
-
 /// Each launch takes up to 64 tokens and reads all the weights. Beyond two launches, it is quicker
 /// to decode the weights once.
 constexpr u64 most_fused_tokens = 128;
@@ -72,8 +69,8 @@ gpu_multiplier::gpu_multiplier(int ordinal)
       limits_{device_attribute(cudaDevAttrMultiProcessorCount),
               device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)} {
   if (!has_tensor_cores_) return;
-  if (!capabilities_of(ordinal).large_shared_memory) limits_.shared_bytes = portable_shared_bytes;
-  limits_.shared_bytes -= sizeof(decode_table);
+  limits_.shared_bytes =
+      capabilities_of(ordinal).usable_shared_bytes(limits_.shared_bytes) - sizeof(decode_table);
   for (auto const* const instances : {&kernels<false>, &kernels<true>}) {
     for (product_function const kernel : *instances) {
       load_kernel(kernel);

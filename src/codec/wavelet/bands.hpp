@@ -46,19 +46,8 @@ struct band_tile {
 template <class Real, class Warp>
 GAPLESS_INLINE void write_coefficients(Warp warp, common::workspace const& cells,
                                        band_tile const& tile) {
-  using common::four;
-  auto const coefficient = [unit = Real{tile.unit}](Real whole) { return whole * unit; };
-  if (!common::moves_in_quads<Real>(tile.view)) {
-    return common::write_one_by_one(warp, fixed_width<Real>{}, tile.view,
-                                    [&](u32 cell) { return coefficient(cells.cell(cell)); });
-  }
-  common::quad_addresses<Real> const address{tile.view};
-  warp.template pipeline<4>(
-      common::tile_quads, [&](slot at) { return cells.at_offset(common::quad_offset(at)); },
-      [&](slot at, quad const& integers) {
-        store(address(at), four<Real>{{coefficient(integers[0]), coefficient(integers[1]),
-                                       coefficient(integers[2]), coefficient(integers[3])}});
-      });
+  common::write_cells<4>(warp, cells, tile.view,
+                         [unit = Real{tile.unit}](u32, Real whole) { return whole * unit; });
 }
 
 struct encode_bands {

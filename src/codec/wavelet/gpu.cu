@@ -6,7 +6,7 @@
 // call are coded one after another, in the same scratch.
 //
 // The kernels use programmatic dependent launch where the GPU has it, and touch no data of an
-// earlier pass before `pdl_wait`. None calls `pdl_trigger`, which measured 6% slower on an H100.
+// earlier pass before `pdl_wait`. None calls `pdl_trigger`, which measured slower at every size.
 
 #include <algorithm>
 #include <tuple>
@@ -50,13 +50,21 @@ GAPLESS_INLINE Memory* shared_memory() {
 }
 
 template <class Pass>
+GAPLESS_INLINE decltype(auto) coders_in_shared(common::fixed_tables const& tables) {
+  if constexpr (has_coder<Pass>) {
+    return common::copy_tables(coders_for<Pass>(tables));
+  } else {
+    return no_memory{};
+  }
+}
+
+template <class Pass>
 __global__ void __launch_bounds__(common::tuning::block_warps* warp_lanes)
     warp_pass(__grid_constant__ Pass const pass, u32 work_items, common::fixed_tables const* tables,
               fault_owner faults) {
-  __shared__ std::remove_cvref_t<decltype(coders_for<Pass>(*tables))> coders;
   __shared__ u32 work_counter;
   if (threadIdx.x == 0) work_counter = 0;
-  if constexpr (has_coder<Pass>) common::copy_tables(coders, coders_for<Pass>(*tables));
+  auto const& coders = coders_in_shared<Pass>(*tables);
   __syncthreads();
   pdl_wait();
 
@@ -79,21 +87,24 @@ __global__ void __launch_bounds__(block_threads, 2) block_pass(__grid_constant__
 }
 
 template <class Pass>
-common::tile_launch load_pass() {
+common::tile_launch load_pass(int ordinal) {
   using memory = typename Pass::memory;
   if constexpr (requires(Pass pass) { pass.level; }) {
     load_kernel(block_pass<Pass>);
     allow_shared_bytes(block_pass<Pass>, sizeof(memory));
-    return {block_threads / warp_lanes, sizeof(memory),
-            resident_blocks(block_pass<Pass>, block_threads, sizeof(memory))};
+    return {.workspace_bytes = sizeof(memory),
+            .resident_blocks = resident_blocks(block_pass<Pass>, block_threads, sizeof(memory)),
+            .use_pdl = supports_pdl(block_pass<Pass>)};
   } else {
-    return common::fit_tile_kernel<memory>(warp_pass<Pass>);
+    return common::fit_tile_kernel<memory>(warp_pass<Pass>, ordinal);
   }
 }
 
 template <class... Passes>
 struct pass_list {
-  static std::vector<common::tile_launch> load() { return {load_pass<Passes>()...}; }
+  static std::vector<common::tile_launch> load(int ordinal) {
+    return {load_pass<Passes>(ordinal)...};
+  }
 
   template <class Pass>
   static consteval std::size_t index_of() {
@@ -114,12 +125,12 @@ using passes =
 struct loaded_passes {
   explicit loaded_passes(int ordinal)
       : tables{per_gpu<common::gpu_tables>::of(ordinal).get()},
-        ranges{per_gpu<common::gpu_range_finder>::of(ordinal)} {}
+        ranges{per_gpu<common::gpu_range_finder>::of(ordinal)},
+        shapes{passes::load(ordinal)} {}
 
   common::fixed_tables const* tables;
   common::gpu_range_finder const& ranges;
-  std::vector<common::tile_launch> shapes = passes::load();
-  bool use_pdl = supports_pdl(warp_pass<finalize_pass>);
+  std::vector<common::tile_launch> shapes;
 };
 
 class gpu_runner {
@@ -144,15 +155,14 @@ class gpu_runner {
 
   template <class Pass>
   void by_warps(Pass const& pass, u32 work_items) const {
-    launch_shape shape = common::shape_for(shape_of<Pass>(), work_items);
-    shape.use_pdl = loaded_.use_pdl;
-    launch(warp_pass<Pass>, shape, stream_, pass, work_items, loaded_.tables, faults_);
+    launch(warp_pass<Pass>, common::shape_for(shape_of<Pass>(), work_items), stream_, pass,
+           work_items, loaded_.tables, faults_);
   }
 
   template <class Pass>
   void by_blocks(Pass const& pass, u32 work_items) const {
-    launch(block_pass<Pass>,
-           {work_items, block_threads, shape_of<Pass>().shared_bytes, loaded_.use_pdl}, stream_,
+    common::tile_launch const& fit = shape_of<Pass>();
+    launch(block_pass<Pass>, {work_items, block_threads, fit.workspace_bytes, fit.use_pdl}, stream_,
            pass);
   }
 
