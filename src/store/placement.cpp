@@ -1,14 +1,17 @@
 #include "store/placement.hpp"
 
-#include <numeric>
 #include <utility>
 
 #include "core/fail.hpp"
 #include "core/tracing.hpp"
+#include "core/try_finally.hpp"
 #include "store/spill_folder.hpp"
 
 namespace gapless::detail {
 namespace {
+
+/// The rooms of a batch come free one just after the other, as the worker moves their frames.
+constexpr std::chrono::microseconds second_room_patience{500};
 
 u64 device_budget(backend const& backend, store_options const& opts) {
   bool const is_gpu = backend.device().is_cuda();
@@ -160,14 +163,8 @@ allocation_ptr placement_engine::wait_for_room(held_lock& lock, fixed_area& area
              ? "; a budget of " + std::to_string(budget_for_inbound(bytes)) + " bytes would do"
              : "");
   }
-  std::vector<allocation_ptr> const rooms = wait_for_rooms(lock, area, {&bytes, 1});
-  return rooms.empty() ? nullptr : rooms.front();
-}
-
-std::vector<allocation_ptr> placement_engine::wait_for_rooms(held_lock& lock, fixed_area& area,
-                                                             std::span<u64 const> sizes) {
-  std::vector<allocation_ptr> rooms = area.allocate_all(sizes);
-  if (!rooms.empty()) return rooms;
+  allocation_ptr room = area.allocate(bytes);
+  if (room != nullptr) return room;
 
   traced_wait const wait{"the store's working space"};
   auto const start = std::chrono::steady_clock::now();
@@ -181,8 +178,7 @@ std::vector<allocation_ptr> placement_engine::wait_for_rooms(held_lock& lock, fi
   bool has_no_memory = false;
   progressed_.wait(lock, [&] {
     try {
-      return failure_ || !(rooms = area.allocate_all(sizes)).empty() ||
-             (may_be_full && is_settled());
+      return failure_ || (room = area.allocate(bytes)) != nullptr || (may_be_full && is_settled());
     } catch (std::bad_alloc const&) {
       return has_no_memory = true;
     }
@@ -191,9 +187,9 @@ std::vector<allocation_ptr> placement_engine::wait_for_rooms(held_lock& lock, fi
   --stalled_;
   count_stall(std::chrono::duration<double>{std::chrono::steady_clock::now() - start}.count());
   if (failure_) std::rethrow_exception(failure_);
-  if (rooms.empty() && (has_no_memory || failed_moves_ != 0))
+  if (room == nullptr && (has_no_memory || failed_moves_ != 0))
     fail(errc::out_of_memory, "the host has no memory left for the store to make room with");
-  return rooms;
+  return room;
 }
 
 allocation_ptr placement_engine::allocate_outbound(held_lock& lock, u64 bytes) {
@@ -209,14 +205,22 @@ allocation_ptr placement_engine::allocate_inbound(held_lock& lock, u64 bytes) {
   return wait_for_room(lock, *inbound_, bytes);
 }
 
-std::vector<allocation_ptr> placement_engine::outbound_for_batch(held_lock& lock,
-                                                                 std::span<u64 const> sizes) {
-  if (std::reduce(sizes.begin(), sizes.end()) > outbound_->budget() / 2) return {};
-  return wait_for_rooms(lock, *outbound_, sizes);
+allocation_ptr placement_engine::outbound_for_batch(held_lock& lock, allocation const& held,
+                                                    u64 bytes) {
+  if (held.bytes + bytes > outbound_->budget() / 2) return nullptr;
+  allocation_ptr room;
+  ++stalled_;
+  try_finally(
+      [&] {
+        progressed_.wait_for(lock, second_room_patience,
+                             [&] { return (room = outbound_->allocate(bytes)) != nullptr; });
+      },
+      [&] { --stalled_; });
+  return room;
 }
 
 allocation_ptr placement_engine::inbound_for_batch(u64 bytes) {
-  return inbound_->used() + bytes > inbound_->budget() / 2 ? nullptr : inbound_->allocate(bytes);
+  return inbound_->used() + bytes > inbound_->budget() / 16 ? nullptr : inbound_->allocate(bytes);
 }
 
 void placement_engine::settle(held_lock& lock) {

@@ -106,10 +106,10 @@ class placement_engine {
   [[nodiscard]] allocation_ptr allocate_outbound(held_lock& lock, u64 bytes);
   [[nodiscard]] allocation_ptr allocate_inbound(held_lock& lock, u64 bytes);
 
-  /// The same for a batch, which the caller can do without. A batch leaves half of its area to
-  /// others, and gets nothing where the calls above would throw. Only `outbound_for_batch` waits.
-  [[nodiscard]] std::vector<allocation_ptr> outbound_for_batch(held_lock& lock,
-                                                               std::span<u64 const> sizes);
+  /// The same for a batch, which the caller can do without. They return null rather than wait for a
+  /// stream, and leave enough of their area to other calls. `held` is the batch's first room.
+  [[nodiscard]] allocation_ptr outbound_for_batch(held_lock& lock, allocation const& held,
+                                                  u64 bytes);
   [[nodiscard]] allocation_ptr inbound_for_batch(u64 bytes);
 
   void add(slab_ptr const& slab);
@@ -166,8 +166,6 @@ class placement_engine {
   void note_change() noexcept;
   [[nodiscard]] bool is_settled() const { return settled_at_ == changes_; }
   [[nodiscard]] allocation_ptr wait_for_room(held_lock& lock, fixed_area& area, u64 bytes);
-  [[nodiscard]] std::vector<allocation_ptr> wait_for_rooms(held_lock& lock, fixed_area& area,
-                                                           std::span<u64 const> sizes);
 
   // The worker.
   void work() noexcept;

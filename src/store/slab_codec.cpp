@@ -155,30 +155,26 @@ u64 slab_codec::batch_from(u64 first, u64 most) const {
   return max<u64>(count, 1);
 }
 
-std::vector<u64> slab_codec::rooms_to_encode(u64 first, u64 count) const {
-  std::vector<u64> rooms;
-  u64 scratch = table_room(count);
-  for (u64 index = first; index < first + count; ++index) {
+u64 slab_codec::room_to_encode(u64 first, u64 count) const {
+  u64 room = frame_room(slab_at(first + count - 1)) + table_room(count);
+  for (u64 index = first; index < first + count && !array_.is_raw; ++index) {
     slab_values const slab = slab_at(index);
-    rooms.push_back(frame_room(slab));
-    if (!array_.is_raw)
-      scratch += copy_room(slab) + round_up(sizes_of(slab.desc).encoder_scratch_bytes, alignment);
+    room += copy_room(slab) + round_up(sizes_of(slab.desc).encoder_scratch_bytes, alignment);
   }
-  rooms.front() += scratch;
-  return rooms;
+  return room;
 }
 
 void slab_codec::encode(u64 first, std::span<frame_slot const> rooms) const {
-  slab_values const leading = slab_at(first);
-  auto const [room, length] = rooms.front();
+  slab_values const last = slab_at(first + rooms.size() - 1);
+  auto const [room, length] = rooms.back();
   if (array_.is_raw) {
-    *length = round_up(leading.bytes(), vec_bytes);
+    *length = round_up(last.bytes(), vec_bytes);
     // The padding is cleared, or an erased array could reach a file.
-    if (u64 const padding = *length - leading.bytes(); padding != 0)
-      backend_.clear(&room[leading.bytes()], padding, stream_);
-    return gather(leading, room.data());
+    if (u64 const padding = *length - last.bytes(); padding != 0)
+      backend_.clear(&room[last.bytes()], padding, stream_);
+    return gather(last, room.data());
   }
-  std::span<std::byte> rest = room.subspan(frame_room(leading));
+  std::span<std::byte> rest = room.subspan(frame_room(last));
   encode_batch batch;
   for (u64 i = 0; i < rooms.size(); ++i) {
     slab_values const slab = slab_at(first + i);

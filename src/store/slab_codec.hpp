@@ -5,7 +5,7 @@
 //           scratch   the codec's, and any staging copy that the slab's layout needs
 //
 // Several slabs can be coded as one batch, which fills a GPU better than a small slab does. The
-// first slab's room then has the scratch of them all.
+// last slab's room then has the scratch of them all.
 #pragma once
 
 #include "api/array_checks.hpp"
@@ -53,8 +53,8 @@ class slab_codec {
   /// How many slabs from `first` on can be one batch: at least 1, and at most `most`.
   [[nodiscard]] u64 batch_from(u64 first, u64 most) const;
 
-  /// The room of each of the `count` slabs from `first` on.
-  [[nodiscard]] std::vector<u64> rooms_to_encode(u64 first, u64 count) const;
+  /// The room of the last slab in a batch of `count` from `first` on.
+  [[nodiscard]] u64 room_to_encode(u64 first, u64 count) const;
   void encode(u64 first, std::span<frame_slot const> rooms) const;
 
   /// Besides the frames. It may be 0.

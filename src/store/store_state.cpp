@@ -14,8 +14,6 @@ namespace {
 
 constexpr u64 frame_alignment = 256;
 
-/// The outbound area holds two such batches, so that one can be enqueued while the other runs.
-constexpr u64 encoding_batch_slabs = 2;
 constexpr u64 decoding_batch_slabs = 16;
 
 void check_storable(options const& opts, dtype type) {
@@ -362,11 +360,12 @@ slab_codec store_state::coder_for(char const* operation, stored_array const& arr
 void store_state::encode_next(held_lock& lock, slab_codec const& coder, store_key const& key,
                               entry& stored, stream_ref stream) {
   u64 const first = stored.slabs.size();
-  std::vector<allocation_ptr> rooms;
-  if (u64 const count = coder.batch_from(first, encoding_batch_slabs); count > 1)
-    rooms = engine_.outbound_for_batch(lock, coder.rooms_to_encode(first, count));
-  if (rooms.empty())
-    rooms = {engine_.allocate_outbound(lock, coder.rooms_to_encode(first, 1).front())};
+  std::vector rooms{engine_.allocate_outbound(lock, coder.room_to_encode(first, 1))};
+  if (coder.batch_from(first, 2) == 2) {
+    allocation_ptr const second =
+        engine_.outbound_for_batch(lock, *rooms.front(), coder.room_to_encode(first, 2));
+    if (second != nullptr) rooms.push_back(second);
+  }
 
   std::vector<slab_ptr> slabs;
   for (allocation_ptr const& room : rooms) {

@@ -64,7 +64,8 @@ class store_state {
   template <class Used, class Work>
   event_ptr enqueue(held_lock& lock, stream_ref stream, Used const& used, Work const& work);
 
-  /// Encodes the next slab of `stored`, or the next few.
+  /// Encodes the next slab of `stored`, or the next two. The outbound area holds two such pairs, so
+  /// that one can be enqueued while the other runs.
   void encode_next(held_lock& lock, slab_codec const& coder, store_key const& key, entry& stored,
                    stream_ref stream);
 

@@ -42,14 +42,6 @@ allocation_ptr fixed_area::allocate(u64 bytes) {
   return grant(std::move(room), bytes);
 }
 
-std::vector<allocation_ptr> fixed_area::allocate_all(std::span<u64 const> sizes) {
-  std::vector<allocation_ptr> rooms;
-  for (u64 const bytes : sizes) {
-    if (rooms.emplace_back(allocate(bytes)) == nullptr) return {};
-  }
-  return rooms;
-}
-
 void fixed_area::deallocate(allocation const& released) noexcept {
   std::scoped_lock const lock{mutex_};
   for (std::span<std::byte> const part : released.parts)

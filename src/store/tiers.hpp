@@ -63,9 +63,6 @@ class fixed_area final : public tier {
   fixed_area(std::span<std::byte> memory, bool is_on_gpu);
   [[nodiscard]] allocation_ptr allocate(u64 bytes) override;
 
-  /// One allocation for each of the sizes, or none at all.
-  [[nodiscard]] std::vector<allocation_ptr> allocate_all(std::span<u64 const> sizes);
-
  private:
   void deallocate(allocation const& released) noexcept override;
 

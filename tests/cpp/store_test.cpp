@@ -549,6 +549,22 @@ TEST_P(Store, FourSlabsAreEncodedInTwoBatchesAndDecodedInOneWithoutWaiting) {
   }
   EXPECT_TRUE(keeps_its_bound(original, out.read()));
 }
+
+TEST_P(Store, APutTakesItsSlabsOneByOneWhileABlockedStreamHoldsTheOtherRooms) {
+  if (!GetParam()) GTEST_SKIP() << "the CPU has no streams";
+  store parked{ctx().device(), {.gpu_bytes = 16 * mib}};
+  owned_stream const other{ctx().device()};
+  bytes const values = sample("bools", 3 * mib);
+  fenced const array = put(values);
+  ctx().check(stream());
+  {
+    stream_gate const gate{stream()};
+    parked.put(1, array.view(), stream());
+    parked.put(2, array.view(), other.get());
+    EXPECT_TRUE(gate.is_shut());
+  }
+  for (std::int64_t const key : {1, 2}) EXPECT_TRUE(same_bytes(read(parked, key), values));
+}
 #endif
 
 }  // namespace
