@@ -27,36 +27,38 @@ GAPLESS_INLINE loaded_tile quantise_staged(Warp warp, Format format, encode_work
   auto const bound = static_cast<real>(tile.scale.bound);
   constexpr bool repairs_misses = Rounds && may_miss_on_fast_path(sizeof(bits));
   if constexpr (repairs_misses) work.clear_repairs(warp);
-  read_staged_quads(warp, work, tile.view, absent, [&](slot at, four<bits> const& values) {
-    four<real> const reals = widened(format, values);
-    finder.include(reals.of);
-    float steps[4];
-    bool all_hold = true;
-    GAPLESS_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
-      real const value = reals.of[i];
-      if constexpr (Rounds) {
-        real const whole = nearest_integer(value, inverse);
-        real const decoded = format.rounded(whole * unit);
-        errors.include(i, value - decoded);
-        all_hold &= format.is_within(value, decoded, bound);
-        steps[i] = static_cast<float>(whole);
-      } else {
-        steps[i] = static_cast<float>(value * inverse);
-      }
-    }
-    work.set_at_offset(quad_offset(at), quad{steps[0], steps[1], steps[2], steps[3]});
-    if (!repairs_misses || all_hold) [[likely]]
-      return;
-    quad_repairs repairs;
-    u32 const held = tile.view.box.quad_bits(at.index());
-    GAPLESS_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
-      repair const needed = fast_lorenzo_repair(format, reals.of[i], real{steps[i]}, unit, bound);
-      repairs.add(i, (held >> i & 1) != 0 ? needed : repair::none);
-    }
-    repairs.record(warp, work, at.index());
-  });
+  read_staged_quads(
+      warp, work, tile.view, absent, [&](slot at, four<bits> const& values) GAPLESS_INLINE_LAMBDA {
+        four<real> const reals = widened(format, values);
+        finder.include(reals.of);
+        float steps[4];
+        bool all_hold = true;
+        GAPLESS_UNROLL
+        for (u32 i = 0; i < 4; ++i) {
+          real const value = reals.of[i];
+          if constexpr (Rounds) {
+            real const whole = nearest_integer(value, inverse);
+            real const decoded = format.rounded(whole * unit);
+            errors.include(i, value - decoded);
+            all_hold &= format.is_within(value, decoded, bound);
+            steps[i] = static_cast<float>(whole);
+          } else {
+            steps[i] = static_cast<float>(value * inverse);
+          }
+        }
+        work.set_at_offset(quad_offset(at), quad{steps[0], steps[1], steps[2], steps[3]});
+        if (!repairs_misses || all_hold) [[likely]]
+          return;
+        quad_repairs repairs;
+        u32 const held = tile.view.box.quad_bits(at.index());
+        GAPLESS_UNROLL
+        for (u32 i = 0; i < 4; ++i) {
+          repair const needed =
+              fast_lorenzo_repair(format, reals.of[i], real{steps[i]}, unit, bound);
+          repairs.add(i, (held >> i & 1) != 0 ? needed : repair::none);
+        }
+        repairs.record(warp, work, at.index());
+      });
   auto const [low, high, is_uniform] = finder.in_warp(warp);
   constexpr bool keeps_nans_apart =
       !std::is_same_v<Format, plain_format<dtype::float16>>;  // in `widen`
