@@ -5,6 +5,7 @@ Needs CuPy, and `nvidia-libnvcomp-cu13` unless --no-peers is given. `report.py` 
 
 import itertools
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import cupy as cp
@@ -12,7 +13,7 @@ import cupy as cp
 import gapless
 import nvcomp
 import suite
-from timing import REPEATS, poison, speed
+from timing import REPEATS, poison, same_bits, speed
 
 FLOATS = ("weights_bf16", "weights_fp32", "wave_mid")
 DEFAULT_WORKLOADS = (
@@ -20,10 +21,6 @@ DEFAULT_WORKLOADS = (
     *("keys_100k", "keys_100", "timestamps", "wave_mid"),
 )
 SEARCH_REPEATS = 3
-
-
-def same_bits(a: cp.ndarray, b: cp.ndarray) -> bool:
-    return bool(cp.array_equal(a.view(cp.uint8), b.view(cp.uint8)))
 
 
 def measure_gapless(
@@ -61,13 +58,13 @@ def measure_peer(
     return {**names, "ratio": ratio, "compress": compress, "decompress": decompress}
 
 
-def best_peers(
-    array: cp.ndarray, out: cp.ndarray, is_float: bool, our_ratio: float
-) -> list[dict[str, Any]]:
+def best_settings(
+    settings: Iterable[nvcomp.Setting], array: cp.ndarray, out: cp.ndarray, our_ratio: float
+) -> list[nvcomp.Setting]:
     """For each codec: the best ratio, and the fastest each way of the settings that come within 2%
     of that, and of those that reach ours."""
     tried: dict[str, list[tuple[nvcomp.Setting, dict[str, Any]]]] = {}
-    for setting in nvcomp.settings(array.itemsize, is_float):
+    for setting in settings:
         try:
             found = measure_peer(setting, array, out, SEARCH_REPEATS)
         except nvcomp.Refused as problem:
@@ -83,7 +80,14 @@ def best_peers(
             close = [run for run in runs if run[1]["ratio"] >= floor]
             setting, _ = max(close, key=lambda run, goal=goal: run[1][goal])
             chosen[setting.codec, setting.label] = setting
-    return [measure_peer(setting, array, out, REPEATS) for setting in chosen.values()]
+    return list(chosen.values())
+
+
+def best_peers(
+    array: cp.ndarray, out: cp.ndarray, is_float: bool, our_ratio: float
+) -> list[dict[str, Any]]:
+    chosen = best_settings(nvcomp.settings(array.itemsize, is_float), array, out, our_ratio)
+    return [measure_peer(setting, array, out, REPEATS) for setting in chosen]
 
 
 def measure(

@@ -3,7 +3,16 @@
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from results import BOUNDED_CODECS, MATRIX_CODECS, Results, best, load, speedups
+from results import (
+    BOUNDED_CODECS,
+    MATRIX_CODECS,
+    SCALING_CODECS,
+    Results,
+    best,
+    load,
+    size_name,
+    speedups,
+)
 
 COLOURS = {"gapless": "#0072b2", "ANS": "#d55e00", "Bitcomp": "#009e73", "Cascaded": "#cc79a7"}
 OURS = {"lossless": "#000000", "lorenzo": "#56b4e9", "cosine": "#0072b2", "wavelet": "#3b1e8f"}
@@ -65,8 +74,38 @@ def bounded(results: Results) -> Figure:
     panels[0].set(ylabel="GB/s: decompress (filled) and compress (hollow)")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
     figure.suptitle(
-        f"Within 1e-3 of the range, on an {results['gpu']}; SZ3 and SPERR on a CPU core"
+        f"Within 1e-3 of the range. gapless and Bitcomp on an {results['gpu']}, "
+        "SZ3 and SPERR on a CPU core, and the others on an H100"
     )
+    return figure
+
+
+def scaling(results: Results) -> Figure:
+    figure = Figure(figsize=(12, 8), layout="constrained")
+    rows = figure.subplots(len(SCALING_CODECS), 2, sharex=True, sharey=True)
+    sizes, found = list(map(int, results["sizes"])), list(results["sizes"].values())
+    for panels, (name, codecs) in zip(rows, SCALING_CODECS.items(), strict=True):
+        for figure_index, way in enumerate(("compress", "decompress"), start=1):
+            panel = panels[figure_index - 1]
+            panel.loglog(sizes, [at["copy"] for at in found], ":", color="grey", label="plain copy")
+            for codec in codecs:
+                if not all(figures := [best(at["runs"], codec) for at in found]):
+                    continue
+                maker = "" if codec in OURS else "nvCOMP "
+                panel.loglog(
+                    sizes,
+                    [at[figure_index] for at in figures],
+                    "o-" if codec in OURS else "s--",
+                    color=(COLOURS | OURS)[codec],
+                    label=f"{maker}{codec}, ratio {figures[-1][0]:.3g}",
+                )
+            panel.set_title(f"{name}: {way}")
+            panel.set_xticks(sizes, map(size_name, sizes), rotation=45)
+            panel.tick_params(axis="x", which="minor", bottom=False)
+            panel.grid(alpha=0.3)
+        panels[0].set_ylabel("GB/s")
+        panels[0].legend(loc="lower right")
+    figure.suptitle(f"gapless and nvCOMP {results['nvcomp']} on an {results['gpu']}")
     return figure
 
 

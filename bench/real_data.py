@@ -17,8 +17,8 @@ import cupy as cp
 import gapless
 import nvcomp
 from columns import COLUMNS
-from lossless import measure_gapless, measure_peer, same_bits
-from timing import REPEATS, copy_speed, gpu_name, speed
+from lossless import measure_gapless, measure_peer
+from timing import REPEATS, copy_speed, gpu_name, same_bits, speed
 from workloads import WORKLOADS, to_bf16
 
 BYTES = 256 << 20

@@ -10,9 +10,11 @@ from results import (
     DOCS,
     LOSSLESS_CODECS,
     MATRIX_CODECS,
+    SCALING_CODECS,
     Results,
     best,
     load,
+    size_name,
     speedups,
 )
 
@@ -43,7 +45,9 @@ def cases(benchmark: str) -> Iterator[Case]:
 
 
 def number(figure: str, value: float) -> str:
-    return f"{value:#.4g}".rstrip(".") if figure == "ratio" else f"{value:.0f}"
+    if figure == "ratio":
+        return f"{value:#.4g}".rstrip(".")
+    return f"{value:.1f}" if value < 10 else f"{value:.0f}"
 
 
 def heading(figure: str, codec: str) -> str:
@@ -145,11 +149,24 @@ def real_data_rows(with_reference: bool) -> Rows:
     yield from (list(row.values()) for row in rows)
 
 
-def scaling_rows(figure: str, unit: str, divisor: int = 1) -> Rows:
-    sizes = load("scaling")["sizes"]
-    yield ["Array (MiB)", *(f"`{run['codec']}` ({unit})" for run in next(iter(sizes.values())))]
-    for mib, runs in sizes.items():
-        yield [mib, *(f"{run[figure] / divisor:.0f}" for run in runs)]
+def scaling_rows(figure: str) -> Rows:
+    codecs = [codec for group in SCALING_CODECS.values() for codec in group]
+    yield ["Array", *(heading(figure, codec) for codec in codecs)]
+    for size, found in load("scaling")["sizes"].items():
+        case = Case({}, found["copy"], found["runs"])
+        yield [size_name(int(size)), *(best_figure(case, codec, figure) for codec in codecs)]
+
+
+def memory_rows() -> Rows:
+    """From 1 GiB on. Smaller arrays fit in what gapless's pool holds anyway."""
+    sizes = {
+        size_name(int(size)): [run for run in found["runs"] if run["codec"] in OURS]
+        for size, found in load("scaling")["sizes"].items()
+        if int(size) >= 1 << 30
+    }
+    yield ["Array", *(f"`{run['codec']}` (MiB)" for run in next(iter(sizes.values())))]
+    for name, runs in sizes.items():
+        yield [name, *(f"{run['extra_bytes'] / (1 << 20):.0f}" for run in runs)]
 
 
 def linear_rows() -> Rows:
@@ -183,9 +200,9 @@ def tables() -> Iterator[tuple[str, Rows]]:
     yield "real data", real_data_rows(with_reference=False)
     yield "reference", real_data_rows(with_reference=True)
     yield "lost", lost_rows()
-    for way in WAYS:
-        yield f"scaling {way}", scaling_rows(way, "GB/s")
-    yield "scaling memory", scaling_rows("extra_bytes", "MiB", 1 << 20)
+    for figure in FIGURES:
+        yield f"scaling {figure}", scaling_rows(figure)
+    yield "scaling memory", memory_rows()
     yield "linear", linear_rows()
     yield "matrix", matrix_rows()
 
@@ -196,7 +213,7 @@ def markdown(rows: Rows) -> str:
 
 
 def main() -> None:
-    for plot in (plots.lossless, plots.bounded, plots.linear, plots.timeline):
+    for plot in (plots.lossless, plots.bounded, plots.scaling, plots.linear, plots.timeline):
         plot(load(plot.__name__)).savefig(DOCS / f"{plot.__name__}.png", dpi=90)
 
     page = DOCS / "performance.md"

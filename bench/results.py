@@ -7,6 +7,7 @@ from typing import Any
 DOCS = Path(__file__).parents[1] / "docs"
 LOSSLESS_CODECS = ("gapless", "ANS", "Bitcomp", "Cascaded")
 BOUNDED_CODECS = ("lorenzo", "cosine", "wavelet", "Bitcomp")
+SCALING_CODECS = {"weights_bf16": ("lossless", "ANS"), "turbulence": BOUNDED_CODECS}
 MATRIX_CODECS = ("matrix", "matrix_small")
 
 Results = dict[str, Any]
@@ -27,6 +28,11 @@ def best(runs: list[Results], codec: str) -> list[float]:
         if own
         else []
     )
+
+
+def size_name(size: int) -> str:
+    power = (size.bit_length() - 1) // 10
+    return f"{size >> 10 * power} {'KMG'[power - 1]}iB"
 
 
 def speedups(layer: Results, codec: str) -> list[float]:

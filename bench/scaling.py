@@ -1,70 +1,116 @@
-"""Measure how time and memory grow with the array, from 64 MiB to 16 GiB. Needs an 80 GB GPU.
+"""Measure how time and memory grow with the array, from 64 KiB to 16 GiB, beside nvCOMP.
 
-Each array is one piece of a workload, repeated. `report.py` makes the table.
+Needs an 80 GB GPU, and `nvidia-libnvcomp-cu13` unless --no-peers is given. `report.py` draws the
+results.
 """
 
 import argparse
 import json
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import cupy as cp
 
+import bounded
 import gapless
-from timing import gpu_name, speed
+import lossless
+import nvcomp
+from timing import copy_speed, gpu_name, same_bits, speed
 from workloads import WORKLOADS
 
-PIECE_MIB = 64
-SIZES_MIB = (64, 256, 1024, 4096, 16384)
+SIZES = tuple(64 << 10 + 2 * step for step in range(10))
+REPEATS = 5
+
+# Larger arrays keep the settings of nvCOMP that were best at this size.
+LARGEST_SEARCHED = 256 << 20
+
+
+def resized(array: cp.ndarray, size: int) -> cp.ndarray:
+    """Repeats it, or else takes its corner, halving the longest axis each time."""
+    if size >= array.nbytes:
+        return cp.concatenate([array] * (size // array.nbytes))
+    while array.nbytes > size:
+        longest = array.shape.index(max(array.shape))
+        array = cp.split(array, 2, axis=longest)[0]
+    return array.copy()
 
 
 def free_bytes() -> int:
     return cp.cuda.runtime.memGetInfo()[0]
 
 
-def measure(array: cp.ndarray, codec: str, bound: float | None) -> dict[str, Any]:
+def measure(array: cp.ndarray, out: cp.ndarray, codec: str, bound: float | None) -> dict[str, Any]:
     """Scratch comes from gapless's pool, which holds on to it until the next synchronization."""
-    out = cp.empty_like(array)
     frame = gapless.compress(array, codec=codec, abs_error=bound)
-    compress = speed(lambda: gapless.compress(array, out=frame), array.nbytes, 5)
-    decompress = speed(lambda: gapless.decompress(frame, out=out), array.nbytes, 5)
-    if not gapless.measure(array, out).max_error <= (bound or 0):
+    compress = speed(lambda: gapless.compress(array, out=frame), array.nbytes, REPEATS)
+    decompress = speed(lambda: gapless.decompress(frame, out=out), array.nbytes, REPEATS)
+    if not (gapless.measure(array, out).max_error <= bound if bound else same_bits(array, out)):
         sys.exit(f"{codec} changed the data")
 
     cp.cuda.Device().synchronize()
     before = free_bytes()
     gapless.decompress(gapless.compress(array, out=frame), out=out)
     taken = before - free_bytes()
-    figures = {"ratio": round(array.nbytes / frame.nbytes, 3), "compress": compress}
     return {
         "codec": codec,
-        **figures,
+        "ratio": round(array.nbytes / frame.nbytes, 3),
+        "compress": compress,
         "decompress": decompress,
         "extra_bytes": frame.capacity - array.nbytes + taken,
     }
 
 
+def measure_weights(
+    array: cp.ndarray, settings: Sequence[nvcomp.Setting]
+) -> tuple[list[dict[str, Any]], Sequence[nvcomp.Setting]]:
+    """Returns the runs, and the settings to try at the next size."""
+    out = cp.empty_like(array)
+    runs = [measure(array, out, "lossless", None)]
+    chosen = settings
+    if array.nbytes <= LARGEST_SEARCHED:
+        chosen = lossless.best_settings(settings, array, out, runs[0]["ratio"])
+    for setting in chosen:
+        cp.get_default_memory_pool().free_all_blocks()
+        runs.append(lossless.measure_peer(setting, array, out, REPEATS))
+    return runs, chosen if array.nbytes >= LARGEST_SEARCHED else settings
+
+
+def measure_field(array: cp.ndarray, bound: float, with_peers: bool) -> dict[str, Any]:
+    out = cp.empty_like(array)
+    runs = []
+    for codec in bounded.CODECS:
+        runs.append(measure(array, out, codec, bound))
+    for algorithm in (0, 1) if with_peers else ():
+        runs.append(bounded.measure_bitcomp(algorithm, array, out, bound))
+    return {"copy": copy_speed(array, out), "runs": [{"bound": bound, **run} for run in runs]}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-o", "--output", type=Path, help="the JSON file to write")
+    parser.add_argument("--no-peers", action="store_true", help="leave out nvCOMP")
     options = parser.parse_args()
+    with_peers = not options.no_peers
 
-    piece = WORKLOADS["turbulence"]()[:PIECE_MIB].copy()  # a plane is 1 MiB
-    bound = 1e-3 * float(piece.max() - piece.min())
-    pair = cp.concatenate([piece, piece[::-1]])  # so that the repeats join smoothly
+    weights = WORKLOADS["weights_bf16"]()
+    field = cp.ascontiguousarray(WORKLOADS["turbulence"]())  # periodic, so repeats join smoothly
+    bound = 1e-3 * float(cp.ptp(field))
+    settings: Sequence[nvcomp.Setting] = [
+        setting for setting in nvcomp.settings(2, True) if with_peers and setting.codec == "ANS"
+    ]
     sizes = {}
-    for mib in SIZES_MIB:
+    for size in SIZES:
+        runs, settings = measure_weights(resized(weights, size), settings)
         cp.get_default_memory_pool().free_all_blocks()
-        array = cp.tile(pair, (max(mib // len(pair), 1), 1, 1))[:mib]
-        sizes[mib] = [
-            measure(array, codec, None if codec == "lossless" else bound)
-            for codec in ("lossless", "lorenzo", "cosine", "wavelet")
-        ]
-        print(mib, *sizes[mib], sep="\n  ", flush=True)
-        del array
+        found = measure_field(resized(field, size), bound, with_peers)
+        cp.get_default_memory_pool().free_all_blocks()
+        sizes[size] = {"copy": found["copy"], "runs": runs + found["runs"]}
+        print(size, *sizes[size]["runs"], sep="\n  ", flush=True)
     if options.output:
-        options.output.write_text(json.dumps({"gpu": gpu_name(), "sizes": sizes}, indent=1) + "\n")
+        results = {"gpu": gpu_name(), "nvcomp": with_peers and nvcomp.version(), "sizes": sizes}
+        options.output.write_text(json.dumps(results, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ def speed(call: Callable[[], object], size: int, repeats: int = REPEATS) -> floa
         call()
         end.record()
     events[-1][1].synchronize()
-    return round(size / statistics.median(cp.cuda.get_elapsed_time(*e) for e in events) / 1e6, 1)
+    return round(size / statistics.median(cp.cuda.get_elapsed_time(*e) for e in events) / 1e6, 2)
 
 
 def copy_speed(array: cp.ndarray, out: cp.ndarray) -> float:
@@ -34,6 +34,13 @@ def copy_speed(array: cp.ndarray, out: cp.ndarray) -> float:
 
 def poison(out: cp.ndarray) -> None:
     out.view(cp.uint8).fill(0xCD)
+
+
+def same_bits(a: cp.ndarray, b: cp.ndarray) -> bool:
+    """It compares 1 GiB at a time, so that an array may take a good part of the GPU's memory."""
+    first, second = (array.reshape(-1).view(cp.uint8) for array in (a, b))
+    parts = (slice(at, at + (1 << 30)) for at in range(0, first.size, 1 << 30))
+    return all(bool(cp.array_equal(first[part], second[part])) for part in parts)
 
 
 def gpu_name() -> str:
