@@ -368,6 +368,7 @@ void store_state::encode_next(held_lock& lock, slab_codec const& coder, store_ke
   }
 
   std::vector<slab_ptr> slabs;
+  slabs.reserve(rooms.size());
   for (allocation_ptr const& room : rooms) {
     slabs.push_back(std::make_shared<stored_slab>(
         stored_slab{.storage = room,
