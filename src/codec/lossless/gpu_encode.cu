@@ -5,10 +5,10 @@
 //   plan_frames   One block per array samples it, or sums those histograms, and writes its code
 //                 book (planner.hpp). Another chooses its value map (map_planner.hpp), at the same
 //                 time. Extra blocks zero the scan's status words.
-//   encode_tiles  A persistent kernel. Each warp takes its next tile from an atomic counter, loads
-//                 it into shared memory with cp.async, and codes it there (encode_tile.hpp). It
-//                 sums the checksum as it writes the payload. An array's last block to finish
-//                 writes the header.
+//   encode_tiles  A persistent kernel. Each warp takes its next tile from an atomic counter, unless
+//                 there is a warp for every tile. It loads the tile into shared memory with
+//                 cp.async, and codes it there (encode_tile.hpp). It sums the checksum as it writes
+//                 the payload. An array's last block to finish writes the header.
 //
 // The host does not know whether a frame has a value map, so it launches `encode_tiles` twice: for
 // the frames with none, and then for the others. The blocks of the wrong kind leave at once. In one
