@@ -9,10 +9,6 @@
 
 namespace gapless::detail {
 
-GAPLESS_INLINE u32 shared_address(void const* pointer) {
-  return static_cast<u32>(__cvta_generic_to_shared(pointer));
-}
-
 struct mbarrier {
   u32 address;  ///< In shared memory, of 8 bytes.
 

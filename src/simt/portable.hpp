@@ -102,6 +102,13 @@ GAPLESS_INLINE void assume_global([[maybe_unused]] void const* address) {
 #endif
 }
 
+#ifdef __CUDACC__
+/// The 32-bit address by which PTX names a place in shared memory.
+GAPLESS_INLINE u32 shared_address(void const* pointer) {
+  return static_cast<u32>(__cvta_generic_to_shared(pointer));
+}
+#endif
+
 /// Reads a T. On a GPU `address` must be aligned for it.
 template <class T>
 GAPLESS_INLINE T load(void const* address) {

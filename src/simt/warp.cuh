@@ -165,7 +165,6 @@ class gpu_warp {
   }
 
   static GAPLESS_INLINE void prefetch_l1(void const* source, u32 bytes) {
-    constexpr u32 sector_bytes = 32;
     for (u32 at = lane() * sector_bytes; at < bytes; at += warp_lanes * sector_bytes) {
       asm volatile("prefetch.L1 [%0];" ::"l"(static_cast<u8 const*>(source) + at));
     }

@@ -25,6 +25,9 @@ namespace gapless::detail {
 
 inline constexpr u32 warp_lanes = 32;
 
+/// A GPU's caches read and write memory in sectors.
+inline constexpr u32 sector_bytes = 32;
+
 /// The index of an item in `pipeline`, split into three parts that have no bit in common. On a GPU,
 /// `batch` is the loop variable, `row` is a compile-time constant and `lane` is loop-invariant, so
 /// address arithmetic that is done on each part separately is mostly folded or hoisted.

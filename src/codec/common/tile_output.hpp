@@ -50,7 +50,6 @@ GAPLESS_INLINE void write_one_by_one(Warp warp, Format format, tile_view const& 
 /// rows end are the next tile's to prefetch.
 template <class Warp>
 GAPLESS_INLINE void prefetch_partial_sectors(Warp warp, tile_view const& view, u32 width) {
-  constexpr u32 sector_bytes = 32;
   u64 const misalignment = reinterpret_cast<std::uintptr_t>(view.origin) |
                            static_cast<u64>(view.stride[1] | view.stride[2]);
   if (misalignment % sector_bytes == 0 || !view.has_dense_rows(width)) [[likely]]

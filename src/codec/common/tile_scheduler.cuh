@@ -140,7 +140,7 @@ GAPLESS_INLINE table_set<Table> const& copy_tables(table_set<Table> const& sourc
   __syncthreads();
 
   // Without the shuffle, ptxas works the address out again in the coder's innermost loop.
-  auto const address = static_cast<u32>(__cvta_generic_to_shared(&in_shared));
+  u32 const address = shared_address(&in_shared);
   return *static_cast<table_set<Table> const*>(
       __cvta_shared_to_generic(gpu_warp::broadcast_lane0(address)));
 }

@@ -45,10 +45,6 @@ GAPLESS_INLINE window shift_down(window bits, u32 entry) {
 }
 GAPLESS_INLINE window shift_up(window bits, u32 entry) { return funnel_shift_left(0, bits, entry); }
 
-GAPLESS_INLINE u32 shared_address(void const* pointer) {
-  return static_cast<u32>(__cvta_generic_to_shared(pointer));
-}
-
 /// Not zero if adding `count` to `position` crosses into the next word.
 GAPLESS_INLINE u32 crosses_word(u32 position, u32 count) {
   return (position ^ (position + count)) & 32;
