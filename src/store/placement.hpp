@@ -106,8 +106,9 @@ class placement_engine {
   [[nodiscard]] allocation_ptr allocate_outbound(held_lock& lock, u64 bytes);
   [[nodiscard]] allocation_ptr allocate_inbound(held_lock& lock, u64 bytes);
 
-  /// The same for a batch, which the caller can do without. They return null rather than wait for a
-  /// stream, and leave enough of their area to other calls. `held` is the batch's first room.
+  /// These allocate the extra working space that a batch of slabs needs. They return null rather
+  /// than wait for a stream or take so much that other calls have too little, and the caller then
+  /// codes one slab. `held` is the batch's first room.
   [[nodiscard]] allocation_ptr outbound_for_batch(held_lock& lock, allocation const& held,
                                                   u64 bytes);
   [[nodiscard]] allocation_ptr inbound_for_batch(u64 bytes);

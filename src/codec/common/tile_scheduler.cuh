@@ -33,10 +33,11 @@ struct work_list {
   job_list<numbered_job<Job>> jobs;
   u32 items;
 
-  /// Starts to load a single job, which a kernel would otherwise wait for line by line. A whole
-  /// warp calls this, and the next.
+  /// Prefetches the job of a list that has only one, whose cache lines a kernel would otherwise
+  /// miss one after another. A whole warp calls this.
   GAPLESS_INLINE void prefetch() const { gpu_warp::prefetch_l1(&jobs.only, sizeof jobs.only); }
 
+  /// A whole warp calls this.
   [[nodiscard]] GAPLESS_INLINE u32 index_for(u32 item) const {
     return jobs.index_for(item, &numbered_job<Job>::first_item);
   }
