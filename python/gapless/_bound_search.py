@@ -19,6 +19,10 @@ def find_bound(
     """An `abs_error` that just reaches `ratio`, or just keeps `psnr`, in decibels. Waits.
 
     It compresses the array about 15 times, with the `codec` and `fill_value` that you will use.
+
+    Raises:
+        Error: "invalid_argument" unless exactly one target is given, or if the ratio would need a
+            bound larger than the array's range.
     """
     array, options = as_plain_array(array, _core.Options(codec, abs_error=0, fill_value=fill_value))
     library = _libraries.of(array)

@@ -23,6 +23,11 @@ def decompress_chunks(
     The arrays are contiguous and on one device; the chunks are there or on the host. On a GPU only
     `trusted` chunks go to nvCOMP, which does not check them. Others decode on the CPU, and wait.
     An empty chunk with an empty output is skipped.
+
+    Raises:
+        Error: "corrupt" if a chunk does not decode to the size of its output, and "truncated" if it
+            is empty.
+        Error: "missing_library" if libzstd, liblz4 or nvCOMP is needed and is not installed.
     """
     chunks, outs = list(chunks), list(out)
     if len(chunks) != len(outs):

@@ -70,6 +70,11 @@ def compress(
     The frame goes to a new worst-case buffer from the array's library, or replaces the one in
     `out` and keeps its options. Only `compact()` saves memory. `stream` defaults to the library's
     current one.
+
+    Raises:
+        Error: "invalid_argument" if the options do not suit each other, the dtype or `out`.
+        Error: "buffer_too_small" if `out` has no room for the worst case, as after `compact()`.
+        Error: "missing_library" if "zstd" or "lz4" needs a library that is not installed.
     """
     options = Options(
         _codec_for(codec, reference), abs_error, rel_error, fill_value, chunk_bytes, pointwise_error
@@ -95,6 +100,10 @@ def compress_many(
 
     With "lossless", "lorenzo", "cosine" or references, the number of kernel launches does not
     depend on the number of arrays. With the other codecs, each array takes its own launches.
+
+    Raises:
+        Error: As in `compress`. Also "invalid_argument" if the lists differ in length, or if an
+            output overlaps another item.
     """
     options = Options(
         _codec_for(codec, reference), abs_error, rel_error, fill_value, chunk_bytes, pointwise_error
@@ -227,6 +236,14 @@ def decompress(
     A frame that was compressed against a `reference` needs it again. With `out=reference` it is
     updated in place. A wrong one is the error "reference_mismatch", and is left as it was. The
     reference is always the whole array, even with a `region`.
+
+    Raises:
+        Error: "invalid_argument" if `out`, `region` or `level` does not fit the frame, or if its
+            `reference` is left out.
+        Error: "descriptor_mismatch" or "reference_mismatch" if either belongs to another frame.
+        Error: "truncated" or "corrupt" for damage that the decoder meets. Only `verify` checks the
+            checksum.
+        Error: "missing_library" if "zstd" or "lz4" needs a library that is not installed.
     """
     whole_into_out = out is not None and region is None and level == 0 and not trusted
     if (
@@ -297,6 +314,10 @@ def decompress_many(
 
     A wrong reference does not stop the other frames. To update all of the arrays in place or none,
     `verify` each against its reference and `check` first. List tied weights only once.
+
+    Raises:
+        Error: As in `decompress`. Also "invalid_argument" if the lists differ in length, if an
+            output overlaps another item, or if bare frames are mixed with `Compressed` objects.
     """
     frames = list(compressed)
     described = _same_length(
@@ -350,6 +371,10 @@ def verify(
     """Enqueue a check of a frame's header and checksum, and that `reference` is the frame's.
 
     The CPU raises from this call. A GPU's verdict is raised by `wait()` or `check`.
+
+    Raises:
+        Error: "checksum_mismatch", "truncated" or "corrupt" if the frame is damaged.
+        Error: "descriptor_mismatch" or "reference_mismatch" if either belongs to another frame.
     """
     source = Source.of(compressed, descriptor)
     call = Call(source.library, source.device, stream)
@@ -362,6 +387,9 @@ def check(stream: object = None) -> None:
     """Wait for `stream`, and raise the first error that its work found and nobody has raised.
 
     The default is the current stream of each library that gapless has worked with.
+
+    Raises:
+        Error: Whatever a GPU found in `decompress`, `verify`, `linear` or `gather`.
     """
     for device in _core.gpus_in_use():
         if stream is not None:

@@ -43,10 +43,12 @@ class Compressed:
 
     @property
     def descriptor(self) -> _core.Descriptor:
+        """The array's dtype and shape, and the options that it was compressed with."""
         return self._descriptor
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The array's shape."""
         return self._descriptor.shape
 
     @property
@@ -56,6 +58,7 @@ class Compressed:
 
     @property
     def codec(self) -> str:
+        """The codec's name, such as "lossless"."""
         return self._descriptor.codec
 
     @property
@@ -102,6 +105,9 @@ class Compressed:
         """Wait for the frame and return a compact copy on `device`.
 
         `library` changes what it decodes to: "numpy", "torch", "cupy", "jax" or "gapless".
+
+        Raises:
+            Error: "no_gpu" if there is no such GPU.
         """
         return copy_frame(self._frame, library or self._origin, device_number(device), stream)
 
@@ -177,6 +183,12 @@ def from_bytes(
     It decodes to arrays of `library`. On a GPU, "numpy" means `DeviceArray`. `trusted` vouches for
     Zstd or LZ4 bytes, so that a GPU may decode them. An array larger than `max_array_bytes` is
     refused; by default, one of over 4 GiB that is also over 1024 times the size of its frame.
+
+    Raises:
+        Error: "not_gapless_data" if the bytes are not a frame, and "unsupported_format" if they
+            need a later release.
+        Error: "truncated", "corrupt" or "checksum_mismatch" if the frame is damaged.
+        Error: "over_budget" if the array is over the limit.
     """
     try:
         raw = np.frombuffer(data, np.uint8)
@@ -189,7 +201,11 @@ def from_bytes(
 
 
 def save(path: str | PathLike[str], compressed: Compressed) -> None:
-    """Wait for the frame and write it to a file, whole or not at all."""
+    """Wait for the frame and write it to a file, whole or not at all.
+
+    Raises:
+        Error: "io" if the file cannot be written.
+    """
     _core.save(path, frame_of(compressed))
 
 
@@ -202,7 +218,12 @@ def load(
     max_array_bytes: int | str | None = None,
     stream: object = None,
 ) -> Compressed:
-    """Read and check a file from `save` or `gapless compress`. The rest is as in `from_bytes`."""
+    """Read and check a file from `save` or `gapless compress`. The rest is as in `from_bytes`.
+
+    Raises:
+        Error: As in `from_bytes`. Also "io" if the file cannot be read, and "invalid_argument" if
+            it is a compressed SEG-Y file.
+    """
     frame = _core.load(path, array_limit(max_array_bytes))
     if trusted:
         frame.trust()

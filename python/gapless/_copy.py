@@ -40,6 +40,10 @@ def copy(dst: Any, src: Any, *, stream: object = None, route: str | None = None)
     once the stream has passed the call, or once the ticket has been waited for. `stream` defaults
     to the current one of the GPU array's library; between host arrays with none, the copy is done
     at once. Between two GPUs, the default is in order with the current streams of both.
+
+    Raises:
+        Error: "invalid_argument" if the arrays differ in size or dtype, overlap or are not
+            contiguous, or if `route` is given and cannot carry out the copy.
     """
     return copy_many([dst], [src], stream=stream, route=route)
 
@@ -52,7 +56,12 @@ def copy_many(
     route: str | None = None,
     check_overlap: bool = False,
 ) -> _core.Ticket:
-    """`copy` for pairs, which run in any order. Small ones take one launch between them."""
+    """`copy` for pairs, which run in any order. Small ones take one launch between them.
+
+    Raises:
+        Error: As in `copy`. With `check_overlap`, also "invalid_argument" if a destination overlaps
+            any other array of the batch.
+    """
     dsts, srcs = list(dsts), list(srcs)
     if len(dsts) != len(srcs):
         raise Error(f"the batch has {len(srcs)} sources but {len(dsts)} destinations")
@@ -110,7 +119,11 @@ def copy_many(
 
 
 def copy_thresholds(**changes: int | str) -> dict[str, int]:
-    """Set any thresholds that choose a copy's route, for every thread, and return them all."""
+    """Set any thresholds that choose a copy's route, for every thread, and return them all.
+
+    Raises:
+        Error: "invalid_argument" for an unknown name, or for `staging_bytes` under 32 MiB.
+    """
     known = _core.update_thresholds({})
     if unknown := changes.keys() - known.keys():
         raise Error(f"there is no threshold {min(unknown)!r}; they are: {', '.join(known)}")
@@ -132,18 +145,31 @@ def _view_now(array: Any, *, writes: bool = False) -> View:
 
 
 def write_now(dst: Any, src: Any) -> None:
-    """Copy a few bytes from the host to a GPU array, at once and in no order with any stream."""
+    """Copy a few bytes from the host to a GPU array, at once and in no order with any stream.
+
+    Raises:
+        Error: "invalid_argument" if the arrays differ in size or dtype, or are not contiguous.
+    """
     views = _view_now(dst, writes=True), _view_now(src)
     _core.write_now(*_extents(*views))
 
 
 def read_now(dst: Any, src: Any) -> None:
-    """Copy a few bytes from a GPU array to the host, at once and in no order with any stream."""
+    """Copy a few bytes from a GPU array to the host, at once and in no order with any stream.
+
+    Raises:
+        Error: "invalid_argument" if the arrays differ in size or dtype, or are not contiguous.
+    """
     views = _view_now(dst, writes=True), _view_now(src)
     _core.read_now(*_extents(*views))
 
 
 def prepare(array: Any) -> None:
-    """Do now what the first `write_now` or `read_now` on this array would set up."""
+    """Do now what the first `write_now` or `read_now` on this array would set up.
+
+    Raises:
+        Error: "over_budget" if GDRCopy is in use and the array is too large for the 16 MiB that
+            stay mapped.
+    """
     view = _view_now(array)
     _core.prepare(extent_of(view, "array"))

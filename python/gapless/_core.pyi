@@ -19,7 +19,13 @@ hdf5_filter_id: int
 hdf5_filter_class: int  # the address of an H5Z_class2_t
 
 class Descriptor:
-    """All that the host needs to decode a frame. Picklable."""
+    """All that the host needs to decode a frame. Picklable.
+
+    It has the array's `dtype` and `shape`, and the options of `compress`.
+
+    Raises:
+        Error: "invalid_argument" for an unknown dtype, or for options that do not suit it.
+    """
 
     def __init__(
         self,
@@ -235,7 +241,9 @@ class Ticket:
     """The end of a copy. It may be ignored."""
 
     @property
-    def ready(self) -> bool: ...
+    def ready(self) -> bool:
+        """Whether the copy has finished. Does not wait."""
+
     def wait(self) -> None:
         """Wait for the copy, and for nothing later."""
 

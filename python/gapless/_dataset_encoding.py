@@ -61,6 +61,10 @@ def encoding_for(
     Every other variable is lossless. `codec` is the bounded codec. A variable's `_FillValue` and
     `missing_value` are kept exactly. `rel_error` is of the whole variable's range, so this call
     reads those variables.
+
+    Raises:
+        Error: "invalid_argument" if a named variable is missing, has two bounds or cannot take its
+            bound, or if `zarr_format` is not 2 or 3.
     """
     bounds = _bounds_by_name(
         abs_error=abs_error, rel_error=rel_error, pointwise_error=pointwise_error

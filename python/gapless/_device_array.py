@@ -30,14 +30,17 @@ class DeviceArray:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The array's shape."""
         return self._descriptor.shape
 
     @property
     def dtype(self) -> str:
+        """The dtype's name, such as "bfloat16"."""
         return self._descriptor.dtype
 
     @property
     def device(self) -> str:
+        """Where the array is, as "cuda:N"."""
         return device_name(self._device)
 
     def to_numpy(self) -> NDArray[Any]:

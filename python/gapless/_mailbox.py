@@ -13,6 +13,10 @@ class Mailbox:
 
     A flag is 4 or 8 aligned bytes: writing one is an atomic release and reading one an atomic
     acquire. So write a message and then its flag. Keep the mailbox for as long as a kernel uses it.
+
+    Raises:
+        Error: "invalid_argument" unless `size` is from 1 byte to 16 MiB. `write` and `read` raise
+            it for bytes that lie outside the mailbox.
     """
 
     __module__ = "gapless"
@@ -23,10 +27,12 @@ class Mailbox:
 
     @property
     def address(self) -> int:
+        """The address to pass to a kernel."""
         return self._box.address
 
     @property
     def nbytes(self) -> int:
+        """The size in bytes."""
         return self._box.size
 
     @property
@@ -45,6 +51,7 @@ class Mailbox:
         self._box.write(byte_count(offset, "offset"), raw)
 
     def read(self, size: int, offset: int = 0) -> bytes:
+        """Return `size` bytes from `offset` on."""
         return self._box.read(byte_count(offset, "offset"), byte_count(size, "size"))
 
     @property

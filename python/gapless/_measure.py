@@ -30,10 +30,12 @@ class Measurement:
 
     @property
     def max_error(self) -> float:
+        """The largest error of any value."""
         return self._result.wait().max_error
 
     @property
     def mse(self) -> float:
+        """The mean of the squared errors."""
         return self._result.wait().mse
 
     @property
@@ -57,7 +59,12 @@ class Measurement:
 def measure(
     original: Any, restored: Any, *, fill_value: FillValues = None, stream: object = None
 ) -> Measurement:
-    """Enqueue a comparison of two arrays of one dtype and shape, and return at once."""
+    """Enqueue a comparison of two arrays of one dtype and shape, and return at once.
+
+    Raises:
+        Error: "invalid_argument" if the arrays differ in dtype, shape or device, or if the dtype
+            takes no bound.
+    """
     # Both arrays' missing values get the marks that compressing the original would give them.
     original, options = as_plain_array(original, _core.Options(abs_error=0, fill_value=fill_value))
     if np.ma.is_masked(restored):

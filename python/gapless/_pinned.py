@@ -38,6 +38,10 @@ class PinnedPool:
 
         gapless's own copies hold it for as long as they need. If another library's work may still
         be using it by then, name that work's `stream`, and reuse waits for it.
+
+        Raises:
+            Error: "over_budget" if the budget is spent, even after waiting for the arrays that were
+                dropped on a stream.
         """
         kind = numpy_dtype(dtype) if isinstance(dtype, str) else np.dtype(dtype)
         desc = _core.Descriptor(dtype_name(kind), np.atleast_1d(shape).tolist())
@@ -46,9 +50,18 @@ class PinnedPool:
         return np.asarray(block).view(kind).reshape(desc.shape)
 
     def reserve(self, size: int | str) -> None:
-        """Pin until the pool holds so much, in pieces that serve arrays of up to 16 MiB."""
+        """Pin until the pool holds so much, in pieces that serve arrays of up to 16 MiB.
+
+        Raises:
+            Error: "over_budget" if `size` is larger than the budget.
+        """
         self._pool.reserve(byte_count(size, "size"))
 
     @property
     def usage(self) -> PinnedUsage:
+        """A named tuple of byte counts: `budget`, `pinned`, `in_use` and `pending`.
+
+        `pinned` was taken from the system, and `in_use` is the part of it that is in arrays.
+        `pending` is the part of those that was dropped and is waiting for a stream.
+        """
         return PinnedUsage(*self._pool.usage())

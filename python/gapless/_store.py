@@ -26,16 +26,33 @@ _ORDERS = (None, "forward", "reverse")
 
 
 class StoreStats(NamedTuple):
+    """What a store holds, and how its reads have gone.
+
+    Attributes:
+        arrays: The number of keys.
+        gpu_bytes: The bytes of the frames in GPU memory. A frame that is still in the working space
+            counts at its largest possible size.
+        host_bytes: The bytes of the frames in host memory.
+        disk_bytes: The bytes of the frames on disk.
+        ratio: The compression ratio of the arrays whose frames have been written.
+        hits: The reads that found all of their array on the store's device.
+        misses: The other reads.
+        stalls: How often a call blocked the host, for working space or to read from disk.
+        stall_seconds: The time that those stalls took.
+        disk_errors: The failed writes to disk, whose frames stayed in memory.
+        last_disk_error: The message of the last of those.
+    """
+
     arrays: int
     gpu_bytes: int
     host_bytes: int
     disk_bytes: int
     ratio: float
-    hits: int  # reads that found all of their array on the store's device
+    hits: int
     misses: int
-    stalls: int  # calls that held the host back: for working space, or to read a disk
+    stalls: int
     stall_seconds: float
-    disk_errors: int  # failed writes, whose frames stayed in memory
+    disk_errors: int
     last_disk_error: str
 
 
@@ -62,7 +79,13 @@ class Store:
 
     With no `device`, it works on the current GPU if there is one and `gpu` is given, and otherwise
     on the CPU. `disk` is a folder for spill files. The codec's options are those of `compress`,
-    and "raw" keeps arrays as they are.
+    and "raw" keeps arrays as they are. `gpu`, `host` and `disk_bytes` are the budgets of the three
+    tiers, and `plan` is as in the method of that name.
+
+    Raises:
+        Error: "invalid_argument" if the budget on the store's own device is under 1 MiB. Any call
+            on a closed store raises it too.
+        Error: "io" if the store cannot make its folder in `disk`.
     """
 
     __module__ = "gapless"
@@ -112,6 +135,12 @@ class Store:
         """Open what `persist` wrote.
 
         `max_array_bytes` is as in `from_bytes`, and the other options are the constructor's.
+
+        Raises:
+            Error: "io" if `folder` holds no store, and the errors of `from_bytes` if its file is
+                damaged.
+            Error: "over_budget" if an array is over the limit, or if the budget is too small to
+                decode one. The message then names a budget which works.
         """
         return cls(_persisted=folder, _max_array_bytes=array_limit(max_array_bytes), **options)
 
@@ -123,6 +152,7 @@ class Store:
 
     @property
     def device(self) -> str:
+        """Where the store works: "cpu" or "cuda:N"."""
         return device_name(self._device)
 
     def _place(self, array: Any, stream: object) -> tuple[Library, int, int, object]:
@@ -157,6 +187,11 @@ class Store:
         """Enqueue the storing of `array`, which the very next kernel may overwrite.
 
         Any option of the codec that is given replaces all of the store's, for this array.
+
+        Raises:
+            Error: "over_budget" if every tier is full. The store is then unchanged.
+            Error: "invalid_argument" under "zstd", "lz4" or "difference", or during the capture of
+                a CUDA graph.
         """
         options = self._options_for(
             Options(codec, abs_error, rel_error, fill_value, pointwise_error=pointwise_error)
@@ -193,14 +228,29 @@ class Store:
         return library.publish(result, device, handle) if out is None else out
 
     def read(self, key: Key, *, out: Any = None, stream: object = None) -> Any:
-        """Enqueue the decoding of an array into `out`, or a new one like that which was put."""
+        """Enqueue the decoding of an array into `out`, or a new one like that which was put.
+
+        Raises:
+            MissingKeyError: The store has no such key.
+            Error: "invalid_argument" if `out` has another dtype or shape.
+            Error: "io", "truncated" or "checksum_mismatch" if a spill file is lost or damaged.
+        """
         return self._read(checked_key(key), out, stream, removes=False)
 
     def take(self, key: Key, *, out: Any = None, stream: object = None) -> Any:
-        """`read` and then `erase`. Of several threads that take one array, one gets it."""
+        """`read` and then `erase`. Of several threads that take one array, one gets it.
+
+        Raises:
+            Error: As in `read`.
+        """
         return self._read(checked_key(key), out, stream, removes=True)
 
     def erase(self, key: Key) -> None:
+        """Erase an array.
+
+        Raises:
+            MissingKeyError: The store has no such key.
+        """
         with self._locks[key := checked_key(key)]:
             self._store.erase(key)
             self._origins.pop(key, None)
@@ -214,7 +264,11 @@ class Store:
                     self._origins.pop(key, None)
 
     def prefetch(self, key: Key) -> None:
-        """Start moving an array to the fastest tier, ahead of those that are only planned."""
+        """Start moving an array to the fastest tier, ahead of those that are only planned.
+
+        Raises:
+            MissingKeyError: The store has no such key.
+        """
         self._store.prefetch(checked_key(key))
 
     def plan(self, reads: Plan) -> None:
@@ -229,14 +283,23 @@ class Store:
             )
 
     def describe(self, key: Key) -> _core.Descriptor:
+        """The descriptor of a stored array.
+
+        Raises:
+            MissingKeyError: The store has no such key.
+        """
         return self._store.describe(checked_key(key))
 
     def stats(self) -> StoreStats:
-        """Never waits."""
+        """The bytes in each tier, and the counts of hits and stalls. Never waits for the GPU."""
         return StoreStats(*self._store.stats())
 
     def flush(self) -> None:
-        """Wait until every frame has settled. Then raise, once, if a write to disk has failed."""
+        """Wait until every frame has settled. Then raise, once, if a write to disk has failed.
+
+        Raises:
+            Error: "io" for such a write. Its frame has stayed in memory.
+        """
         self._store.flush()
 
     def persist(self, folder: Folder, *, overwrite: bool = True) -> None:
@@ -244,6 +307,9 @@ class Store:
 
         With `overwrite=False`, a folder that holds a store is refused, even if another process has
         only just written it.
+
+        Raises:
+            Error: "io" if the folder is refused or cannot be written.
         """
         self._store.persist(folder, bool(overwrite))
 

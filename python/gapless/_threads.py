@@ -12,6 +12,9 @@ def set_threads(threads: SupportsIndex | None) -> None:
 
     None or 0 restores the default: `GAPLESS_THREADS`, or else `OMP_NUM_THREADS`, or else every
     core that the process may use.
+
+    Raises:
+        Error: "invalid_argument" if `threads` is negative or is not a whole number.
     """
     count = 0 if threads is None else threads
     if not isinstance(count, SupportsIndex) or not 0 <= operator.index(count) < 1 << 31:

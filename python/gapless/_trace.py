@@ -9,7 +9,21 @@ from gapless import _core
 
 
 class TraceEvent(NamedTuple):
-    """One call's use of one route. Times are the host's, in seconds."""
+    """One call's use of one route. Times are the host's, in seconds.
+
+    Attributes:
+        operation: The kind of call, such as "copy" or "compress".
+        route: How it was carried out, such as "staging" or "gpu lossless".
+        bytes: The size before compression.
+        items: The number of arrays or copies.
+        start: The time since the trace began.
+        duration: The time that the call took.
+        waited: The part of `duration` in which the host was blocked.
+        waited_for: What the host was waiting for.
+        fallback: Why a better route was not taken. It is empty if none is better.
+        thread: A number for the calling thread.
+        stream: The stream's handle.
+    """
 
     operation: str
     route: str
@@ -19,7 +33,7 @@ class TraceEvent(NamedTuple):
     duration: float
     waited: float
     waited_for: str
-    fallback: str  # why a better route was not taken; empty if none is better
+    fallback: str
     thread: int
     stream: int
 
@@ -39,7 +53,11 @@ class Trace:
         return [TraceEvent(*fields) for fields in self._trace.events()]
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write JSON that Perfetto opens, whole or not at all."""
+        """Write JSON that Perfetto opens, whole or not at all.
+
+        Raises:
+            Error: "io" if the file cannot be written.
+        """
         self._trace.save(path)
 
     def __repr__(self) -> str:
@@ -58,6 +76,6 @@ def trace() -> Iterator[Trace]:
 
 @contextmanager
 def strict() -> Iterator[None]:
-    """Within the block, a call on this thread that would fall back raises `Error` instead."""
+    """Within the block, a call on this thread that would fall back raises "fallback" instead."""
     with closing(_core.Strict()):
         yield

@@ -37,6 +37,12 @@ def linear(
     index for each row of `x`, which picks that row's matrix as an index of `gather` would.
 
     Returns `out`, or a new array of the library of `x`. It records no gradient.
+
+    Raises:
+        Error: "invalid_argument" if the shapes or dtypes do not match, if an input needs a
+            gradient, or if both `bias` and `experts` are given.
+        Error: "missing_library" if a GPU cannot fuse and cuBLAS is not installed.
+        Error: As in `decompress`, if the frame is damaged.
     """
     if bias is not None and experts is not None:
         raise Error("linear takes a bias or experts, not both; add bias[experts] to its result")
@@ -69,6 +75,10 @@ def gather(compressed: Any, indices: Any, *, out: Any = None, stream: object = N
     which on a GPU is raised by `wait()` or `check`.
 
     Returns `out`, or a new array of the frame's library.
+
+    Raises:
+        Error: "invalid_argument" for another codec, or for an index that is out of range.
+        Error: As in `decompress`, if the frame is damaged.
     """
     source = Source.of(compressed, None)
     library = source.library if out is None else _libraries.of(out)

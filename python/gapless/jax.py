@@ -1,4 +1,8 @@
-"""Compression and the store inside `jax.jit` and `lax.scan`, on XLA's own stream."""
+"""Compression and the store inside `jax.jit` and `lax.scan`, on XLA's own stream.
+
+An error that is found while a program runs, such as a missing key, is raised by JAX with gapless's
+message.
+"""
 
 import weakref
 from collections.abc import Sequence
@@ -60,6 +64,10 @@ def compress(
 
     Shapes are static, so the frame is a uint8 array of `descriptor.max_frame_bytes`, and saves no
     memory. A store does.
+
+    Raises:
+        Error: "invalid_argument" if the options do not suit the dtype, or if the values have 64
+            bits and `jax_enable_x64` is off.
     """
     options = Options(codec, abs_error, rel_error, fill_value, pointwise_error=pointwise_error)
     desc = _describe(array, options)
@@ -72,6 +80,9 @@ def decompress(frame: Any, descriptor: Descriptor) -> Any:
     """Decode a uint8 frame, such as that of `compress`, or the `frame` of a `Compressed`.
 
     On a GPU, a damaged frame is reported by `gapless.check`.
+
+    Raises:
+        Error: "invalid_argument" if `frame` is not a flat uint8 array.
     """
     if frame.dtype != np.uint8 or frame.ndim != 1:
         raise Error(f"a frame is a flat uint8 array, not {frame.dtype} {frame.shape}")
@@ -107,6 +118,9 @@ def put(store: Store, key: Any, array: Any) -> None:
 
     `key` is a string, an integer or a traced integer. A traced one is computed on the device, so on
     a GPU the host waits for it. `push` and `pop` never do.
+
+    Raises:
+        Error: "invalid_argument" if a traced key is not an int32 or int64 scalar.
     """
     desc = _describe(array, store._options or Options())
     _array_type(desc)

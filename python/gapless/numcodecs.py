@@ -50,6 +50,9 @@ class Codec(_Base):
     """The options are those of `gapless.compress`. `rel_error` is of each chunk's own range.
 
     A bound needs the chunk as an array of numbers, so put no filter before it.
+
+    Raises:
+        Error: "invalid_argument" for options that do not suit each other, or for "difference".
     """
 
     codec_id = "gapless"
@@ -89,7 +92,11 @@ class Codec(_Base):
         return np.concatenate([np.asarray(list(prefix), np.uint8, like=frame), frame])
 
     def decode(self, buf: Any, out: Any = None) -> Any:
-        """The chunk's memory: in its shape if it was in C order, and flat if in Fortran order."""
+        """The chunk's memory: in its shape if it was in C order, and flat if in Fortran order.
+
+        Raises:
+            Error: As in `gapless.from_bytes`, if the chunk is damaged.
+        """
         frame, is_fortran, is_big_endian = _split(ensure_ndarray_like(buf).view(np.uint8))
         values = decode_checked(frame, header_of(frame))
         if is_big_endian:

@@ -48,11 +48,13 @@ class Storage(_Base):
         return f"{self._prefix} {slot} {index}"
 
     def save(self, key: int, data_pointers: Iterable[Any]) -> None:
+        """Put the arrays of a checkpoint into the store, with the errors of `Store.put`."""
         for index, array in enumerate(data_pointers):
             self.store.put(self._key(key, index), array)
             self._keys.add(self._key(key, index))
 
     def load(self, key: int, locations: Iterable[Any]) -> None:
+        """Decode a checkpoint into `locations`, with the errors of `Store.read`."""
         for index, array in enumerate(locations):
             self.store.read(self._key(key, index), out=array)
 
@@ -83,5 +85,6 @@ class Revolver(pyrevolve.MemoryRevolver):
         return len(self.storage_list) - 1
 
     def apply_reverse(self) -> None:
+        """Run the reverse pass, and then erase the checkpoints."""
         super().apply_reverse()
         self.storage_list[0].clear()

@@ -32,6 +32,9 @@ class Codec(ArrayBytesCodec):
     """The options are those of `gapless.compress`. `rel_error` is of each chunk's own range.
 
     Under a bound, the array's own fill value is kept exactly too.
+
+    Raises:
+        Error: "invalid_argument" for options that do not suit each other, or for "difference".
     """
 
     is_fixed_size = False
@@ -49,19 +52,23 @@ class Codec(ArrayBytesCodec):
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Codec":
+        """The codec that an array's metadata describes."""
         return cls(**checked_options(data.get("configuration", {})))
 
     def to_dict(self) -> dict[str, Any]:
+        """The codec's entry in an array's metadata."""
         options = {name: value for name, value in asdict(self).items() if value is not None}
         return {"name": "gapless", "configuration": options}
 
     def evolve_from_array_spec(self, array_spec: Any) -> "Codec":
+        """Zarr calls this to check that the options suit the array's dtype."""
         dtype = array_spec.dtype.to_native_dtype()
         is_named = is_number(dtype) or is_number(dtype.newbyteorder("<"))
         Options(**asdict(self)).describe(dtype.name if is_named else "uint8", ())
         return self
 
     def compute_encoded_size(self, input_byte_length: int, chunk_spec: Any) -> int:
+        """Raises `NotImplementedError`, because a frame's size depends on its values."""
         raise NotImplementedError("a frame's size depends on its values")
 
     def _encode_sync(self, chunk_array: Any, chunk_spec: Any) -> Any:

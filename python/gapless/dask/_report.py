@@ -44,12 +44,23 @@ def received() -> tuple[str, list[tuple[Any, ...]]]:
 
 
 class Transfers(NamedTuple):
-    """The messages from one worker to another that took one route for one reason."""
+    """The messages from one worker to another that took one route for one reason.
+
+    Attributes:
+        sender: The worker that sent them.
+        receiver: The worker that received them.
+        route: "ipc", "shared memory", "network", "host" or, for a shuffle's shards, "store".
+        fallback: Why a better route was not taken. It is empty if none is better.
+        messages: Their number.
+        bytes: Their size before compression.
+        ratio: Their compression ratio.
+        seconds: The time that they took.
+    """
 
     sender: str
     receiver: str
-    route: str  # "ipc", "shared memory", "network", "host" or, for a shuffle's shards, "store"
-    fallback: str  # why a better route was not taken; empty if none is better
+    route: str
+    fallback: str
     messages: int
     bytes: int
     ratio: float
@@ -57,13 +68,14 @@ class Transfers(NamedTuple):
 
 
 class Report(tuple[Transfers, ...]):
-    """Printing it gives a table."""
+    """A tuple of `Transfers`. Printing it gives a table."""
 
     __module__ = "gapless.dask"
     __slots__ = ()
 
     @property
     def fallbacks(self) -> "Report":
+        """Only the rows that were fallbacks."""
         return Report(row for row in self if row.fallback)
 
     def __repr__(self) -> str:

@@ -74,6 +74,7 @@ async def dask_setup(server: Any) -> None:
 
 
 def dask_teardown(server: Any) -> None:
+    """Dask calls this as a server closes. It closes a worker's `SpillingData`."""
     if isinstance(data := getattr(server, "data", None), SpillingData):
         room_makers[:] = [make_room for make_room in room_makers if make_room != data._make_room]
         data.close()

@@ -33,6 +33,9 @@ class Filter(h5py.filters.FilterRefBase):  # type: ignore[name-defined]
     other codec or kind of bound, each partial write of a chunk can add to its errors.
 
     The dataset's own fill value is kept exactly, and `fill_value` names up to three more.
+
+    Raises:
+        Error: "invalid_argument" if the options do not suit each other.
     """
 
     __module__ = "gapless.hdf5"

@@ -62,6 +62,10 @@ def write(dataset: Any, array: Any, *, region: Region = ..., stream: object = No
 
     Only compressed bytes are copied to the host. `region` takes slices and integers as NumPy does,
     and must consist of whole chunks. `array` has its shape, and the dataset's dtype.
+
+    Raises:
+        Error: "invalid_argument" if gapless is not the dataset's only filter, if the region cuts a
+            chunk, or if `array` has another dtype or shape.
     """
     write_under(None, dataset, array, region, stream)
 
@@ -133,6 +137,11 @@ def read(
 
     Only compressed bytes are copied to a GPU. Returns `out`, or a new array of `library` on
     `device`, as in `gapless.load`. Every chunk's checksum is checked.
+
+    Raises:
+        Error: "invalid_argument" if gapless is not the dataset's only filter, or if `out` has
+            another dtype or shape.
+        Error: As in `gapless.from_bytes`, if a chunk is damaged.
     """
     chunk = require_frames(dataset)
     selection = select(region, dataset.shape)

@@ -38,10 +38,17 @@ _UNKNOWN = "unknown"
 
 
 class Activation(NamedTuple):
-    """A kind of tensor that autograd saved."""
+    """A kind of tensor that autograd saved.
 
-    operator: str  # autograd's name for it, such as "Addmm", or "unknown"
-    name: str  # of the argument or result, such as "mat1", or "unknown"
+    Attributes:
+        operator: Autograd's name for the operator, such as "Addmm", or "unknown".
+        name: The name of its argument or result, such as "mat1", or "unknown".
+        dtype: The tensor's dtype.
+        shape: The tensor's shape.
+    """
+
+    operator: str
+    name: str
     dtype: torch.dtype
     shape: tuple[int, ...]
 
@@ -51,7 +58,12 @@ Activation.__module__ = "gapless.torch"
 
 @dataclass
 class ActivationReport:
-    """How many tensors of each kind went into the store. It is complete when the block ends."""
+    """How many tensors of each kind went into the store. It is complete when the block ends.
+
+    Attributes:
+        bounded: The tensors that were stored under the bound.
+        exact: Those that were stored losslessly.
+    """
 
     __module__ = "gapless.torch"
 
@@ -307,6 +319,9 @@ def offload_activations(
 
     It sets the store's plan to "reverse". The backward pass may come after the block, while the
     store is open.
+
+    Raises:
+        Error: As in `Store.put`, from the operator that saves a tensor.
     """
     if not isinstance(store, Store):
         raise Error(f"expected a gapless.Store, not a {type(store).__name__}")

@@ -144,6 +144,12 @@ def load_model(
     The weights that `compress_model` would compress, given the same options, are frozen and held
     so. A plain file's are read one at a time. A compressed file's keep their frames and are never
     decoded, unless `codec` names another codec, or `fused` needs one that can multiply.
+
+    Raises:
+        Error: "invalid_argument" if the files lack a tensor of the model, or have it in another
+            shape. The model is then unchanged.
+        Error: "io" if a file cannot be read, and "corrupt" or "checksum_mismatch" if it is damaged.
+            A damaged frame leaves the model partly filled.
     """
     require_module(model)
     method = chosen_method(fused, codec)

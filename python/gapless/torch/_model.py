@@ -210,6 +210,10 @@ def compress_model(
 
     `include` adds other frozen tensors, and `exclude` leaves some plain. Each is a pattern or a
     list of them, such as "lm_head" or "layers.*.mlp", which may match anywhere in a tensor's name.
+
+    Raises:
+        Error: "invalid_argument" if a pattern matches nothing, if `codec` does not suit `fused`, or
+            if `offload` or `device` is given after `fully_shard`.
     """
     is_pipeline, model = not isinstance(model, nn.Module), _as_module(model)
     method = chosen_method(fused, codec)

@@ -42,15 +42,22 @@ class Report:
     """What became of a model's tensors, by their names in `state_dict`.
 
     Bytes count tied tensors once.
+
+    Attributes:
+        compressed: The weights that were compressed.
+        skipped: The other weights, each with the reason.
+        plain_bytes: The size of the compressed weights before compression.
+        compressed_bytes: Their size after it.
+        left_plain: Every tensor that is still plain, with its bytes.
     """
 
     __module__ = "gapless.torch"
 
     compressed: list[str] = field(default_factory=list)
-    skipped: dict[str, str] = field(default_factory=dict)  # the other weights, with the reason
-    plain_bytes: int = 0  # of the compressed weights
+    skipped: dict[str, str] = field(default_factory=dict)
+    plain_bytes: int = 0
     compressed_bytes: int = 0
-    left_plain: dict[str, int] = field(default_factory=dict)  # every other tensor, with its bytes
+    left_plain: dict[str, int] = field(default_factory=dict)
 
     @property
     def ratio(self) -> float:
@@ -59,10 +66,12 @@ class Report:
 
     @property
     def model_bytes_before(self) -> int:
+        """The size of the whole model before compression."""
         return self.plain_bytes + sum(self.left_plain.values())
 
     @property
     def model_bytes_after(self) -> int:
+        """The size of the whole model after compression."""
         return self.compressed_bytes + sum(self.left_plain.values())
 
     def __str__(self) -> str:

@@ -93,6 +93,9 @@ def save_model(model: nn.Module, path: str | PathLike[str]) -> None:
 
     Compressed weights are written as the frames that they are, and tied tensors once. `path` is
     the file, such as "model.gpl.safetensors", or an existing folder to put a file of that name in.
+
+    Raises:
+        Error: "io" if the file cannot be written.
     """
     require_module(model)
     file = _file_in(Path(path)) if Path(path).is_dir() else Path(path)
