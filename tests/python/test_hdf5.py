@@ -352,3 +352,20 @@ def test_only_compressed_bytes_cross_the_link(file, cupy):
         gapless.hdf5.read(dataset, out=cupy.empty_like(values))
     moved = sum(event.bytes for event in trace.events if event.operation == "move frame")
     assert 2 * dataset.id.get_storage_size() <= moved < values.nbytes / 10
+
+
+@pytest.mark.parametrize("codec", ["lorenzo", "cosine", "wavelet"])
+@pytest.mark.parametrize("bound", [{"abs_error": 0.37}, {"rel_error": 1e-2}])
+def test_a_new_dataset_keeps_the_fill_values_that_its_source_declares(file, codec, bound):
+    is_missing = field(SHAPE, seed=1) > 0.5
+    values = np.where(is_missing, np.float32(99), numbers("f4"))
+    source = file.create_dataset("source", data=values)
+    source.attrs["_FillValue"] = np.float32(99)
+    made = gapless.hdf5.create_dataset(file, "x", source, codec=codec, **bound)
+    assert np.array_equal(made[...] == 99, values == 99)
+
+
+def test_a_new_dataset_refuses_an_array_whose_mask_it_would_lose(file):
+    masked = np.ma.masked_greater(numbers("f4"), 100)
+    with pytest.raises(gapless.Error, match="would lose the mask"):
+        gapless.hdf5.create_dataset(file, "x", masked, abs_error=0.1)

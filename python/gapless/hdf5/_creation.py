@@ -3,12 +3,14 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from gapless import _libraries
 from gapless._core import Options
 from gapless._dtypes import numpy_dtype
 from gapless._error import Error
 from gapless._measure import measure
-from gapless._missing_data import FillValues, listed
+from gapless._missing_data import FillValues, as_plain_array, listed
 from gapless._places import LEGACY_STREAM
 from gapless.hdf5._filter import FILTER_ID, whole_chunk_parameters
 from gapless.hdf5._grid import Shape, chunk_shape
@@ -32,12 +34,19 @@ def create_dataset(
     """Make a dataset in an h5py file or group, `write` the array into it, and return it.
 
     The options are those of `gapless.compress`, with the same defaults, and `rel_error` is of the
-    whole array's range. Other keywords, such as `maxshape` and `fillvalue`, go to h5py. The dataset
-    gets its name only once it is complete.
+    whole array's range. The fill values that a `DataArray` or an h5py dataset declares are kept
+    exactly. Other keywords, such as `maxshape` and `fillvalue`, go to h5py. The dataset gets its
+    name only once it is complete.
+
+    Raises:
+        Error: "invalid_argument" if the name is taken, if the array is a scalar, or if h5py has no
+            such dtype.
     """
+    options = Options(codec, abs_error, rel_error, fill_value, pointwise_error=pointwise_error)
+    if not isinstance(array, np.ma.MaskedArray):  # a dataset has no mask, so `read` refuses one
+        array, options = as_plain_array(array, options)
     library = _libraries.of(array)
     view = library.read(array, library.device_of(array), LEGACY_STREAM)
-    options = Options(codec, abs_error, rel_error, fill_value, pointwise_error=pointwise_error)
     desc = view.describe(options)
     dtype = numpy_dtype(desc.dtype)
     if dtype.isbuiltin != 1 or not desc.shape:
@@ -45,7 +54,7 @@ def create_dataset(
     if name in group:
         raise Error(f"{group.name} already has {name!r}")
     if rel_error is not None:
-        fills = list(dict.fromkeys(listed(fill_value) + listed(creation.get("fillvalue"))))
+        fills = list(dict.fromkeys(listed(options.fill_value) + listed(creation.get("fillvalue"))))
         span = measure(array, array, fill_value=fills, stream=stream).range
         bound = math.nextafter(rel_error * math.nextafter(span, 0), 0)
         options = options.replace(abs_error=bound, rel_error=None)
