@@ -1,4 +1,4 @@
-"""Sizes in bytes, as users write them."""
+"""Sizes in bytes: how users write them, and how they are aligned."""
 
 import operator
 import re
@@ -7,6 +7,10 @@ from decimal import Decimal
 from gapless._error import Error
 
 _PREFIXES = "kmgt"
+
+
+def round_up(size: int, alignment: int) -> int:
+    return size + -size % alignment
 
 
 def byte_count(size: int | str, role: str) -> int:

@@ -419,3 +419,23 @@ def test_memory_does_not_grow_with_the_variable(run):
     assert peak < Path("a.h5").stat().st_size / 8
     with h5py.File("a.gpl.h5") as file:
         assert file["u"].id.get_create_plist().get_filter(0)[0] == gapless.hdf5.FILTER_ID
+
+
+@pytest.mark.parametrize("file_format", FORMATS[2:])
+@pytest.mark.parametrize("record_variables", [0, 1, 2])
+def test_a_netcdf3_file_that_lacks_its_last_byte_is_refused(run, file_format, record_variables):
+    """A slice of 3 shorts is padded in a record, unless it is the only one there."""
+    with netcdf.Dataset("a.nc", "w", format=file_format) as file:
+        file.history, file.levels = "Température" * 9, np.arange(3, dtype="i2")
+        file.createDimension("time", None)
+        file.createDimension("x", 3)
+        file.createVariable("x", "f4", "x")[:] = 1.1
+        file["x"].units = "m"
+        for name in "ab"[:record_variables]:
+            file.createVariable(name, "i2", ("time", "x"))[:] = np.full((6, 3), 257)
+    whole = Path("a.nc").read_bytes()
+    values_end = len(whole) - (2 if record_variables == 2 else 0)
+    Path("a.nc").write_bytes(whole[:values_end])
+    run("compress a.nc --variables")
+    Path("a.nc").write_bytes(whole[: values_end - 1])
+    assert "truncated" in run("compress a.nc --variables -f", 1)

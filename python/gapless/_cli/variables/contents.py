@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gapless import Error
-from gapless._cli.variables import netcdf3
+from gapless._cli.variables import netcdf3, netcdf3_size
 from gapless._cli.variables.flags import is_netcdf3, require_variables
 from gapless._cli.variables.hdf5_copy import address_of, links
 from gapless._cli.variables.variable import Variable, blaming, text_of
@@ -75,7 +75,7 @@ def opened(path: Path) -> Iterator[Contents]:
             classic = None
             if is_netcdf3(path):
                 classic = stack.enter_context(netcdf3.opened(path))
-                netcdf3.require_whole(classic, path)
+                netcdf3_size.require_whole(classic, path)
                 path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "definitions.nc")
                 has_new_types = classic.data_model == "NETCDF3_64BIT_DATA"
                 netcdf3.copy_definitions(

@@ -31,15 +31,6 @@ def opened(path: Path, mode: str = "r", **options: Any) -> Iterator[Any]:
         yield file
 
 
-def require_whole(file: Any, path: Path) -> None:
-    """netCDF reads zeros beyond the end of a file."""
-    needed = sum(int(each.size) * each.dtype.itemsize for each in file.variables.values())
-    if needed > (size := path.stat().st_size):
-        raise Error(
-            f"it is truncated: its variables take {needed:,} bytes, of {size:,}", "truncated"
-        )
-
-
 class _Definitions:
     """Copies through netCDF4's C library.
 
