@@ -1,5 +1,8 @@
 """What gapless raises."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Error(Exception):
     """A failure in gapless. `code` names the cause, such as "checksum_mismatch"."""
@@ -18,3 +21,14 @@ class MissingKeyError(Error, KeyError):
 
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError would put it in quotes
+
+
+@contextmanager
+def error_context(where: str, foreign: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+    """Starts the message of an `Error` with `where`. A `foreign` exception becomes an "io" one."""
+    try:
+        yield
+    except Error as problem:
+        raise Error(f"{where}: {problem}", problem.code) from None
+    except foreign as problem:
+        raise Error(f"{where}: {problem}", "io") from None

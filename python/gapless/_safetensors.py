@@ -5,8 +5,8 @@ import math
 import mmap
 import os
 import struct
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from gapless import _core
 from gapless._codec import compress, decompress
 from gapless._compressed import from_bytes
-from gapless._error import Error
+from gapless._error import Error, error_context
 from gapless._registry import GATHER_CODECS, REFERENCE_CODEC
 
 PLAIN_SUFFIX = ".safetensors"
@@ -145,7 +145,7 @@ class Reader:
         self._file.seek(0)
         self.header = self._file.read(_LENGTH.size + length)
         self._data_start = len(self.header)
-        with self._blaming("its header"):
+        with self._error_context("its header"):
             self._stored, self.metadata = _parse(self.header)
         self.entries = self._stored
         if self.plain_bytes != size:
@@ -162,16 +162,12 @@ class Reader:
                 f"'{self.path}' has format version {version}, and this release reads {_VERSION}",
                 "unsupported_format",
             )
-        with self._blaming("its header"):
+        with self._error_context("its header"):
             self.header = decompress(from_bytes(self.stored_bytes(ORIGINAL_HEADER))).tobytes()
             self.entries, self.metadata = _parse(self.header)
 
-    @contextmanager
-    def _blaming(self, part: str) -> Iterator[None]:
-        try:
-            yield
-        except Error as problem:
-            raise Error(f"'{self.path}', {part}: {problem}", problem.code) from None
+    def _error_context(self, part: str) -> AbstractContextManager[None]:
+        return error_context(f"'{self.path}', {part}")
 
     def _extent(self, name: str) -> slice:
         if name not in self._stored:
@@ -204,7 +200,7 @@ class Reader:
 
     def frame_descriptor(self, entry: Entry) -> _core.Descriptor:
         """Of a compressed file's tensor, from the header of its frame."""
-        with self._blaming(f"tensor {entry.name}"):
+        with self._error_context(f"tensor {entry.name}"):
             extent = self._extent(entry.name)
             size = min(extent.stop - extent.start, _FRAME_HEAD_BYTES)
             found = _core.read_header(os.pread(self._file.fileno(), size, extent.start))
@@ -221,7 +217,7 @@ class Reader:
     def frame(self, entry: Entry) -> _core.Frame:
         """A compressed file's tensor, with its checksum checked."""
         self.frame_descriptor(entry)
-        with self._blaming(f"tensor {entry.name}"):
+        with self._error_context(f"tensor {entry.name}"):
             data = self.stored_bytes(entry.name)
             return _core.checked_frame(data.ctypes.data, data.size, data)
 

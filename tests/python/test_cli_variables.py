@@ -17,7 +17,7 @@ from samples import field
 h5py = pytest.importorskip("h5py")
 netcdf = pytest.importorskip("netCDF4")
 
-from gapless._cli.variables import variable  # noqa: E402
+from gapless._cli.variables import blocks  # noqa: E402
 from gapless.hdf5 import _grid  # noqa: E402
 
 SHAPE = (20, 45, 70)
@@ -36,7 +36,7 @@ FORMATS = [
 def small_chunks(monkeypatch):
     """So that a variable spans several blocks, and a block several chunks."""
     monkeypatch.setattr(_grid, "CHUNK_BYTES", 1 << 15)
-    monkeypatch.setattr(variable, "BLOCK_BYTES", 1 << 17)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1 << 17)
 
 
 def write_ocean(path="ocean.nc", file_format="NETCDF4"):
@@ -183,7 +183,7 @@ def test_a_compressed_file_can_be_appended_to_and_read_by_xarray(run):
 
 @pytest.mark.parametrize("limits", [{"valid_range": [-0.2, 0.6]}, {"valid_min": 0.0}], ids=str)
 def test_no_value_crosses_the_edge_of_its_valid_range(run, limits, monkeypatch):
-    monkeypatch.setattr(variable, "BLOCK_BYTES", 1 << 15)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1 << 15)
     with netcdf.Dataset("ocean.nc", "w") as file:
         for name, extent in zip(AXES, SHAPE, strict=True):
             file.createDimension(name, extent)

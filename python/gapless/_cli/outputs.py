@@ -29,7 +29,8 @@ _DESCRIPTOR_LINK = re.compile(r"/proc/([0-9]+)(?:/task/[0-9]+)?/fd/([0-9]+)")
 
 
 @contextmanager
-def blaming(output: Path) -> Iterator[None]:
+def writing(output: Path) -> Iterator[None]:
+    """Reports an `OSError` as a failure to write `output`, whichever file it is about."""
     try:
         yield
     except OSError as problem:
@@ -54,7 +55,7 @@ def _draft_in(folder: Path, output: Path) -> Iterator[Path]:
     """An empty file that only this user can read. The core's writers keep that mode."""
     draft = hidden_name(folder)
     try:
-        with blaming(output):
+        with writing(output):
             draft.touch(0o600, exist_ok=False)
         yield draft
     finally:
@@ -77,7 +78,7 @@ class File:
                 yield draft
             check_replacement(self.name, self.may_replace)  # it may have appeared since
             permissions.apply(draft, self.original, self.target)
-            with blaming(self.name):
+            with writing(self.name):
                 draft.replace(self.target)
         flush_folder(self.target.parent)
 
@@ -87,10 +88,10 @@ class File:
         with self.draft() as draft, draft.open("r+b", buffering=0) as file:
             for part in parts:
                 rest = part.data
-                with blaming(self.name):
+                with writing(self.name):
                     while rest:
                         rest = rest[file.write(rest) :]
-            with blaming(self.name):
+            with writing(self.name):
                 os.fsync(file.fileno())
             return file.tell()
 
@@ -109,7 +110,7 @@ class Stream:
         folder = Path(tempfile.gettempdir())
         with _draft_in(folder, folder) as draft:
             yield draft
-            with blaming(self.name), draft.open("rb") as whole:
+            with writing(self.name), draft.open("rb") as whole:
                 shutil.copyfileobj(whole, self.file)
                 self.file.flush()
 
@@ -117,7 +118,7 @@ class Stream:
         """Writes the whole output, and returns its size."""
         size = 0
         for part in parts:
-            with blaming(self.name):
+            with writing(self.name):
                 size += self.file.write(part.data)
                 self.file.flush()
         return size
@@ -171,7 +172,7 @@ def opened(output: Path, source: Path, *, force: bool, is_copy: bool = True) -> 
     An output that `is_copy` of a regular file takes that file's permissions and times.
     """
     input_facts = os.fstat(0) if source == pipes.STANDARD else source.stat()
-    with blaming(output):
+    with writing(output):
         if output == pipes.STANDARD or output.exists():
             facts = os.fstat(1) if output == pipes.STANDARD else output.stat()
             _check_is_not_input(output, facts, input_facts)

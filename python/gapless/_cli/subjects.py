@@ -84,7 +84,7 @@ def _part_to_try(mapped: Any) -> NDArray[Any]:
 
 def _variables(source: Path, flags: VariableFlags, options: dict[str, Any]) -> Iterator[Subject]:
     from gapless._cli.variables import contents, plan
-    from gapless._cli.variables.variable import blaming
+    from gapless._cli.variables.errors import io_error_context
 
     with pipes.spooled(source) as regular, contents.opened(regular) as found:
         names = dict.fromkeys([*(flags.names or ()), *flags.bounds])
@@ -97,15 +97,14 @@ def _variables(source: Path, flags: VariableFlags, options: dict[str, Any]) -> I
             own = dict(options)
             for kind, bound in flags.bounds.get(name, {}).items():
                 own |= dict.fromkeys((*BOUND_KINDS, "ratio", "psnr")) | {kind: [bound]}
-            with blaming(variable.name):
-                if reason := variable.why_not_numbers():
-                    raise Error(f"compare needs numbers, but {reason}")
+            with io_error_context(variable.name):
+                variable.require_numbers("compare")
                 if not variable.shape or not variable.array_bytes:
                     raise Error("it has no array of values to compare")
                 variable.require_filters()
                 values = np.asarray(_part_to_try(variable.values), variable.dtype)
                 own["fill_value"] = variable.fill_values(listed(options["fill_value"])) or None
-            if variable.packing != (1, 0):
+            if variable.is_packed:
                 scale = abs(variable.packing[0]) or 1
                 say(f"{variable.name} is packed; its bounds and errors are in steps of {scale:g}")
                 own["abs_error"] = [bound / scale for bound in own["abs_error"] or ()]

@@ -89,17 +89,17 @@ def drafted(
     originals = {**originals, **{folder: folder for folder in reversed(source.folders)}}
     names = {path: path.relative_to(source.root) for path in originals}
     facts = {path: original.stat() for path, original in originals.items()}
-    with outputs.blaming(output):
+    with outputs.writing(output):
         _check_output(output, source, set(names.values()), force)
     target = Path(os.path.realpath(output))
     draft = outputs.hidden_name(target.parent)
     try:
-        with outputs.blaming(output):
+        with outputs.writing(output):
             for folder in source.folders:
                 (draft / names[folder]).mkdir(0o700)
         with pipes.standing_for(draft, output):
             yield {path: draft / name for path, name in names.items()}
-        with outputs.blaming(output):
+        with outputs.writing(output):
             _check_output(output, source, set(names.values()), force)  # it may have changed since
             for folder in source.folders:
                 outputs.flush_folder(draft / names[folder])

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from gapless._error import Error
+from gapless._error import Error, error_context
 from gapless._safetensors import ORIGINAL_HEADER
 from gapless.torch._layers import all_slots, install
 from gapless.torch._model import release_cache
@@ -72,11 +72,8 @@ class Load:
     def _on_device(self, name: str, values: torch.Tensor, device: Any) -> torch.Tensor:
         if not values.is_meta:
             return values.to(device)
-        try:
+        with error_context(f"'{self._stored[name].path}', tensor {name}"):
             return open_frame(self._frames.pop(name).to(device))
-        except Error as problem:
-            path = self._stored[name].path
-            raise Error(f"'{path}', tensor {name}: {problem}", problem.code) from None
 
     def put(self, name: str, values: torch.Tensor, device: Any, asked: torch.dtype | None) -> None:
         """The loader has cast `values` to the dtype that it was `asked` for, or to float32 for a

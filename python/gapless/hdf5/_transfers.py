@@ -2,8 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -15,7 +13,7 @@ from gapless._codec import compress, given_output, new_output, read_input
 from gapless._compressed import Compressed, copy_frame
 from gapless._core import Descriptor, Options, View
 from gapless._dtypes import numpy_dtype
-from gapless._error import Error
+from gapless._error import Error, error_context
 from gapless._places import CPU, device_number
 from gapless._region import Region, Selection, select
 from gapless.hdf5._filter import h5py, require_frames
@@ -115,15 +113,6 @@ def _padding(dataset: Any, chunk: Descriptor) -> _core.Frame:
     return compress(values)._frame
 
 
-@contextmanager
-def _blaming(dataset: Any, piece: Piece) -> Iterator[None]:
-    try:
-        yield
-    except Error as problem:
-        where = f"the chunk of {dataset.name} at {piece.corner}"
-        raise Error(f"cannot read {where}: {problem}", problem.code) from None
-
-
 def read(
     dataset: Any,
     device: object = None,
@@ -181,8 +170,9 @@ def read(
     padding = cache(lambda: on_device(_padding(dataset, chunk)))
     if dataset.file.mode != "r":
         dataset.flush()  # HDF5 may hold written chunks in its cache
+    name = dataset.name
     for piece in pieces(selection, chunk.shape):
-        with _blaming(dataset, piece):
+        with error_context(f"cannot read the chunk of {name} at {piece.corner}"):
             frame = _stored_frame(dataset, chunk, piece.corner)
             held = None if frame is None else piece.within(frame.descriptor.shape)
             if held != piece:

@@ -15,7 +15,7 @@ from torch import nn
 from transformers import core_model_loading as core
 from transformers.integrations.accelerate import get_device
 
-from gapless._error import Error
+from gapless._error import error_context
 from gapless.torch._pretrained import Loading, Stored, open_frame, plain
 from gapless.torch._tensor import CompressedTensor
 
@@ -95,11 +95,8 @@ class Plan:
         """Without a `dtype`, a frame is not decoded."""
         values = (job.result() if isinstance(job, Future) else job()).to(device)
         if key in self._frames:
-            try:
+            with error_context(f"'{self._frames[key].path}', tensor {key}"):
                 values = open_frame(values)
-            except Error as problem:
-                where = f"'{self._frames[key].path}', tensor {key}"
-                raise Error(f"{where}: {problem}", problem.code) from None
         if dtype is None:
             return values
         values = plain(values)  # which frees the frame before the cast

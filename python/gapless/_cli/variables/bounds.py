@@ -17,7 +17,7 @@ from gapless._registry import PREDICTING_CODEC
 
 def suits_any_bound(variable: Variable, options: Options) -> bool:
     """Whether a bound that names no variable is meant for this one: floats, or packed ones."""
-    if variable.packing == (1, 0):
+    if not variable.is_packed:
         return variable.dtype.kind in "fc"
     return options.pointwise_error is None and variable.text("_Unsigned").lower() != "true"
 
@@ -26,7 +26,7 @@ def _extremes(variable: Variable, fills: list[float]) -> Extremes:
     extremes = Extremes(variable.dtype, fills)
     for block in variable.blocks():
         values = variable.read(block)
-        invalid = variable.invalid(values, fills)
+        invalid = variable.outside_valid_range(values, fills)
         extremes.add(values[~invalid] if invalid.any() else values)
     return extremes
 
@@ -41,18 +41,19 @@ def _unpacking_error(variable: Variable, low: float, high: float) -> float:
 
 
 def stored_options(variable: Variable, given: Options) -> Options:
-    """They have its fill values, and no `rel_error`. Some bounds need a pass over the values."""
-    if reason := variable.why_not_numbers():
-        raise Error(f"a bound needs numbers, but {reason}")
+    """The options for its stored values, with its fill values and with no `rel_error`.
+
+    A relative bound, or any bound on a packed variable, takes a pass over the values.
+    """
+    variable.require_numbers("a bound")
     variable.require_filters()
     require_true_sign(variable.dtype, variable.dataset.attrs)
     fills = variable.fill_values(listed(given.fill_value))
     options = given.replace(fill_value=fills)
-    is_packed = variable.packing != (1, 0)
-    if options.pointwise_error is not None and is_packed:
+    if options.pointwise_error is not None and variable.is_packed:
         raise Error("a pointwise bound cannot hold for values with a scale_factor or add_offset")
     options.describe(variable.dtype.name, ())
-    if options.rel_error is None and not is_packed:
+    if options.rel_error is None and not variable.is_packed:
         return options
 
     extremes = _extremes(variable, fills)
@@ -63,15 +64,17 @@ def stored_options(variable: Variable, given: Options) -> Options:
         bound = 2 * options.rel_error * math.nextafter(high / 2 - low / 2, 0)
     else:
         bound = (options.abs_error or 0) / scale
-    if is_packed:
+    if variable.is_packed:
         bound -= _unpacking_error(variable, low, high) / scale
     return options.replace(abs_error=math.nextafter(max(bound, 0), 0), rel_error=None)
 
 
 def options_for_part(variable: Variable, values: NDArray[Any], options: Options) -> Options:
     """Lossless, if an error could move a value into the valid range or out of it."""
-    is_exact = options.has_bound and variable.invalid(values, listed(options.fill_value)).any()
-    return Options(None if values.dtype.kind == "c" else PREDICTING_CODEC) if is_exact else options
+    fills = listed(options.fill_value)
+    if options.has_bound and variable.outside_valid_range(values, fills).any():
+        return Options(None if values.dtype.kind == "c" else PREDICTING_CODEC)
+    return options
 
 
 def bound_text(variable: Variable, options: Options) -> str:

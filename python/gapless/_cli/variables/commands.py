@@ -12,10 +12,12 @@ from gapless._cli.display import Advance, progress
 from gapless._cli.layout import npy_header
 from gapless._cli.slabs import Slabs
 from gapless._cli.variables import bounds, contents, datasets, netcdf3
+from gapless._cli.variables.blocks import blocks
+from gapless._cli.variables.errors import io_error_context
 from gapless._cli.variables.flags import VariableFlags
 from gapless._cli.variables.hdf5_copy import copy_file
 from gapless._cli.variables.plan import options_by_variable
-from gapless._cli.variables.variable import Variable, blaming, blocks
+from gapless._cli.variables.variable import Variable
 from gapless._core import Options
 from gapless._places import CPU
 from gapless._region import Region, select
@@ -36,13 +38,16 @@ def compress(source: Path, draft: Path, flags: VariableFlags, given: Options, de
     with contents.opened(source) as found:
         planned = options_by_variable(found, flags, given)
         total = sum(found.variables[address].array_bytes for address in planned)
-        with progress("compressing", total) as advance, blaming(f"cannot compress '{source}'"):
+        with (
+            progress("compressing", total) as advance,
+            io_error_context(f"cannot compress '{source}'"),
+        ):
 
             def rewrite(address: int, file_id: Any) -> Any:
                 variable = found.variables.get(address)
                 if variable is not None and address in planned:
                     return datasets.compressed(variable, file_id, planned[address], device, advance)
-                if variable is not None and variable.values is not variable.dataset:
+                if variable is not None and variable.is_netcdf3:
                     return datasets.plain(variable, file_id, CPU, lambda _: None)
                 return None
 
@@ -60,7 +65,7 @@ def compress(source: Path, draft: Path, flags: VariableFlags, given: Options, de
 
 def _parts(variables: Iterable[Variable], device: int, advance: Advance) -> Iterator[netcdf3.Part]:
     for variable in variables:
-        with blaming(variable.name):
+        with io_error_context(variable.name):
             for block in variable.blocks(variable.dataset.chunks):
                 values = datasets.decoded(variable, block, device)
                 yield variable.name, block, values
@@ -68,10 +73,10 @@ def _parts(variables: Iterable[Variable], device: int, advance: Advance) -> Iter
 
 
 def decompress(source: Path, draft: Path, device: int) -> None:
-    with contents.opened(source) as found, blaming(f"cannot decompress '{source}'"):
-        coded = {address: each for address, each in found.variables.items() if each.frames}
+    with contents.opened(source) as found, io_error_context(f"cannot decompress '{source}'"):
+        coded = found.compressed()
         has_groups = any(isinstance(each, h5py.Group) for each in found.file.values())
-        origin = found.origin() if found.kind == "netCDF-4" and not has_groups else None
+        origin = None if has_groups else found.origin()
         with progress("decompressing", sum(each.array_bytes for each in coded.values())) as advance:
 
             def rewrite(address: int, file_id: Any) -> Any:
@@ -91,7 +96,7 @@ def decompress(source: Path, draft: Path, device: int) -> None:
 def verify(source: Path) -> int:
     """Returns the size of the variables that have the filter."""
     with contents.opened(source) as found:
-        coded = [variable for variable in found.variables.values() if variable.frames]
+        coded = list(found.compressed().values())
         if not coded:
             raise Error(f"no variable of '{source}' is compressed by gapless", "not_gapless_data")
         total = sum(variable.array_bytes for variable in coded)
@@ -100,22 +105,19 @@ def verify(source: Path) -> int:
 
 
 def region_of(source: Path, name: str | None, region: Region, as_npy: bool, device: int) -> Slabs:
-    """The values as they are stored, in C order. `name` is needed unless one is compressed."""
+    """The stored values, in C order. With no `name`, they are of the only compressed variable."""
     with contents.opened(source) as found:
-        coded = [variable for variable in found.variables.values() if variable.frames]
+        coded = list(found.compressed().values())
         if not name and len(coded) != 1:
             raise Error("say which variable the region is of, as in --variables t")
         variable = found.named(name) if name else coded[0]
-        with blaming(variable.name):
-            if reason := variable.why_not_numbers():
-                raise Error(f"a region needs numbers, but {reason}")
+        with io_error_context(variable.name):
+            variable.require_numbers("a region")
             part = select(region, variable.shape)
             if as_npy:
                 yield npy_header(variable.dtype, part.shape, False)
             axes = [range(*axis) for axis in part.slices]
-            for block in blocks(
-                part.full_rank_shape, (1,) * len(axes), variable.dtype.itemsize, None
-            ):
+            for block in blocks(part.full_rank_shape, variable.dtype.itemsize):
                 taken = (axis[piece] for axis, piece in zip(axes, block, strict=True))
                 slices = tuple(slice(axis.start, axis[-1] + 1, axis.step) for axis in taken)
                 values = datasets.decoded(variable, slices, device).astype(variable.dtype)

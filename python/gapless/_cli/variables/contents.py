@@ -9,9 +9,10 @@ from typing import Any
 
 from gapless import Error
 from gapless._cli.variables import netcdf3, netcdf3_size
+from gapless._cli.variables.errors import io_error_context
 from gapless._cli.variables.flags import is_netcdf3, require_variables
 from gapless._cli.variables.hdf5_copy import address_of, links
-from gapless._cli.variables.variable import Variable, blaming, text_of
+from gapless._cli.variables.variable import Variable, text_of
 from gapless.hdf5._filter import h5py
 
 # How netCDF-4 stores a variable that has a dimension's name, and a dimension that has no variable.
@@ -38,11 +39,17 @@ class Contents:
         if is_here and address_of(linked.id) in self.variables:
             return self.variables[address_of(linked.id)]
         names = [variable.name for variable in self.variables.values()]
-        shown = ", ".join(names[:20]) + ", and more that info lists" * (len(names) > 20)
+        shown = ", ".join(names[:20]) + (", and more that info lists" if len(names) > 20 else "")
         raise Error(f"there is no variable {name!r}; the file has {shown or 'none'}")
 
+    def compressed(self) -> dict[int, Variable]:
+        """The variables that have gapless's filter, by address."""
+        return {at: each for at, each in self.variables.items() if each.filter_options is not None}
+
     def origin(self) -> str | None:
-        """The format of the netCDF 3 file that this one was made from."""
+        """The format of the netCDF 3 file that this netCDF-4 one was made from."""
+        if self.kind != "netCDF-4":
+            return None
         comment = self.file.id.get_comment(b".").decode(errors="replace")
         return comment.removeprefix(_ORIGIN) if comment.startswith(_ORIGIN) else None
 
@@ -71,16 +78,15 @@ def _contents(file: Any, classic: Any) -> Contents:
 def opened(path: Path) -> Iterator[Contents]:
     require_variables(path)
     with ExitStack() as stack:
-        with blaming(f"cannot read '{path}'"):
+        with io_error_context(f"cannot read '{path}'"):
             classic = None
             if is_netcdf3(path):
                 classic = stack.enter_context(netcdf3.opened(path))
                 netcdf3_size.require_whole(classic, path)
                 path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "definitions.nc")
                 has_new_types = classic.data_model == "NETCDF3_64BIT_DATA"
-                netcdf3.copy_definitions(
-                    classic, path, "NETCDF4" + "_CLASSIC" * (not has_new_types)
-                )
+                file_format = "NETCDF4" if has_new_types else "NETCDF4_CLASSIC"
+                netcdf3.copy_definitions(classic, path, file_format)
                 with h5py.File(path, "r+") as file:
                     file.id.set_comment(b".", f"{_ORIGIN}{classic.data_model}".encode())
             # H5Ocopy would compress again whatever chunks are in the cache, and can then crash.

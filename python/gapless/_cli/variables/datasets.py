@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gapless._cli.display import Advance
+from gapless._cli.variables.blocks import Block, dataspaces
 from gapless._cli.variables.bounds import options_for_part
-from gapless._cli.variables.hdf5_copy import spaces
-from gapless._cli.variables.variable import Block, Variable
+from gapless._cli.variables.variable import Variable
 from gapless._core import Options
 from gapless._device_array import upload
 from gapless._missing_data import listed
@@ -44,8 +44,7 @@ def compressed(
     creation = _without_filters(variable)
     creation.set_chunk(chunk)
     creation.set_alloc_time(h5d.ALLOC_TIME_INCR)
-    is_chosen = creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
-    added = listed(variable.dataset.fillvalue) if is_chosen else []  # by the filter itself
+    added = variable.dataset_fill_values()  # the filter adds these itself
     parameters = options.replace(fill_value=[fill for fill in fills if fill not in added])
     creation.set_filter(FILTER_ID, h5z.FLAG_MANDATORY, whole_chunk_parameters(parameters))
     dataset = _create(variable, file_id, creation)
@@ -60,13 +59,13 @@ def compressed(
 def decoded(variable: Variable, block: Block, device: int) -> NDArray[Any]:
     """In the type and byte order that the dataset has in its file, which HDF5 need not convert."""
     dataset = variable.dataset
-    if variable.values is not dataset:
+    if variable.is_netcdf3:
         return np.asarray(variable.values[block], dataset.dtype, order="C")
     kind, is_number = dataset.id.get_type(), not variable.why_not_numbers()
     if is_number and chunk_descriptor(dataset) is not None:
         values = read(dataset, device_name(device), region=block)
         return (values if device == CPU else values.to_numpy()).astype(dataset.dtype, copy=False)
-    in_memory, in_file = spaces(dataset.id, block)
+    in_memory, in_file = dataspaces(dataset.id, block)
     opaque = f"{'S' if kind.get_class() == h5py.h5t.STRING else 'V'}{kind.get_size()}"
     values = np.empty(in_memory.shape, dataset.dtype if is_number else opaque)
     dataset.id.read(in_memory, in_file, values, kind)
@@ -80,6 +79,6 @@ def plain(variable: Variable, file_id: Any, device: int, advance: Advance) -> An
     dataset = _create(variable, file_id, creation)
     for block in variable.blocks(variable.dataset.chunks):
         values = decoded(variable, block, device)
-        dataset.id.write(*spaces(dataset.id, block), values, dataset.id.get_type())
+        dataset.id.write(*dataspaces(dataset.id, block), values, dataset.id.get_type())
         advance(values.nbytes)
     return dataset.id

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gapless._cli.variables.variable import Block, blaming, blocks
+from gapless._cli.variables.blocks import blocks, dataspaces
+from gapless._cli.variables.errors import io_error_context
 from gapless.hdf5._filter import FILTER_ID, filters_of, h5py
 
 h5, h5a, h5d, h5f, h5g, h5l = h5py.h5, h5py.h5a, h5py.h5d, h5py.h5f, h5py.h5g, h5py.h5l
@@ -28,17 +29,6 @@ _OBJECT_BYTES = 1024  # a guess at the size of a string or a sequence, as a Pyth
 
 def address_of(object_id: Any) -> int:
     return h5o.get_info(object_id).addr
-
-
-def spaces(dataset_id: Any, block: Block) -> tuple[Any, Any]:
-    """The dataspaces of a block in memory and in the file."""
-    in_file = dataset_id.get_space()
-    axes = [range(axis.start, axis.stop, axis.step or 1) for axis in block]
-    shape = tuple(map(len, axes))
-    if axes:
-        starts, steps = zip(*((axis.start, axis.step) for axis in axes), strict=True)
-        in_file.select_hyperslab(starts, shape, steps)
-    return h5s.create_simple(shape), in_file
 
 
 class Link(NamedTuple):
@@ -99,39 +89,44 @@ class _Copy:
     def _copy_of(self, original: Any) -> Any:
         return self._copies[address_of(original)][1]
 
-    def _make_object(self, link: Link, group: Any, naming: Any) -> None:
+    def _make_object(self, link: Link, group: Any, link_creation: Any) -> None:
         if isinstance(link.target, h5g.GroupID):
             creation = _with_orders_of(link.target, h5p.create(h5p.GROUP_CREATE))
-            h5g.create(group, link.name, naming, creation)
+            h5g.create(group, link.name, link_creation, creation)
         elif _holds_pointers(link.target):  # H5Ocopy would leave its fill value dangling
             kind, space = link.target.get_type().copy(), link.target.get_space()
             creation = link.target.get_create_plist()
             if FILTER_ID in filters_of(h5py.Dataset(link.target)):  # it would see only the pointers
                 creation.remove_filter(FILTER_ID)
             h5o.link(
-                h5d.create(self._target, None, kind, space, creation), group, link.name, naming
+                h5d.create(self._target, None, kind, space, creation),
+                group,
+                link.name,
+                link_creation,
             )
         elif (made := self._rewrite(address_of(link.target), self._target)) is not None:
-            h5o.link(made, group, link.name, naming)
+            h5o.link(made, group, link.name, link_creation)
         else:
             copying = h5p.create(h5p.OBJECT_COPY)
             copying.set_copy_object(h5o.COPY_WITHOUT_ATTR_FLAG)
-            h5o.copy(link.group, link.name, group, link.name, copying, naming)
+            h5o.copy(link.group, link.name, group, link.name, copying, link_creation)
         _copy_comment(link.group, group, link.name)
         self._copies[address_of(link.target)] = link.target, h5o.open(group, link.name)
 
     def make_link(self, link: Link) -> None:
-        group, facts = self._copy_of(link.group), link.group.links.get_info(link.name)
-        naming = h5p.create(h5p.LINK_CREATE)
-        naming.set_char_encoding(facts.cset)
+        group, info = self._copy_of(link.group), link.group.links.get_info(link.name)
+        link_creation = h5p.create(h5p.LINK_CREATE)
+        link_creation.set_char_encoding(info.cset)
         if link.is_first:
-            self._make_object(link, group, naming)
+            self._make_object(link, group, link_creation)
         elif link.target is not None:
-            h5o.link(self._copy_of(link.target), group, link.name, naming)
-        elif facts.type == h5l.TYPE_SOFT:
-            group.links.create_soft(link.name, link.group.links.get_val(link.name), naming)
+            h5o.link(self._copy_of(link.target), group, link.name, link_creation)
+        elif info.type == h5l.TYPE_SOFT:
+            group.links.create_soft(link.name, link.group.links.get_val(link.name), link_creation)
         else:
-            group.links.create_external(link.name, *link.group.links.get_val(link.name), naming)
+            group.links.create_external(
+                link.name, *link.group.links.get_val(link.name), link_creation
+            )
 
     def _moved_reference(self, reference: Any) -> Any:
         """One whose object has been deleted becomes null."""
@@ -161,22 +156,22 @@ class _Copy:
         new = h5a.create(new_owner, old.name, kind, space)
         if space.get_simple_extent_type() == h5s.NULL or 0 in old.shape:
             return
-        values, kind = _room_for(old, old.shape)
+        values, kind = _buffer_for(old, old.shape)
         old.read(values, kind)
         self._move_references(values)
         new.write(values, kind)
 
     def _copy_values(self, old: Any, new: Any) -> None:
-        for block in blocks(old.shape, (1,) * old.rank, _OBJECT_BYTES, None):
-            in_memory, stored = spaces(old, block)
-            values, kind = _room_for(old, in_memory.shape)
+        for block in blocks(old.shape, _OBJECT_BYTES):
+            in_memory, stored = dataspaces(old, block)
+            values, kind = _buffer_for(old, in_memory.shape)
             old.read(in_memory, stored, values, kind)
             self._move_references(values)
             new.write(in_memory, stored, values, kind)
 
     def finish_objects(self) -> None:
         for old, new in self._copies.values():
-            with blaming(h5py.h5i.get_name(old).decode(errors="replace")):
+            with io_error_context(h5py.h5i.get_name(old).decode(errors="replace")):
                 names: list[bytes] = []
                 order = _order(old.get_create_plist().get_attr_creation_order())
                 h5a.iterate(old, names.append, index_type=order)
@@ -186,7 +181,7 @@ class _Copy:
                     self._copy_values(old, new)
 
 
-def _room_for(owner: Any, shape: tuple[int, ...]) -> tuple[NDArray[Any], Any]:
+def _buffer_for(owner: Any, shape: tuple[int, ...]) -> tuple[NDArray[Any], Any]:
     """An array for a dataset's or an attribute's values, and its HDF5 type.
 
     h5py's conversions change some values, so they are used only where references must be moved.
@@ -222,7 +217,7 @@ def copy_file(source: Any, path: Path, rewrite: Rewrite) -> None:
     with h5py.File(h5f.create(os.fsencode(path), h5f.ACC_TRUNC, creation, access)) as target:
         copy = _Copy(source.id, target.id, rewrite)
         for link in links(source.id):
-            with blaming(link.name.decode(errors="replace")):
+            with io_error_context(link.name.decode(errors="replace")):
                 copy.make_link(link)
         copy.finish_objects()
     with Path(source.filename).open("rb") as old, path.open("r+b") as new:

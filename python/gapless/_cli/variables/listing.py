@@ -4,23 +4,20 @@ from pathlib import Path
 from typing import Any
 
 from gapless._cli.variables import bounds, contents
-from gapless._cli.variables.variable import Variable, blaming
+from gapless._cli.variables.errors import io_error_context
+from gapless._cli.variables.variable import Variable
 from gapless._core import Options
 from gapless.hdf5._filter import h5py
 
 
 def _facts_of(variable: Variable) -> dict[str, Any]:
-    creation = variable.dataset.id.get_create_plist()
-    others = (creation.get_filter(i)[3] for i in range(creation.get_nfilters()))
-    options = Options.of(variable.frames) if variable.frames else Options()
+    options = variable.filter_options or Options()
     is_text = variable.dataset.id.get_type().get_class() == h5py.h5t.STRING
     return {
         "name": variable.name,
         "dtype": "text" if is_text else "compound" if variable.dtype.names else variable.dtype.name,
         "shape": variable.shape,
-        "codec": options.codec
-        or "+".join(name.decode(errors="replace") for name in others)
-        or "none",
+        "codec": options.codec or "+".join(variable.filter_names().values()) or "none",
         "bound": bounds.bound_text(variable, options),
         "original_bytes": variable.array_bytes,
         "compressed_bytes": variable.stored_bytes,
@@ -28,16 +25,12 @@ def _facts_of(variable: Variable) -> dict[str, Any]:
 
 
 def facts(source: Path) -> tuple[dict[str, object], int]:
-    """As for any compressed file, with a list of its `variables`."""
+    """What the file holds, with a list of its `variables`, and its size without compression."""
     with contents.opened(source) as found:
         variables = []
         for variable in found.variables.values():
-            with blaming(variable.name):
+            with io_error_context(variable.name):
                 variables.append(_facts_of(variable))
-        origin = (
-            {"compressed_from": found.origin()}
-            if found.kind == "netCDF-4" and found.origin()
-            else {}
-        )
+        origin = {"compressed_from": found.origin()} if found.origin() else {}
         saved = sum(each["original_bytes"] - each["compressed_bytes"] for each in variables)
         return {"kind": found.kind, **origin, "variables": variables}, source.stat().st_size + saved

@@ -9,16 +9,17 @@ from typing import Any
 from numpy.typing import NDArray
 
 from gapless import Error
-from gapless._cli.variables.variable import Block, blaming
+from gapless._cli.variables.blocks import Block
+from gapless._cli.variables.errors import io_error_context
 from gapless._extras import require
 
 Part = tuple[str, Block, NDArray[Any]]  # of the variable with that name
 
-_GLOBAL = -1
+_GLOBAL = -1  # NC_GLOBAL, the variable id of the file's own attributes
 
 # Many files have a _FillValue of the wrong type. netCDF now accepts one only if it gets that name
 # by a renaming, and writes no values to a netCDF 3 variable that has one.
-_MISFIT = "_FillValue_of_another_type"
+_MISTYPED_FILL = "_FillValue_of_another_type"
 
 
 @contextmanager
@@ -54,15 +55,15 @@ class _Definitions:
         self._call("nc_inq_att", self._old, old, name, ctypes.byref(kind), ctypes.byref(count))
         values = (ctypes.c_uint64 * count.value)()
         self._call("nc_get_att", self._old, old, name, values)
-        is_misfit = name == b"_FillValue" and (kind.value, count.value) != (own_type, 1)
-        first_name = _MISFIT.encode() if is_misfit else name
+        is_mistyped = name == b"_FillValue" and (kind.value, count.value) != (own_type, 1)
+        first_name = _MISTYPED_FILL.encode() if is_mistyped else name
         self._call("nc_put_att", self._new, new, first_name, kind, count, values)
-        if is_misfit and self._is_netcdf4:
+        if is_mistyped and self._is_netcdf4:
             self._call("nc_rename_att", self._new, new, first_name, name)
 
     def copy_attributes(self, owner: Any, old: int, new: int, own_type: int | None) -> None:
         for name in owner.ncattrs():
-            with blaming(f"netCDF-4 cannot hold the attribute {name} of {owner.name}"):
+            with io_error_context(f"netCDF-4 cannot hold the attribute {name} of {owner.name}"):
                 self._copy_attribute(name.encode(), old, new, own_type)
 
     def copy_dimension(self, dimension: Any) -> None:
@@ -101,5 +102,5 @@ def restore(path: Path, draft: Path, file_format: str, values: Iterable[Part]) -
         for name, block, part in values:
             target.variables[name][block] = part
         for variable in target.variables.values():
-            if _MISFIT in variable.ncattrs():
-                variable.renameAttribute(_MISFIT, "_FillValue")
+            if _MISTYPED_FILL in variable.ncattrs():
+                variable.renameAttribute(_MISTYPED_FILL, "_FillValue")

@@ -8,8 +8,9 @@ from gapless import Error
 from gapless._cli.display import warn
 from gapless._cli.variables import bounds, coordinates
 from gapless._cli.variables.contents import Contents
+from gapless._cli.variables.errors import io_error_context
 from gapless._cli.variables.flags import BOUND_KINDS, VariableFlags
-from gapless._cli.variables.variable import Variable, blaming
+from gapless._cli.variables.variable import Variable
 from gapless._codec import compress_with
 from gapless._core import Options
 from gapless._registry import DEFAULT_CODEC, PREDICTING_CODEC, check_options, suits
@@ -19,7 +20,7 @@ from gapless.hdf5._grid import chunk_shape
 _NO_BOUND = dict.fromkeys(BOUND_KINDS)
 _SAMPLE_CHUNKS = 7
 
-# HDF5 takes about so much to index the chunks of even a small dataset.
+# HDF5 takes about this many bytes to index the chunks of even a small dataset.
 _INDEX_BYTES = 3000
 
 
@@ -35,7 +36,7 @@ def data_variables(found: Contents) -> list[Variable]:
     named = coordinates.named_as_coordinates(found)
     chosen = []
     for variable in found.variables.values():
-        with blaming(variable.name):
+        with io_error_context(variable.name):
             if _is_array(variable) and not coordinates.is_coordinate(variable, named):
                 chosen.append(variable)
     return chosen
@@ -80,15 +81,14 @@ def options_by_variable(
 ) -> dict[int, Options]:
     """The options of each variable that is to be compressed, by its address."""
     check_options(given.replace(abs_error=1) if flags.bounds and not given.has_bound else given)
-    has_bounds = given.has_bound or flags.bounds  # and then a codec is meant for those
-    lossless = (
-        [given.codec] if given.codec and not has_bounds else [DEFAULT_CODEC, PREDICTING_CODEC]
-    )
+    lossless = [DEFAULT_CODEC, PREDICTING_CODEC]
+    if given.codec and not (given.has_bound or flags.bounds):  # with bounds, --codec is for those
+        lossless = [given.codec]
     named = {found.named(name).address for name in flags.bounds}
     planned: dict[int, Options] = {}
     for address, options in _asked(found, flags, given).items():
         variable = found.variables[address]
-        with blaming(variable.name):
+        with io_error_context(variable.name):
             choices = [Options(name) for name in lossless if suits(variable.dtype.name, codec=name)]
             if options.has_bound:
                 options = bounds.stored_options(variable, options)
@@ -97,9 +97,7 @@ def options_by_variable(
             if choices and _is_array(variable) and (chosen := _smallest(variable, choices)):
                 planned[address] = chosen
         if planned.get(address, Options()).has_bound:
-            if earlier := variable.frames and bounds.bound_text(
-                variable, Options.of(variable.frames)
-            ):
+            if earlier := bounds.bound_text(variable, variable.filter_options or Options()):
                 warn(f"{variable.name} has errors of up to {earlier} already; new ones add to them")
         elif address in named:
             warn(f"{variable.name} stays exact, since its bound would not make it smaller")

@@ -1,9 +1,8 @@
 """A variable of an HDF5 or netCDF file: its values, and what its attributes say of them."""
 
-import itertools
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,16 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gapless import Descriptor, Error, _core
+from gapless import Error, _core
+from gapless._cli.variables.blocks import Block, blocks
+from gapless._core import Options
 from gapless._missing_data import is_ordinary, listed
 from gapless._registry import suits
 from gapless.hdf5._filter import FILTER_ID, filters_of, h5py
 from gapless.hdf5._grid import Shape
-
-# So much of a variable is in memory at a time, unless one of the input's chunks is larger.
-BLOCK_BYTES = 64 << 20
-
-Block = tuple[slice, ...]
 
 # What netCDF reads as missing in a variable that has no _FillValue.
 _NETCDF_FILLS = {
@@ -30,31 +26,6 @@ _NETCDF_FILLS = {
 }
 
 
-@contextmanager
-def blaming(what: str) -> Iterator[None]:
-    """h5py and netCDF4 raise many kinds of error, and none says what it was working on."""
-    try:
-        yield
-    except Error as problem:
-        raise Error(f"{what}: {problem}", problem.code) from None
-    except (OSError, KeyError, RuntimeError, TypeError, ValueError, IndexError) as problem:
-        raise Error(f"{what}: {problem}", "io") from None
-
-
-def blocks(shape: Shape, unit: Shape, item_bytes: int, source: Shape | None) -> Iterator[Block]:
-    """Boxes of whole `unit`s. They cover the `source` chunks first, so that few are read twice."""
-    block = list(unit)
-    for wanted in (source or unit, shape):
-        for axis in reversed(range(len(shape))):
-            room = BLOCK_BYTES // (item_bytes * math.prod(block))
-            block[axis] *= max(min(room, -(-wanted[axis] // block[axis])), 1)
-    axes = (
-        [slice(at, min(at + edge, extent)) for at in range(0, extent, edge)]
-        for extent, edge in zip(shape, block, strict=True)
-    )
-    return itertools.product(*axes)
-
-
 @dataclass
 class Variable:
     name: str
@@ -62,6 +33,10 @@ class Variable:
     dataset: Any  # in h5py. For a netCDF 3 file it only describes the variable
     values: Any  # that dataset, or the netCDF 3 file's variable
     is_netcdf: bool
+
+    @property
+    def is_netcdf3(self) -> bool:
+        return self.values is not self.dataset
 
     @property
     def shape(self) -> Shape:
@@ -81,14 +56,20 @@ class Variable:
 
     @property
     def stored_bytes(self) -> int:
-        is_own = self.values is self.dataset
-        return self.dataset.id.get_storage_size() if is_own else self.array_bytes
+        return self.array_bytes if self.is_netcdf3 else self.dataset.id.get_storage_size()
 
     @cached_property
-    def frames(self) -> Descriptor | None:
-        """Those of a whole chunk, if it has gapless's filter."""
+    def filter_options(self) -> Options | None:
+        """The options of gapless's filter, or None if that does not compress it."""
         parameters = filters_of(self.dataset).get(FILTER_ID)
-        return None if parameters is None else _core.hdf5_chunk_descriptor(parameters)
+        chunk = None if parameters is None else _core.hdf5_chunk_descriptor(parameters)
+        return None if chunk is None else Options.of(chunk)
+
+    def filter_names(self) -> dict[int, str]:
+        """By the filter's id, in the order of the pipeline."""
+        creation = self.dataset.id.get_create_plist()
+        filters = map(creation.get_filter, range(creation.get_nfilters()))
+        return {number: name.decode(errors="replace") for number, _, _, name in filters}
 
     def why_not_numbers(self) -> str | None:
         """Why gapless cannot take its values as an array of quantities."""
@@ -97,28 +78,29 @@ class Variable:
             return "it holds text"
         if kind.get_class() == h5py.h5t.ENUM:
             return "it holds an enumeration or bools"
-        if not suits(self.dtype.name, abs_error=1) or kind != h5py.h5t.py_create(
-            self.dataset.dtype
-        ):
+        takes_bound = suits(self.dtype.name, abs_error=1)
+        if not takes_bound or kind != h5py.h5t.py_create(self.dataset.dtype):
             return "its type is not a standard integer, float or complex number"
         if creation.get_layout() == h5py.h5d.VIRTUAL or creation.get_external_count():
             return "its values are in other datasets or files"
         return "it has more than 16 axes" if len(self.shape) > 16 else None
 
+    def require_numbers(self, needed_by: str) -> None:
+        if reason := self.why_not_numbers():
+            raise Error(f"{needed_by} needs numbers, but {reason}")
+
     def require_filters(self) -> None:
-        creation = self.dataset.id.get_create_plist()
-        for number, _, _, name in map(creation.get_filter, range(creation.get_nfilters())):
+        for number, name in self.filter_names().items():
             if not h5py.h5z.filter_avail(number):
                 raise Error(
-                    f"reading it needs the HDF5 filter {number} ({name.decode(errors='replace')}); "
+                    f"reading it needs the HDF5 filter {number} ({name}); "
                     "add that plug-in's folder to HDF5_PLUGIN_PATH",
                     "missing_library",
                 )
 
     def blocks(self, unit: Shape | None = None) -> Iterator[Block]:
-        ones = (1,) * len(self.shape)
-        chunks = self.dataset.chunks if self.values is self.dataset else None
-        return blocks(self.shape, unit or ones, self.dtype.itemsize, chunks)
+        chunks = None if self.is_netcdf3 else self.dataset.chunks
+        return blocks(self.shape, self.dtype.itemsize, unit, chunks)
 
     def read(self, block: Block) -> NDArray[Any]:
         return np.asarray(self.values[block], self.dtype)
@@ -140,33 +122,37 @@ class Variable:
     def text(self, name: str) -> str:
         return text_of(self.attribute(name))
 
+    def dataset_fill_values(self) -> list[float]:
+        """The HDF5 dataset's own fill value, if its writer chose one."""
+        status = self.dataset.id.get_create_plist().fill_value_defined()
+        return listed(self.dataset.fillvalue) if status == h5py.h5d.FILL_VALUE_USER_DEFINED else []
+
     def fill_values(self, more: list[float]) -> list[float]:
         """Its marks of missing data, and those of `more`, as far as its dtype can hold them."""
         fills = self.numbers("_FillValue")
         if self.is_netcdf and not fills and self.dtype.name in _NETCDF_FILLS:
             fills = [_NETCDF_FILLS[self.dtype.name]]
-        fills += self.numbers("missing_value") + more
-        if (
-            self.dataset.id.get_create_plist().fill_value_defined()
-            == h5py.h5d.FILL_VALUE_USER_DEFINED
-        ):
-            fills += listed(self.dataset.fillvalue)
+        fills += self.numbers("missing_value") + more + self.dataset_fill_values()
         held = (
             fill
             for fill in fills
             if math.isfinite(fill) and suits(self.dtype.name, abs_error=1, fill_value=fill)
         )
-        part = np.empty(0, self.dtype).real.dtype
-        return list(
-            dict.fromkeys(float(fill if part.kind in "iu" else part.type(fill)) for fill in held)
-        )
+        real = np.empty(0, self.dtype).real.dtype
+        rounded = held if real.kind in "iu" else map(real.type, held)
+        return list(dict.fromkeys(map(float, rounded)))
 
     @cached_property
     def packing(self) -> tuple[float, float]:
         """The scale and the offset that turn a stored value into the one that it stands for."""
-        return [*self.numbers("scale_factor"), 1.0][0], [*self.numbers("add_offset"), 0.0][0]
+        scales, offsets = self.numbers("scale_factor"), self.numbers("add_offset")
+        return scales[0] if scales else 1.0, offsets[0] if offsets else 0.0
 
-    def invalid(self, values: NDArray[Any], fills: list[float]) -> NDArray[np.bool_]:
+    @property
+    def is_packed(self) -> bool:
+        return self.packing != (1, 0)
+
+    def outside_valid_range(self, values: NDArray[Any], fills: list[float]) -> NDArray[np.bool_]:
         """Which values a reader masks only because they are outside the valid range."""
         found = np.zeros(values.shape, bool)
         for name, compare, index in (
