@@ -87,11 +87,11 @@ def _tabulate(
     is_plotted: bool,
 ) -> list[Row]:
     """Prints the table, and returns the rows that have a bound."""
-    kind = values.dtype.name, values.shape
-    lossless = [codec for codec in (DEFAULT_CODEC, PREDICTING_CODEC) if suits(kind[0], codec=codec)]
+    dtype, shape = values.dtype.name, values.shape
+    lossless = [codec for codec in (DEFAULT_CODEC, PREDICTING_CODEC) if suits(dtype, codec=codec)]
     # A dtype that takes no bound gets only the lossless rows, unless a flag is about bounds.
     is_asked = abs_error or rel_error or pointwise_error or fill_value is not None or is_plotted
-    fractions = rel_error or (FRACTIONS if is_asked or suits(kind[0], abs_error=1) else ())
+    fractions = rel_error or (FRACTIONS if is_asked or suits(dtype, abs_error=1) else ())
     has_target = ratio is not None or psnr is not None
 
     def bounds_for(codec: str) -> list[dict[str, Any]]:
@@ -105,8 +105,8 @@ def _tabulate(
             return [{"abs_error": bound} for bound in abs_error]
         return [{"rel_error": bound} for bound in fractions]
 
-    settings = [Descriptor(*kind, codec) for codec in lossless] + [
-        Descriptor(*kind, codec, fill_value=fill_value, **bound)
+    settings = [Descriptor(dtype, shape, codec) for codec in lossless] + [
+        Descriptor(dtype, shape, codec, fill_value=fill_value, **bound)
         for codec in BOUNDED_CODECS
         for bound in bounds_for(codec)
     ]
@@ -120,7 +120,7 @@ def _tabulate(
         for desc in settings:
             rows.append(_try(values, ordinal, desc))
             advance(values.nbytes)
-    say(f"{title}: {kind[0]} {kind[1]}, {size_text(values.nbytes)}, on {describe_device(ordinal)}")
+    say(f"{title}: {dtype} {shape}, {size_text(values.nbytes)}, on {describe_device(ordinal)}")
     heads = [
         "codec",
         "of range",

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gapless import Descriptor, Error, _core
 from gapless._cli import folders, outputs, pipes, references, tensors
 from gapless._cli.choice import lossless_codec
-from gapless._cli.decompress import original
+from gapless._cli.decoding import array_file
 from gapless._cli.display import progress, ratio_text
 from gapless._cli.files import SUFFIX, ready_device
 from gapless._cli.inputs import choose_array, open_source
@@ -28,7 +28,7 @@ from gapless._safetensors import compressed_name
 def _recode_as_bytes(output: Path, rest: NDArray[np.uint8], options: Options, device: int) -> None:
     """Replaces a compressed file with one of plain bytes: all that it stands for, then `rest`."""
     size = 0
-    parts = chain(original(_core.FileReader(output), False, device, "compressing again"), [rest])
+    parts = chain(array_file(_core.FileReader(output), False, device, "compressing again"), [rest])
     with closing(_core.FileWriter(output, b"", False, False)) as writer:
         for part in filter(len, parts):
             writer.append(encode_slab(part, options.describe("uint8", part.shape), device)._frame)
@@ -64,13 +64,13 @@ def _compress_array(array: Source, output: Path, device: int, options: Options) 
             values += slab.size // layout.item_bytes
             advance(slab.size)
         # Only at its end does a pipe show that it does not hold what its header says.
-        is_misfit = not options.has_bound and layout.contradicts_header(array.array_bytes)
-        if is_misfit:
+        contradicts_header = not options.has_bound and layout.contradicts_header(array.array_bytes)
+        if contradicts_header:
             writer.commit(reshaped(like, (values,)))
         else:
             writer.commit(reshaped(like, layout.whole(array.array_bytes).shape))
     remark = ""
-    if is_misfit:
+    if contradicts_header:
         _recode_as_bytes(output, array.ragged_end, options, device)
     elif options.has_bound:
         remark = _bound_text(like)
@@ -133,10 +133,8 @@ def compressed_output(
     if folders.is_folder(source):
         return folders.compressed_folder_name(source)
     has_bound = any(given[kind] is not None for kind in BOUND_KINDS)
-    member, by_variable = (
-        choose_array(source, array, has_bound),
-        variables.apply_to(source, raw, has_bound),
-    )
+    member = choose_array(source, array, has_bound)
+    by_variable = variables.apply_to(source, raw, has_bound)
     return _compressed_name(source, member, _has_tensors(source, raw), by_variable)
 
 

@@ -1,4 +1,4 @@
-"""What the commands that write a file share."""
+"""The suffix of a compressed file, and the device of a command that writes a file."""
 
 from gapless import _core
 from gapless._places import device_number

@@ -26,7 +26,7 @@ from gapless._safetensors import COMPRESSED_SUFFIX, PLAIN_SUFFIX, compressed_nam
 
 
 class _File(NamedTuple):
-    """One that is to be written from first byte to last."""
+    """A file of the output, which is written from its first byte to its last."""
 
     original: Path  # whose permissions and times it takes
     size: int
@@ -170,7 +170,7 @@ def _replace_index(plan: _Plan, folder: Path, stem: str) -> None:
         )
 
 
-def _restoration(tree: Tree, earlier: References, device: int) -> _Plan:
+def _plan_decompression(tree: Tree, earlier: References, device: int) -> _Plan:
     compressed = _compressed_files(tree)
     plan = {file: _File.copy_of(file) for file in tree.files if file not in compressed}
     for file in compressed:
@@ -201,7 +201,7 @@ def decompress(
 ) -> None:
     tree = Tree(source)
     with references.opened(reference, source, _compressed_files(tree)) as earlier:
-        plan = _restoration(tree, earlier, device)
+        plan = _plan_decompression(tree, earlier, device)
         output = output or original_folder_name(source)
         originals = {path: file.original for path, file in plan.items()}
         with (
@@ -217,7 +217,7 @@ def verify(source: Path, reference: Path | None) -> int:
     """Returns the size of what the folder decodes to."""
     tree = Tree(source)
     with references.opened(reference, source, _compressed_files(tree)) as earlier:
-        plan = _restoration(tree, earlier, CPU)
+        plan = _plan_decompression(tree, earlier, CPU)
         with progress("verifying", _planned_bytes(plan)) as advance:
             for file in plan.values():
                 for slab in file.contents():
@@ -227,7 +227,7 @@ def verify(source: Path, reference: Path | None) -> int:
 
 def facts(source: Path) -> tuple[dict[str, object], int, int]:
     """What a compressed folder holds, the size of that, and its own size."""
-    plan = _restoration(tree := Tree(source), {}, CPU)
+    plan = _plan_decompression(tree := Tree(source), {}, CPU)
     compressed = _compressed_files(tree)
     counts = {"files": len(tree.files), "compressed_files": len(compressed)}
     found = {"kind": "folder", **counts, **tensors.facts(compressed)}

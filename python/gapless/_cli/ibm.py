@@ -7,6 +7,7 @@ A word is normalised if the first hexadecimal digit of its fraction is not zero.
 to 24 significant bits, so float32 holds it exactly if its magnitude is in float32's normal range.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,15 @@ _FIRST_DIGIT = 0x00F00000
 _MAGNITUDE = 0x7FFFFFFF
 _SIGN = 0x80000000
 
+_STRIP_VALUES = 1 << 16
+
 # The value of a fraction of 1, by the word's first byte.
 _UNITS = np.outer([1.0, -1.0], np.ldexp(1.0, 4 * (np.arange(128) - 64) - 24)).reshape(-1)
+
+
+def strips(count: int) -> Iterator[slice]:
+    """Parts of a flat array that are short enough for a conversion to stay in the cache."""
+    return (slice(at, at + _STRIP_VALUES) for at in range(0, count, _STRIP_VALUES))
 
 
 def exact_values(words: Words) -> NDArray[np.float64]:
@@ -31,6 +39,14 @@ def to_float32(words: Words) -> NDArray[np.float32]:
     """A value that is too large for float32 becomes an infinity."""
     with np.errstate(over="ignore"):
         return exact_values(words).astype(np.float32)
+
+
+def to_float32_in_place(words: Words) -> NDArray[np.float32]:
+    """`words` is flat, and the result is a view of it."""
+    values = words.view(np.float32)
+    for strip in strips(words.size):
+        values[strip] = to_float32(words[strip])
+    return values
 
 
 def nearest_words(values: NDArray[np.float32]) -> Words:

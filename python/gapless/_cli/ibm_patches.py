@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from gapless import Descriptor, Error
 from gapless._cli import ibm
-from gapless._cli.record_file import steps
 from gapless._core import Options
 from gapless._extras import require
 from gapless._missing_data import listed
@@ -50,15 +49,15 @@ def _may_replace(old: NDArray[Any], new: NDArray[Any], desc: Descriptor) -> NDAr
 def find_patches(
     words: ibm.Words, decoded: NDArray[np.float32], desc: Descriptor
 ) -> NDArray[np.uint32]:
-    """A row of places and a row of the bits to flip there. `desc` has no relative bound."""
+    """A row of indices and a row of the bits to flip there. `desc` has no relative bound."""
     found = []
-    for step in steps(words.size):
-        old, new = words[step], ibm.nearest_words(decoded[step])
+    for strip in ibm.strips(words.size):
+        old, new = words[strip], ibm.nearest_words(decoded[strip])
         # Programs disagree on the value of an unnormalised word, so it stays as it is.
-        is_kept = np.isfinite(decoded[step]) & ~ibm.is_unnormalised(old)
+        may_change = np.isfinite(decoded[strip]) & ~ibm.is_unnormalised(old)
         with np.errstate(invalid="ignore"):
             for read in (ibm.exact_values, _as_segyio_reads):
-                is_kept &= _may_replace(read(old), read(new), desc)
-        places = np.flatnonzero(~is_kept & (old != new))
-        found.append(np.array([step.start + places, old[places] ^ new[places]], np.uint32))
+                may_change &= _may_replace(read(old), read(new), desc)
+        indices = np.flatnonzero(~may_change & (old != new))
+        found.append(np.array([strip.start + indices, old[indices] ^ new[indices]], np.uint32))
     return np.concatenate(found, axis=1)

@@ -11,7 +11,6 @@ from one part of the file is checked against the others.
 
 import math
 import struct
-from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -22,21 +21,22 @@ from numpy.typing import NDArray
 
 from gapless import Descriptor, Error, _core
 from gapless._cli import ibm
-from gapless._cli.slabs import Slabs, decode_slabs, decode_whole, encode_slab
+from gapless._cli.slabs import Slabs, as_bytes, decode_slabs, decode_whole, encode_slab
 from gapless._places import CPU
 
 SEGY = 1
 FORMAT_NAMES = {SEGY: "SEG-Y"}
 PLAIN_NUMBERS, IBM_NUMBERS = 0, 1
 
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_DTYPES = {PLAIN_NUMBERS: [*_INTEGERS, "float32", "float64"], IBM_NUMBERS: ["float32"]}
 _PREAMBLE = struct.Struct("<IIQQQ")
 _CHUNK_BYTES = 1 << 22
-_STEP = 1 << 16  # values that are converted at once, so that they stay in the cache
 
 
 @dataclass(frozen=True)
-class Records:
-    """What the preamble says, in its order."""
+class RecordLayout:
+    """The fields of the preamble, in their order."""
 
     format: int
     numbers: int
@@ -45,15 +45,11 @@ class Records:
     trailing_bytes: int
 
 
-def steps(count: int) -> Iterator[slice]:
-    return (slice(at, at + _STEP) for at in range(0, count, _STEP))
-
-
 def _in_order(dtype: str, is_big_endian: bool) -> np.dtype[Any]:
     return np.dtype(dtype).newbyteorder(">" if is_big_endian else "<")
 
 
-def record_type(records: Records, whole: Descriptor, is_big_endian: bool) -> np.dtype[Any]:
+def record_type(records: RecordLayout, whole: Descriptor, is_big_endian: bool) -> np.dtype[Any]:
     """One record of the original file. IBM's numbers are given as words."""
     stored = "uint32" if records.numbers == IBM_NUMBERS else whole.dtype
     return np.dtype(
@@ -67,7 +63,7 @@ def record_type(records: Records, whole: Descriptor, is_big_endian: bool) -> np.
 class RecordWriter:
     """Takes the leading bytes, then the blocks of records, then the trailing bytes."""
 
-    def __init__(self, path: Path, records: Records, is_big_endian: bool) -> None:
+    def __init__(self, path: Path, records: RecordLayout, is_big_endian: bool) -> None:
         preamble = _PREAMBLE.pack(*astuple(records))
         self._file = _core.FileWriter(path, preamble, False, is_big_endian, holds_records=True)
 
@@ -86,8 +82,7 @@ class RecordWriter:
         self.add_bytes(np.ascontiguousarray(differences.view(np.uint8).T))
         if patches is not None:
             desc = Descriptor("uint32", patches.shape)
-            raw = patches.reshape(-1).view(np.uint8)
-            self._file.append_side(encode_slab(raw, desc, CPU)._frame)
+            self._file.append_side(encode_slab(as_bytes(patches), desc, CPU)._frame)
 
     def commit(self, whole: Descriptor) -> None:
         self._file.commit(whole)
@@ -101,15 +96,13 @@ class RecordReader:
         self._file, self._path, self._device = file, path, device
         self.whole = whole = file.descriptor
         self._require(len(file.preamble) == _PREAMBLE.size, "its preamble has the wrong length")
-        self.records = records = Records(*_PREAMBLE.unpack(file.preamble))
-        if records.format not in FORMAT_NAMES or records.numbers > IBM_NUMBERS:
+        self.records = records = RecordLayout(*_PREAMBLE.unpack(file.preamble))
+        if records.format not in FORMAT_NAMES or records.numbers not in _DTYPES:
             message = f"'{path}' has records of a kind that this release lacks; upgrade gapless"
             raise Error(message, "unsupported_format")
         self.has_ibm_numbers = records.numbers == IBM_NUMBERS
-        dtypes = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
         self._require(
-            whole.dtype
-            in (["float32"] if self.has_ibm_numbers else [*dtypes, "float32", "float64"])
+            whole.dtype in _DTYPES[records.numbers]
             and len(whole.shape) >= 2
             and whole.array_bytes > 0
             and not file.is_fortran,
@@ -129,14 +122,15 @@ class RecordReader:
             self._require(end % self._row_bytes == 0, "a frame ends within a record")
             if end > start:
                 self.blocks[index] = range(start // self._row_bytes, end // self._row_bytes)
-        first, each = min(self.blocks), 3 if self.has_ibm_numbers else 2
-        end = first + each * len(self.blocks)
-        is_regular = list(self.blocks) == list(range(first, end, each)) and end <= file.frame_count
-        self._require(is_regular, "its side frames are out of place")
+        frames_per_block = 3 if self.has_ibm_numbers else 2
+        first = min(self.blocks)
+        end = first + frames_per_block * len(self.blocks)
+        is_regular = list(self.blocks) == list(range(first, end, frames_per_block))
+        self._require(is_regular and end <= file.frame_count, "its side frames are out of place")
         self._leading, self._trailing = range(first), range(end, file.frame_count)
 
-    def _require(self, is_sound: bool, cause: str) -> None:
-        if not is_sound:
+    def _require(self, is_valid: bool, cause: str) -> None:
+        if not is_valid:
             raise Error(f"'{self._path}' is damaged: {cause}", "corrupt")
 
     @property
@@ -149,8 +143,8 @@ class RecordReader:
         frame = self._file.read_frame(index)
         desc = frame.descriptor
         is_exact = not _core.Options.of(desc).has_bound
-        is_sound = is_exact and (desc.dtype, len(desc.shape)) == (dtype, rank)
-        self._require(is_sound, f"frame {index + 1} is not the side frame that belongs there")
+        is_valid = is_exact and (desc.dtype, len(desc.shape)) == (dtype, rank)
+        self._require(is_valid, f"frame {index + 1} is not the side frame that belongs there")
         return frame
 
     def _bytes(self, frames: range, size: int) -> Slabs:
@@ -175,15 +169,15 @@ class RecordReader:
         if not self.has_ibm_numbers:
             return values
         words = values.view(np.uint32)
-        for step in steps(values.size):
-            words[step] = ibm.nearest_words(values[step])
+        for strip in ibm.strips(values.size):
+            words[strip] = ibm.nearest_words(values[strip])
         frame = self._side_frame(index + 2, "uint32", 2)
         rows, count = frame.descriptor.shape
         self._require(rows == 2 and count <= words.size, "its patches have the wrong shape")
-        places, changes = decode_whole(frame, CPU).view(np.uint32).reshape(2, count)
-        is_sound = (places[1:] > places[:-1]).all() and (places[-1:] < words.size).all()
-        self._require(bool(is_sound), "its patches are out of place")
-        words[places] ^= changes
+        indices, changes = decode_whole(frame, CPU).view(np.uint32).reshape(2, count)
+        is_valid = (indices[1:] > indices[:-1]).all() and (indices[-1:] < words.size).all()
+        self._require(bool(is_valid), "its patches are out of place")
+        words[indices] ^= changes
         return words
 
     def _block(self, index: int) -> Slabs:

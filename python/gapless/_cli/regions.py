@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from gapless import _core
 from gapless._cli import ibm, slabs
 from gapless._cli.display import warn
-from gapless._cli.record_file import RecordReader, steps
+from gapless._cli.record_file import RecordReader
 
 Box = tuple[range, ...]
 
@@ -72,7 +72,7 @@ class Cutter:
         for offset, shape, part in self._parts(start, end):
             box = run[offset : offset + math.prod(shape)].reshape(shape)
             index: Any = (*(slice(each.start, each.stop, each.step) for each in part), ...)
-            yield np.ascontiguousarray(box[index]).reshape(-1).view(np.uint8)
+            yield slabs.as_bytes(box[index])
 
 
 def array_region(reader: _core.FileReader, slices: slabs.Slices, device: int) -> slabs.Slabs:
@@ -94,9 +94,7 @@ def record_region(reader: RecordReader, slices: slabs.Slices) -> slabs.Slabs:
     for index, held in reader.blocks.items():
         for part in cutter.cut(held.start * row, held.stop * row, partial(reader.numbers, index)):
             if reader.has_ibm_numbers:
-                words, values = part.view(np.uint32), part.view(np.float32)
-                for step in steps(words.size):
-                    values[step] = ibm.to_float32(words[step])
+                values = ibm.to_float32_in_place(part.view(np.uint32))
                 overflows += int(np.isinf(values).sum())
             yield part
     if overflows:

@@ -26,12 +26,8 @@ _TRIAL_LINES, _TRIAL_TRACES = 16, 64
 _SUSPECT_SHARE = 0.01
 
 
-def _raw(values: NDArray[Any]) -> NDArray[np.uint8]:
-    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-
-
 def _best_shape(values: NDArray[Any], like: Descriptor) -> tuple[int, ...]:
-    """The block's own shape, or a list of traces if a sample from its middle is smaller so."""
+    """The block's own shape or a flat list of traces, whichever compresses its middle better."""
     if sum(extent > 1 for extent in values.shape[:-1]) < 2:
         return values.shape
     box = values
@@ -40,7 +36,7 @@ def _best_shape(values: NDArray[Any], like: Descriptor) -> tuple[int, ...]:
         starts = np.maximum(np.subtract(values.shape[:-1], edges), 0) // 2
         box = values[tuple(map(slice, starts, starts + edges))]
     as_grid, as_list = (
-        slabs.encode_slab(_raw(box), slabs.reshaped(like, shape), CPU).nbytes
+        slabs.encode_slab(slabs.as_bytes(box), slabs.reshaped(like, shape), CPU).nbytes
         for shape in (box.shape, (math.prod(box.shape[:-1]), box.shape[-1]))
     )
     return values.shape if as_grid <= as_list else (math.prod(values.shape[:-1]), values.shape[-1])
@@ -51,7 +47,7 @@ class SegyFile:
         self._file, self.size, self._layout = file, size, layout
         self._is_big_endian = layout.byte_order == "big"
         self._whole = Descriptor(layout.dtype, sample_shape(file, layout))
-        self._records = record_file.Records(
+        self._records = record_file.RecordLayout(
             record_file.SEGY,
             record_file.IBM_NUMBERS if layout.is_ibm else record_file.PLAIN_NUMBERS,
             layout.header_bytes,
@@ -69,9 +65,7 @@ class SegyFile:
         """A copy of stored samples as the numbers that a codec takes."""
         native = np.array(samples, samples.dtype.newbyteorder("="), order="C")
         if self._layout.is_ibm:
-            words = native.reshape(-1)
-            for step in record_file.steps(words.size):
-                words[step] = ibm.to_float32(words[step]).view(np.uint32)
+            ibm.to_float32_in_place(native.reshape(-1))
         return native.view(self._layout.dtype)
 
     def as_stored(self, options: Options) -> Options:
@@ -100,11 +94,10 @@ class SegyFile:
         usual = [0, layout.samples % 2**16]
         allowed = usual if first in usual else [first]
 
-        usual_bytes = max(slabs.SLAB_BYTES // trace_bytes, 1) * (trace_bytes - layout.header_bytes)
+        sample_bytes = max(slabs.SLAB_BYTES // trace_bytes, 1) * (trace_bytes - layout.header_bytes)
+        whole = slabs.reshaped(like, self._whole.shape)
         done = 0
-        for _, shape in _core.contiguous_slabs(
-            slabs.reshaped(like, self._whole.shape), usual_bytes
-        ):
+        for _, shape in _core.contiguous_slabs(whole, sample_bytes):
             count = math.prod(shape[:-1])
             data = self._read(layout.start + done * trace_bytes, count * trace_bytes)
             lengths = self._stated_lengths(traces := data.view(self._trace))
@@ -122,7 +115,9 @@ class SegyFile:
         if options.rel_error is None:
             return options
         dtype = self._layout.dtype
-        parts = (_raw(self.values_of(block["row"])) for block in self._blocks(self._whole))
+        parts = (
+            slabs.as_bytes(self.values_of(block["row"])) for block in self._blocks(self._whole)
+        )
         bound = absolute_bound(parts, dtype, options, self._whole.array_bytes)
         return options.replace(abs_error=bound, rel_error=None)
 
@@ -132,7 +127,7 @@ class SegyFile:
         """Returns how many samples are unnormalised IBM numbers other than zero."""
         values = self.values_of(block["row"])
         desc = slabs.reshaped(like, _best_shape(values, like))
-        frame = slabs.encode_slab(_raw(values), desc, device)._frame
+        frame = slabs.encode_slab(slabs.as_bytes(values), desc, device)._frame
         patches, unnormalised = None, 0
         if self._layout.is_ibm:
             words = values.reshape(-1).view(np.uint32)  # the values are needed no longer

@@ -12,6 +12,8 @@ import re
 from dataclasses import dataclass
 from typing import IO, Literal
 
+import numpy as np
+
 from gapless import Error
 
 FILE_HEADER_BYTES = 3600
@@ -38,17 +40,8 @@ _DTYPES = {
     12: "uint64",
     16: "uint8",
 }
-_SAMPLE_BYTES = {
-    code: width
-    for width, codes in {
-        1: (8, 16),
-        2: (3, 11),
-        3: (7, 15),
-        4: (1, 2, 4, 5, 10),
-        8: (6, 9, 12),
-    }.items()
-    for code in codes
-}
+_SAMPLE_BYTES = {code: np.dtype(dtype).itemsize for code, dtype in _DTYPES.items()}
+_SAMPLE_BYTES |= {4: 4, 7: 3, 15: 3}  # fixed point with gain, and 24-bit integers
 
 
 @dataclass(frozen=True)
@@ -65,8 +58,8 @@ class _BinaryHeader:
     def field(self, offset: int, size: int, *, signed: bool = False) -> int:
         return int.from_bytes(self.head[offset : offset + size], self.byte_order, signed=signed)
 
-    def later_field(self, offset: int, size: int, *, signed: bool = False) -> int:
-        """A field of revision 2. Older files may have anything in its place."""
+    def revision_2_field(self, offset: int, size: int, *, signed: bool = False) -> int:
+        """It is 0 in an older file, which may have anything in its place."""
         return self.field(offset, size, signed=signed) if self.revision[0] == 2 else 0
 
     @property
@@ -80,9 +73,33 @@ class _BinaryHeader:
         return self.field(3224, 2)
 
     @property
+    def sample_interval(self) -> int:
+        return self.field(3216, 2)
+
+    @property
+    def first_revision_samples(self) -> int:
+        return self.field(3220, 2)
+
+    @property
     def samples(self) -> int:
-        usual = self.field(3220, 2)
-        return self.later_field(3268, 4) or usual or max(self.field(3268, 4, signed=True), 0)
+        """The wider field of revision 2 also counts in an older file whose own field is 0."""
+        wider = max(self.field(3268, 4, signed=True), 0)
+        return self.revision_2_field(3268, 4) or self.first_revision_samples or wider
+
+    @property
+    def traces(self) -> int:
+        """Their number, or 0 if it is not stated."""
+        return self.revision_2_field(3512, 8)
+
+    @property
+    def first_trace_offset(self) -> int:
+        """It is 0 if it is not stated."""
+        return self.revision_2_field(3520, 8)
+
+    @property
+    def trailer_stanzas(self) -> int:
+        """Their number, which is negative if it is unknown."""
+        return self.revision_2_field(3528, 4, signed=True)
 
     @property
     def extended_headers(self) -> int:
@@ -92,9 +109,9 @@ class _BinaryHeader:
     @property
     def header_bytes(self) -> int:
         # The count has 4 bytes in revision 2.0 and 2 bytes in 2.1, and files mix the two up.
-        more = self.later_field(3506, 2)
+        more = self.revision_2_field(3506, 2)
         if more == 0 and self.revision[1] == 0:
-            more = self.later_field(3506, 4)
+            more = self.revision_2_field(3506, 4)
         return TRACE_HEADER_BYTES * (1 + more)
 
     def is_plausible(self) -> bool:
@@ -109,7 +126,7 @@ class _BinaryHeader:
         at = FILE_HEADER_BYTES + SAMPLE_COUNT_IN_TRACE
         samples, interval = self.field(at, 2), self.field(at + 2, 2)
         is_telling = min(samples, interval) > max(_SAMPLE_BYTES) and samples != interval
-        return is_telling and (samples, interval) == (self.samples, self.field(3216, 2))
+        return is_telling and (samples, interval) == (self.samples, self.sample_interval)
 
 
 @dataclass(frozen=True)
@@ -139,7 +156,7 @@ def _damaged(cause: str) -> Error:
 
 
 def _first_trace(header: _BinaryHeader, file: IO[bytes]) -> int:
-    if (stated := header.later_field(3520, 8)) >= FILE_HEADER_BYTES:
+    if (stated := header.first_trace_offset) >= FILE_HEADER_BYTES:
         return stated
     if (count := header.extended_headers) >= 0:
         return FILE_HEADER_BYTES + _TEXT_BYTES * count
@@ -156,7 +173,7 @@ def _first_trace(header: _BinaryHeader, file: IO[bytes]) -> int:
 
 def _count_traces(header: _BinaryHeader, room: int, trace_bytes: int) -> int:
     """`room` is the size of the traces and the trailer together."""
-    stated, stanzas = header.later_field(3512, 8), header.later_field(3528, 4, signed=True)
+    stated, stanzas = header.traces, header.trailer_stanzas
     found, rest = divmod(room - _TEXT_BYTES * max(stanzas, 0), trace_bytes)
     if found < 0 or found == rest == 0:
         raise _damaged("it ends before its first trace")
@@ -194,7 +211,7 @@ def _locate(head: bytes, file: IO[bytes], size: int) -> SegyLayout:
         header.samples,
         trailer_bytes,
         (start, header.header_bytes, trailer_bytes) == usual
-        and header.samples == header.field(3220, 2),
+        and header.samples == header.first_revision_samples,
     )
 
 

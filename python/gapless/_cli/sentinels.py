@@ -76,13 +76,8 @@ def warn_of_sentinels(extremes: Extremes, prefix: str = "") -> None:
     if not sentinels:
         return
     # These digits give back the very bits, which is what --fill-value compares.
-    exact = (
-        int
-        if extremes.dtype.kind in "iu"
-        else float
-        if extremes.dtype.itemsize == 8
-        else np.float32
-    )
+    as_float = float if extremes.dtype.itemsize == 8 else np.float32
+    exact = int if extremes.dtype.kind in "iu" else as_float
     names = [str(exact(sentinel)) for sentinel in sentinels]
     remedy = "pass " + " ".join(f"--fill-value {name}" for name in names)
     if extremes.fill_value is not None:

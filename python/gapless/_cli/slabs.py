@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,11 @@ Slices = tuple[tuple[int, int, int], ...]
 Slabs = Iterator[NDArray[np.uint8]]
 
 
+def as_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
+    """Flat and in C order. It is a view if the values are contiguous, and otherwise a copy."""
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+
+
 def reshaped(desc: Descriptor, shape: tuple[int, ...]) -> Descriptor:
     return Options.of(desc).describe(desc.dtype, shape)
 
@@ -27,7 +33,7 @@ def has_bound(desc: Descriptor) -> bool:
     return Options.of(desc).has_bound
 
 
-def regions(desc: Descriptor) -> Iterator[tuple[Slices, Descriptor]]:
+def split(desc: Descriptor) -> Iterator[tuple[Slices, Descriptor]]:
     """Cuts an array, in C order, into slabs: where its tiles end, if memory allows."""
     if desc.array_bytes <= SLAB_BYTES:
         yield (), desc
@@ -67,8 +73,8 @@ def encode_slab(
 def _decode(
     frame: _core.Frame, part: Descriptor, slices: Slices, device: int, level: int = 0
 ) -> NDArray[np.uint8]:
-    room = Descriptor("uint8", (part.array_bytes,))
-    raw, _ = _libraries.on_device("numpy", device).empty(room, device, LEGACY_STREAM, LEGACY_STREAM)
+    flat = Descriptor("uint8", (part.array_bytes,))
+    raw, _ = _libraries.on_device("numpy", device).empty(flat, device, LEGACY_STREAM, LEGACY_STREAM)
     _core.decompress(frame, view_as(part, raw, device), slices, device, LEGACY_STREAM, None, level)
     frame.wait()
     values: NDArray[np.uint8] = raw if device == CPU else raw.to_numpy()
@@ -84,7 +90,7 @@ def slab_decoders(
 ) -> Iterator[tuple[Descriptor, Callable[[], NDArray[np.uint8]]]]:
     """Each slab of a frame, with a function that decodes it."""
     frame = _on_device(frame, device)
-    for slices, part in regions(frame.descriptor):
+    for slices, part in split(frame.descriptor):
         yield part, partial(_decode, frame, part, slices, device)
 
 

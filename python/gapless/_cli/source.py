@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from gapless import Descriptor, Error
 from gapless._cli import slabs
 from gapless._cli.display import warn
+from gapless._cli.fortran_markers import RecordMarkers
 from gapless._cli.layout import Head, read_layout, swap_bytes
 from gapless._cli.raw import RawFlags
-from gapless._cli.records import RecordMarkers
 from gapless._cli.relative_bound import absolute_bound
 from gapless._core import Options
 from gapless._registry import TILED_CODECS
@@ -34,8 +34,10 @@ class Source:
         self.ragged_end = np.empty(0, np.uint8)  # a last slab that is no whole number of values
         self._is_raw = flags.are_given() and not self.layout.preamble
         self._needs_values = False
-        # `slabs` objects at its end if it finds these.
-        self._record_markers = [RecordMarkers("little"), RecordMarkers("big")] * self._is_raw
+        # If a raw file turns out to have these, `slabs` warns or raises once it has read all.
+        self._record_markers = (
+            [RecordMarkers("little"), RecordMarkers("big")] if self._is_raw else []
+        )
 
     def require_values(self) -> None:
         """Raises unless all that follows the preamble is numbers, which a bound may change."""
@@ -108,7 +110,7 @@ class Source:
         layout = self.layout
         short = []  # what a pipe that ends early has of its last box
         if layout.shape is not None and like.codec in TILED_CODECS:
-            for _, part in slabs.regions(slabs.reshaped(like, layout.shape)):
+            for _, part in slabs.split(slabs.reshaped(like, layout.shape)):
                 slab = self._read(part.array_bytes)
                 if slab.size < part.array_bytes:
                     short.append(slab)
@@ -120,6 +122,9 @@ class Source:
             else:
                 self.ragged_end = slab
                 break
+        self._check_record_markers()
+
+    def _check_record_markers(self) -> None:
         record_markers, self._record_markers = self._record_markers, []
         if not any(markers.are_found() for markers in record_markers):
             return

@@ -29,10 +29,8 @@ Subject = tuple[str, NDArray[Any], dict[str, Any]]  # a title, the values and co
 
 def _middle_part(values: Any) -> NDArray[Any]:
     """The array or variable, or as large a box from its middle as is worth trying."""
-    shape, edges = (
-        list(values.shape),
-        _core.tile_edges(Descriptor("float32", values.shape, abs_error=1)),
-    )
+    shape = list(values.shape)
+    edges = _core.tile_edges(Descriptor("float32", values.shape, abs_error=1))
     while math.prod(shape) * values.dtype.itemsize > MOST_BYTES:
         axis = max(range(len(shape)), key=lambda i: (shape[i] > 1, shape[i] / edges[i]))
         shape[axis] //= 2

@@ -5,12 +5,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from gapless import Error
 from gapless._cli.display import Advance, progress
 from gapless._cli.layout import npy_header
-from gapless._cli.slabs import Slabs
+from gapless._cli.slabs import Slabs, as_bytes
 from gapless._cli.variables import bounds, contents, datasets, netcdf3
 from gapless._cli.variables.blocks import blocks
 from gapless._cli.variables.errors import io_error_context
@@ -121,4 +119,4 @@ def region_of(source: Path, name: str | None, region: Region, as_npy: bool, devi
                 taken = (axis[piece] for axis, piece in zip(axes, block, strict=True))
                 slices = tuple(slice(axis.start, axis[-1] + 1, axis.step) for axis in taken)
                 values = datasets.decoded(variable, slices, device).astype(variable.dtype)
-                yield values.reshape(-1).view(np.uint8)
+                yield as_bytes(values)
