@@ -81,8 +81,8 @@ def opened(path: Path) -> Iterator[Contents]:
         with io_error_context(f"cannot read '{path}'"):
             classic = None
             if is_netcdf3(path):
+                netcdf3_size.require_whole(path)
                 classic = stack.enter_context(netcdf3.opened(path))
-                netcdf3_size.require_whole(classic, path)
                 path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "definitions.nc")
                 has_new_types = classic.data_model == "NETCDF3_64BIT_DATA"
                 file_format = "NETCDF4" if has_new_types else "NETCDF4_CLASSIC"
