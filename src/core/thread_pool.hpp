@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <functional>
 
+#include "simt/portable.hpp"
+
 namespace gapless::detail {
 
 /// The limit that `set_threads` describes, or the largest number if there is none.
@@ -16,5 +18,15 @@ namespace gapless::detail {
 /// After a throw no more items start, and the first exception is thrown again here.
 void parallel_for(std::size_t count, unsigned threads,
                   std::function<void(std::size_t)> const& body);
+
+/// The same for a body(first, end) that takes up to `grain_size` consecutive items at a time.
+template <class Index, class Body>
+void parallel_for_ranges(Index count, std::type_identity_t<Index> grain_size, unsigned threads,
+                         Body const& body) {
+  parallel_for(ceil_div(count, grain_size), threads, [&](std::size_t range) {
+    Index const first = static_cast<Index>(range) * grain_size;
+    body(first, first + min<Index>(grain_size, count - first));
+  });
+}
 
 }  // namespace gapless::detail

@@ -23,9 +23,9 @@ u64 range_checksum_on_cpu(u8 const* bytes, u64 count, u64 offset) {
 u64 checksum_on_cpu(u8 const* frame, u32 header_bytes, u64 frame_bytes, unsigned threads) {
   constexpr u64 task_bytes = 1 << 20;
   std::atomic<u64> sum{0};
-  parallel_for(ceil_div(frame_bytes - header_bytes, task_bytes), threads, [&](u64 i) {
-    u64 const at = header_bytes + i * task_bytes;
-    sum += range_checksum_on_cpu(frame + at, min(task_bytes, frame_bytes - at), at);
+  parallel_for_ranges(frame_bytes - header_bytes, task_bytes, threads, [&](u64 first, u64 end) {
+    u64 const at = header_bytes + first;
+    sum += range_checksum_on_cpu(frame + at, end - first, at);
   });
   return sum;
 }

@@ -6,10 +6,8 @@ namespace gapless::detail {
 void multiply_dense_on_cpu(product_operands const& product, void const* weights, unsigned threads) {
   constexpr u64 group_rows = 16;
   u64 const row_bytes = product.columns * size_of(product.type);
-  parallel_for(ceil_div(product.rows, group_rows), threads, [&](u64 group) {
-    u64 const first = group * group_rows;
-    multiply_rows(product, static_cast<u8 const*>(weights) + first * row_bytes, first,
-                  min(group_rows, product.rows - first));
+  parallel_for_ranges(product.rows, group_rows, threads, [&](u64 first, u64 end) {
+    multiply_rows(product, static_cast<u8 const*>(weights) + first * row_bytes, first, end - first);
   });
 }
 

@@ -39,7 +39,7 @@ class tile_rounds {
   [[nodiscard]] GAPLESS_INLINE u32 next(pack_scratch const& scratch) {
     __shared__ u32 first_tiles[2][tuning::block_warps];  // for odd and even rounds
     u32 const block_warps = blockDim.x / warp_lanes;
-    u32 const group_warps = block_warps == tuning::block_warps ? block_warps / 2 : run_items();
+    u32 const group_warps = block_warps == tuning::block_warps ? block_warps / 2 : adjacent_items();
     u32 const group = gpu_warp::index() / group_warps;
     u32 const member = gpu_warp::index() % group_warps;
     u32 const fixed_tiles = gridDim.x * block_warps;

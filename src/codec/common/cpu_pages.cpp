@@ -63,11 +63,8 @@ void write_paged_frame(paged_frame const& frame, u32 tile_bytes, unsigned thread
 
 void decode_tiles_on_cpu(tile_range tiles, unsigned threads,
                          std::function<errc(u32 tile)> const& decode) {
-  constexpr u32 run_tiles = 16;
-  parallel_for(ceil_div(tiles.end - tiles.first, run_tiles), threads, [&](std::size_t run) {
-    u32 const first = tiles.first + static_cast<u32>(run) * run_tiles;
-    for (u32 tile = first; tile < min(first + run_tiles, tiles.end); ++tile)
-      raise_frame_fault(decode(tile));
+  parallel_for_ranges(tiles.end - tiles.first, 16, threads, [&](u32 first, u32 end) {
+    for (u32 i = first; i < end; ++i) raise_frame_fault(decode(tiles.first + i));
   });
 }
 

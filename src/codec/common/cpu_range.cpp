@@ -23,20 +23,18 @@ bool include_ordinary_tile(tiled_input const& array, u32 tile, value_range& rang
 }  // namespace
 
 value_range range_on_cpu(tiled_input const& array, unsigned threads) {
-  constexpr u32 run_tiles = 64;
   std::mutex mutex;
   value_range range;
-  parallel_for(ceil_div(array.grid.tiles, run_tiles), threads, [&](std::size_t run) {
-    auto const first = static_cast<u32>(run * run_tiles);
-    value_range in_run;
+  parallel_for_ranges(array.grid.tiles, 64, threads, [&](u32 first, u32 end) {
+    value_range partial;
     with_exact_floats([&] {
-      for (u32 tile = first; tile < min(first + run_tiles, array.grid.tiles); ++tile) {
-        if (!include_ordinary_tile(array, tile, in_run))
-          include_tile(serial_warp{}, array, tile, in_run);
+      for (u32 tile = first; tile < end; ++tile) {
+        if (!include_ordinary_tile(array, tile, partial))
+          include_tile(serial_warp{}, array, tile, partial);
       }
     });
     std::scoped_lock const lock{mutex};
-    range = {max(range.low_key, in_run.low_key), max(range.high_key, in_run.high_key)};
+    range = {max(range.low_key, partial.low_key), max(range.high_key, partial.high_key)};
   });
   return range;
 }

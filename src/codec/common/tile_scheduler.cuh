@@ -100,32 +100,32 @@ tile_launch fit_tile_kernel(Kernel* kernel, int ordinal) {
 
 /// The kernel must call `pdl_wait`.
 inline launch_shape shape_for(tile_launch const& fit, u32 tiles) {
-  u32 const spread = max(ceil_div(tiles, fit.multiprocessors), tuning::run_tiles);
+  u32 const spread = max(ceil_div(tiles, fit.multiprocessors), tuning::adjacent_tiles);
   u32 const warps = min(spread, fit.block_warps);
   return {min(ceil_div(tiles, warps), fit.resident_blocks), warps * warp_lanes,
           warps * fit.workspace_bytes, fit.use_pdl};
 }
 
-/// How many consecutive items a block takes at a time. It divides the number of the block's warps.
-GAPLESS_INLINE u32 run_items() {
+/// How many adjacent items a block takes at a time. It divides the number of the block's warps.
+GAPLESS_INLINE u32 adjacent_items() {
   u32 const warps = blockDim.x / warp_lanes;
-  return warps % tuning::run_tiles == 0 ? tuning::run_tiles : warps;
+  return warps % tuning::adjacent_tiles == 0 ? tuning::adjacent_tiles : warps;
 }
 
 /// The calling warp's next work item. Within a block, a free warp takes the next item from
 /// `work_counter`, which is in shared memory and starts at zero.
 ///
-/// Runs of items go to the blocks round-robin, which needs no global counter. Each round starts at
-/// another block, or the ragged tiles at the ends of an array's rows could all fall to the same
-/// few.
+/// The blocks take a few adjacent items each, round-robin, which needs no global counter. Each
+/// round starts at another block, or the ragged tiles at the ends of an array's rows could all fall
+/// to the same few.
 GAPLESS_INLINE u32 next_work_index(u32& work_counter) {
   u32 const local_index =
       gpu_warp::broadcast_lane0(gpu_warp::lane() == 0 ? atomicAdd(&work_counter, 1) : 0);
-  u32 const run = run_items();
-  u32 const round = local_index / run;
+  u32 const adjacent = adjacent_items();
+  u32 const round = local_index / adjacent;
   u32 const rotated = blockIdx.x + __umulhi(round * 0x9E3779B9, gridDim.x);
   u32 const place = rotated < gridDim.x ? rotated : rotated - gridDim.x;
-  return (round * gridDim.x + place) * run + local_index % run;
+  return (round * gridDim.x + place) * adjacent + local_index % adjacent;
 }
 
 /// Copies the tANS tables to shared memory, and returns the copy. The whole block calls this.

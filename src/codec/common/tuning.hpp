@@ -45,8 +45,9 @@ constexpr float smoothing_weight(u32 round) { return round == 0 ? 0.8F : 0.5F; }
 /// Twelve tiles and the tables fill a multiprocessor's shared memory.
 inline constexpr u32 block_warps = 12;
 
-/// A block takes tiles in runs, since neighbours along x share cache lines and DRAM pages.
-inline constexpr u32 run_tiles = 4;
+/// A block takes this many tiles at a time, since neighbours along x share cache lines and DRAM
+/// pages.
+inline constexpr u32 adjacent_tiles = 4;
 
 inline constexpr u32 range_threads = 256;
 

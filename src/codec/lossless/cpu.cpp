@@ -150,10 +150,9 @@ void decode_on_cpu(decode_job const& job, selection const& kept, unsigned thread
   decode_table table{};
   u64 const frame_bytes = open_frame(job, table);
   tile_range const tiles = tiles_to_decode(job, kept);
-  parallel_for(ceil_div(tiles.end - tiles.first, group_tiles), threads, [&](u64 group) {
-    u64 const first = tiles.first + group * group_tiles;
+  parallel_for_ranges(tiles.end - tiles.first, group_tiles, threads, [&](u64 first, u64 end) {
     raise_frame_fault(
-        decode_group(job, frame_bytes, kept, table, {first, min(first + group_tiles, tiles.end)}));
+        decode_group(job, frame_bytes, kept, table, {tiles.first + first, tiles.first + end}));
   });
 }
 
@@ -161,12 +160,11 @@ void gather_on_cpu(gather_request const& request, codec_call const& call) {
   gather_job const job = gather_job::of(request);
   decode_table table{};
   u64 const frame_bytes = open_frame(job.decode, table);
-  parallel_for(ceil_div(job.work_items(), group_tiles), call.threads, [&](u64 group) {
+  parallel_for_ranges(job.work_items(), group_tiles, call.threads, [&](u64 first, u64 end) {
     decode_workspace work{};
     selection row{};
     default_float_scope const defaults;
-    for (u64 item = group * group_tiles; item < min((group + 1) * group_tiles, job.work_items());
-         ++item)
+    for (u64 item = first; item < end; ++item)
       raise_frame_fault(gather_item(avx512_warp{}, work, row, job, frame_bytes, table, item));
   });
 }

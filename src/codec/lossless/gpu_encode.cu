@@ -57,8 +57,12 @@ struct array_job {
 
   [[nodiscard]] constexpr frame_layout layout() const { return {header_bytes, input_bytes}; }
 
+  [[nodiscard]] constexpr u8 const* input_of(u32 tile) const {
+    return input + u64{tile} * tile_bytes;
+  }
+
   /// Whether it has a warp for every tile. Its warps then take the tiles in the order of the grid,
-  /// which is the order in which a GPU starts blocks, and need no counter.
+  /// and need no counter. Like CUB's scan, this relies on a GPU starting blocks in that order.
   [[nodiscard]] constexpr bool is_one_wave() const {
     return layout().tiles() <= u64{blocks} * encode_warps;
   }
@@ -246,7 +250,6 @@ GAPLESS_INLINE u64 encode_from(u32 tile, array_job const& job, encode_workspace&
                                encode_table const& table, map_encoder const& mapping,
                                lookback_scan const& scan, frame_progress& progress) {
   frame_layout const layout = job.layout();
-  auto const input = [&](u32 index) { return job.input + u64{index} * tile_bytes; };
   pending_tile pending;
   u64 partial_checksum = 0;
   while (true) {
@@ -255,10 +258,10 @@ GAPLESS_INLINE u64 encode_from(u32 tile, array_job const& job, encode_workspace&
     u32 next_in_lane0 = tile;
     if (has_tile) {
       if constexpr (HasMap) {
-        coded = encode_mapped_tile(gpu_warp{}, work, input(tile), layout.bytes_in(tile), table,
-                                   mapping, tile);
+        coded = encode_mapped_tile(gpu_warp{}, work, job.input_of(tile), layout.bytes_in(tile),
+                                   table, mapping, tile);
       } else {
-        coded = encode_tile(gpu_warp{}, work, input(tile), layout.bytes_in(tile), table);
+        coded = encode_tile(gpu_warp{}, work, job.input_of(tile), layout.bytes_in(tile), table);
       }
       scan.publish_aggregate(tile, coded.entry.bytes);
       if (gpu_warp::lane() == 0)
@@ -282,7 +285,8 @@ GAPLESS_INLINE u64 encode_from(u32 tile, array_job const& job, encode_workspace&
     u32 const next_tile = gpu_warp::broadcast_lane0(next_in_lane0);
     bool const has_next = next_tile < layout.tiles();
     if (writes_pending) {
-      if (has_next) gpu_warp::prefetch_range_l2(input(next_tile), layout.bytes_in(next_tile));
+      if (has_next)
+        gpu_warp::prefetch_range_l2(job.input_of(next_tile), layout.bytes_in(next_tile));
       partial_checksum += pending.write(job.frame, layout, offset);
     }
     if (!has_tile) return partial_checksum;
@@ -295,7 +299,7 @@ GAPLESS_INLINE u64 encode_from(u32 tile, array_job const& job, encode_workspace&
     }
     __syncwarp();
     tile = next_tile;
-    if (has_next) fetch_tile(gpu_warp{}, work, input(tile), layout.bytes_in(tile));
+    if (has_next) fetch_tile(gpu_warp{}, work, job.input_of(tile), layout.bytes_in(tile));
   }
 }
 
@@ -343,10 +347,9 @@ __global__ void __launch_bounds__(encode_warps* warp_lanes, tuning::encode_block
   }
   frame_progress& progress = call.progress[job_index];
   encode_workspace& work = encode_workspaces[gpu_warp::index()];
-  auto const input = [&](u32 index) { return job.input + u64{index} * tile_bytes; };
   auto const fetch = [&](u32 index) {
     if (index < job.layout().tiles())
-      fetch_tile(gpu_warp{}, work, input(index), job.layout().bytes_in(index));
+      fetch_tile(gpu_warp{}, work, job.input_of(index), job.layout().bytes_in(index));
   };
 
   // DRAM is idle while a single array is being planned, so its first tiles are on their way before
@@ -355,7 +358,7 @@ __global__ void __launch_bounds__(encode_warps* warp_lanes, tuning::encode_block
   if (job.is_one_wave()) {
     fetch(tile);
   } else if (call.jobs.count == 1) {
-    gpu_warp::prefetch_range_l2(input(tile), tile_bytes);
+    gpu_warp::prefetch_range_l2(job.input_of(tile), tile_bytes);
   }
   if constexpr (!HasMap) {
     pdl_wait();

@@ -51,10 +51,10 @@ constexpr decode_table host_decode_table = make_decode_table();
 void encode_frame(encode_job const& job, unsigned threads) {
   frame_layout const& layout = job.layout;
   if (layout.tiles() % 2 != 0) store(job.frame + layout.entry_at(layout.tiles()), u64{0});
-  constexpr u64 run_vecs = 4096;
+  constexpr u64 task_vecs = 4096;
   u64 const margin_vecs = (layout.payloads_at() - layout.margins_at()) / vec_bytes;
-  parallel_for(ceil_div(margin_vecs, run_vecs), threads, [&](u64 run) {
-    for (u64 i = run * run_vecs; i < min((run + 1) * run_vecs, margin_vecs); ++i)
+  parallel_for_ranges(margin_vecs, task_vecs, threads, [&](u64 first, u64 end) {
+    for (u64 i = first; i < end; ++i)
       store(job.frame + layout.margins_at() + i * vec_bytes, margin_vec(job.input, layout, i));
   });
 
@@ -92,9 +92,8 @@ u64 checked_frame_bytes(expected_frame const& frame) {
 void decode_runs(decode_job const& job, unsigned threads) {
   u64 const frame_bytes = checked_frame_bytes(job.frame);
   u64 const items = job.work_items();
-  parallel_for(ceil_div(items, group_tiles), threads, [&](u64 group) {
-    decode_items(job, frame_bytes, group * group_tiles, min((group + 1) * group_tiles, items));
-  });
+  parallel_for_ranges(items, group_tiles, threads,
+                      [&](u64 first, u64 end) { decode_items(job, frame_bytes, first, end); });
 }
 
 void encode_batch_on_cpu(std::span<encode_request const> requests, codec_call const& call) {

@@ -1,4 +1,4 @@
-// The CPU driver. Threads take runs of each pass's work items, and run the same code as the
+// The CPU driver. Threads take ranges of each pass's work items, and run the same code as the
 // kernels.
 
 #include <memory>
@@ -29,7 +29,7 @@ class cpu_runner {
 
   template <class Pass>
   void by_warps(Pass const& pass, u32 work_items) const {
-    in_runs<Pass>(work_items, [&](auto& memory, u32 work_index) {
+    on_threads<Pass>(work_items, [&](auto& memory, u32 work_index) {
       return run_item(pass, serial_warp{}, memory, coders_for<Pass>(tables_), tables_.cosines,
                       work_index);
     });
@@ -37,7 +37,7 @@ class cpu_runner {
 
   template <class Pass>
   void by_blocks(Pass const& pass, u32 work_items) const {
-    in_runs<Pass>(work_items, [&](auto& memory, u32 work_index) {
+    on_threads<Pass>(work_items, [&](auto& memory, u32 work_index) {
       pass(serial_lifting_block{}, memory, work_index);
       return errc::ok;
     });
@@ -45,15 +45,13 @@ class cpu_runner {
 
  private:
   template <class Pass, class Body>
-  void in_runs(u32 work_items, Body const& body) const {
-    u32 const run_items = max(work_items / (8 * threads_), 1);
-    parallel_for(ceil_div(work_items, run_items), threads_, [&](std::size_t run) {
+  void on_threads(u32 work_items, Body const& body) const {
+    u32 const grain_size = max(work_items / (8 * threads_), 1);
+    parallel_for_ranges(work_items, grain_size, threads_, [&](u32 first, u32 end) {
       auto const memory = std::make_unique<typename Pass::memory>();
-      auto const first = static_cast<u32>(run * run_items);
       raise_frame_fault(with_exact_floats([&] {
         errc fault = errc::ok;
-        for (u32 work_index = first;
-             work_index < min(first + run_items, work_items) && fault == errc::ok; ++work_index)
+        for (u32 work_index = first; work_index < end && fault == errc::ok; ++work_index)
           fault = body(*memory, work_index);
         return fault;
       }));

@@ -164,7 +164,8 @@ struct checking_sink {
   template <class Format>
   [[nodiscard]] GAPLESS_INLINE bool may_miss(Format format, Real value, Real cell) const {
     Real const decoded = format.widen(dequantise(format, cell));
-    bool const is_far = format.is_pointwise() | (std::fabs(value - decoded) >= bound);
+    bool const is_pointwise = format.is_pointwise();
+    bool const is_far = is_pointwise | (std::fabs(value - decoded) >= bound);
     return is_far & (value >= dequantise.low) & (value <= dequantise.high);
   }
 

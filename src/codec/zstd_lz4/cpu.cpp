@@ -28,9 +28,9 @@ u32 encode_chunk(host_coder& coder, codec method, std::span<u8 const> plain, u8*
 template <class Decode>
 void decode_in_runs(codec method, u64 count, u64 bytes, unsigned threads, Decode const& decode) {
   u64 const each = max<u64>(count / ceil_div(bytes + 1, run_bytes), 1);
-  parallel_for(ceil_div(count, each), threads, [&](std::size_t run) {
+  parallel_for_ranges(count, each, threads, [&](u64 first, u64 end) {
     host_coder coder{method};
-    for (u64 i = run * each; i < min((run + 1) * each, count); ++i) decode(coder, i);
+    for (u64 i = first; i < end; ++i) decode(coder, i);
   });
 }
 
