@@ -1,13 +1,14 @@
 // Bytes from outside are not trusted.
 
+#include <numeric>
 #include <random>
 
 #include "codec/common/bit_stream.hpp"
 #include "codec/registry.hpp"
 #include "frame/fault_log.hpp"
 #include "gapless/gapless.h"
-#include "support/fields.hpp"
 #include "support/reseal.hpp"
+#include "support/weights.hpp"
 
 namespace gapless::test {
 namespace {
@@ -178,6 +179,66 @@ TEST_P(Damage, MutatedFramesStayInTheirBuffersAndGetTheSameVerdictEverywhere) {
       ASSERT_THROW(std::ignore = reference_values(frame, desc), error) << "case " << i;
       ++refused;
     }
+  }
+  EXPECT_GT(refused, count / 8);
+  EXPECT_GT(count - refused, count / 8);
+}
+
+// Each call here reads every tile, so it must refuse just the frames that decoding refuses.
+TEST_P(Damage, MutatedWeightsGetTheSameVerdictFromGatherAndTheProducts) {
+  constexpr std::uint64_t rows = 37;
+  constexpr std::uint64_t columns = 330;
+  constexpr std::uint64_t experts = 3;
+  constexpr std::uint64_t most_tokens = 128;
+  constexpr codec methods[] = {codec::lossless, codec::matrix, codec::matrix_small};
+  std::vector<std::int32_t> in_order(rows);
+  std::iota(in_order.begin(), in_order.end(), 0);
+  auto const index_bytes = std::as_bytes(std::span{in_order});
+  fenced const indices = put({index_bytes.begin(), index_bytes.end()});
+  fenced const x = put(make_field("noise", {dtype::bfloat16, {most_tokens, columns}}).values);
+
+  std::mt19937_64 random{effort("GAPLESS_SEED", 12)};
+  std::uint64_t const count = effort("GAPLESS_MUTATIONS", 5000) / 5;
+  std::uint64_t refused = 0;
+  descriptor desc;
+  bytes sound;
+  for (std::uint64_t i = 0; i < count; ++i) {
+    bool const is_stack = i / 20 % 2 == 0;
+    if (i % 20 == 0) {
+      field const weights =
+          make_weights("mixed", is_stack ? shape{experts, rows, columns} : shape{rows, columns},
+                       methods[i / 20 % 3], random());
+      desc = weights.desc;
+      sound = reference_frame(weights);
+    }
+    bool const is_fused = desc.options.codec != codec::lossless;
+    bytes const damaged = is_fused && i % 2 == 0 ? damaged_matrix_frame(sound, desc, random)
+                                                 : mutated(sound, i % 20, random);
+    bytes expected;
+    bool const is_valid = verdict([&] { expected = reference_values(damaged, desc); }) == errc::ok;
+    refused += is_valid ? 0 : 1;
+
+    fenced const held = put(damaged);
+    frame_view const frame{held.span(), desc};
+    array_view const all{indices.span().data(), dtype::int32, {desc.shape[0]}};
+    fenced const out = garbage(array_bytes(desc));
+    errc const gathered = verdict(
+        [&] { ctx().gather(frame, all, {out.span().data(), desc.dtype, desc.shape}, stream()); });
+    ASSERT_EQ(gathered == errc::ok, is_valid) << "case " << i;
+    bytes const values = out.read();
+    ASSERT_TRUE(!is_valid || same_bytes(values, expected)) << "case " << i;
+    if (!is_fused) continue;
+
+    std::uint64_t const tokens = is_stack ? experts : 1 + random() % (most_tokens >> random() % 6);
+    fenced const y = garbage(2 * tokens * rows);
+    array_view const input{x.span().data(), dtype::bfloat16, {tokens, columns}};
+    mutable_array_view const product{y.span().data(), dtype::bfloat16, {tokens, rows}};
+    errc const multiplied = verdict([&] {
+      is_stack ? ctx().linear_experts(input, frame, all, product, stream())
+               : ctx().linear(input, frame, {}, product, stream());
+    });
+    ASSERT_EQ(multiplied == errc::ok, is_valid) << "case " << i;
+    std::ignore = y.read();  // checks the fences
   }
   EXPECT_GT(refused, count / 8);
   EXPECT_GT(count - refused, count / 8);

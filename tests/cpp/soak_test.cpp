@@ -8,7 +8,7 @@
 #include <fstream>
 #include <thread>
 
-#include "support/fields.hpp"
+#include "support/weights.hpp"
 #if GAPLESS_WITH_CUDA
 #include <cuda_runtime_api.h>
 #endif
@@ -36,6 +36,48 @@ memory_use memory_in_use([[maybe_unused]] device where) {
   return now;
 }
 
+/// One thread's compressed weights: two experts that are each a matrix of `rows` by `columns`.
+class weights_user {
+ public:
+  weights_user(context const& where, stream_ref stream, int number)
+      : where_{where},
+        stream_{stream},
+        weights_{make_weights("trained", {2, rows, columns}, matrix_codecs[number % 2], number)},
+        values_{where, stream, weights_.values, 0},
+        index_{where, stream, bytes{std::byte{1}, {}, {}, {}}, 0} {}
+
+  /// The second expert is gathered and compressed again, and must give the same product each time.
+  void step() {
+    options const& opts = weights_.desc.options;
+    bytes const second{weights_.values.begin() + 2 * rows * columns, weights_.values.end()};
+    fenced const gathered{where_, stream_, bytes(second.size()), 0};
+    fenced const y{where_, stream_, bytes(4 * rows), 0};
+    array_view const index{index_.span().data(), dtype::int32, {}};
+    array_view const x{values_.span().data(), dtype::bfloat16, {columns}};
+    mutable_array_view const matrix{gathered.span().data(), dtype::bfloat16, {rows, columns}};
+
+    compressed_array const stack = where_.compress(weights_.in(values_), opts, stream_);
+    where_.gather(stack, index, matrix, stream_);
+    where_.linear_experts(x, stack, index, {y.span().data(), dtype::bfloat16, {rows}}, stream_);
+    where_.linear(x, where_.compress(matrix, opts, stream_), {},
+                  {y.span().data() + 2 * rows, dtype::bfloat16, {rows}}, stream_);
+    if (first_products_.empty()) first_products_ = y.read();
+    ASSERT_TRUE(same_bytes(gathered.read(), second));
+    ASSERT_TRUE(same_bytes(y.read(), first_products_));
+  }
+
+ private:
+  static constexpr std::uint64_t rows = 100;
+  static constexpr std::uint64_t columns = 330;
+
+  context const& where_;
+  stream_ref stream_;
+  field weights_;
+  fenced values_;
+  fenced index_;
+  bytes first_products_;
+};
+
 /// One thread's stream and arrays. Each step takes its array by another way to `out_`.
 class worker {
  public:
@@ -49,19 +91,25 @@ class worker {
         expected_{reference_values(reference_frame(original_), original_.desc)},
         stream_{where.device()},
         input_{where, stream_.get(), original_.values, 0},
-        out_{where, stream_.get(), original_.values, 0} {}
+        out_{where, stream_.get(), original_.values, 0},
+        weights_{where, stream_.get(), number} {}
 
   void step() {
     out_.write(bytes(expected_.size()));
     bytes const* wanted = &expected_;
-    switch (random_() % 3) {
+    switch (random_() % 4) {
       case 0: through_a_frame(); break;
       case 1:
         through_the_store();
-        wanted = nullptr;
-        break;  // in slabs, which round otherwise
+        wanted = nullptr;  // It goes in slabs, which round otherwise.
+        break;
+      case 2:
+        through_a_difference();
+        wanted = &original_.values;
+        break;
       default: through_the_host(); wanted = &original_.values;
     }
+    if (random_() % 4 == 0) weights_.step();
     where_.check(stream_.get());
     ASSERT_TRUE(wanted != nullptr ? same_bytes(out_.read(), *wanted)
                                   : keeps_its_bound(original_, out_.read()));
@@ -69,7 +117,9 @@ class worker {
 
  private:
   static options options_for(int number) {
-    return number % 4 == 0 ? options{} : options{bounded_codecs[number % 4 - 1], 1e-4};
+    if (number % 4 == 0) return {number == 0 ? codec::lossless : codec::lorenzo};
+    codec const method = bounded_codecs[number % 4 - 1];
+    return number < 4 ? options{method, 1e-4} : options{.codec = method, .pointwise_error = 1e-2};
   }
 
   void through_a_frame() {
@@ -77,6 +127,15 @@ class worker {
         where_.compress(original_.in(input_), original_.desc.options, stream_.get());
     if (random_() % 2 == 0) frame = where_.compact(frame, stream_.get());
     where_.decompress(frame, original_.in(out_), stream_.get());
+  }
+
+  /// The reference is the array within its bound, and is updated in place.
+  void through_a_difference() {
+    through_a_frame();
+    mutable_array_view const out = original_.in(out_);
+    compressed_array const changes =
+        where_.compress(original_.in(input_), {codec::difference}, stream_.get(), out);
+    where_.decompress(changes, out, stream_.get(), {}, 0, out);
   }
 
   void through_the_store() {
@@ -110,6 +169,7 @@ class worker {
   owned_stream stream_;
   fenced input_;
   fenced out_;
+  weights_user weights_;
 };
 
 class Soak : public OnEveryDevice {};
