@@ -66,6 +66,10 @@ module gapless
   end type
 
   interface
+    integer(c_int) function gapless_version() bind(c)
+      import
+    end function
+
     integer(c_int) function gapless_gpu_count() bind(c)
       import
     end function

@@ -19,3 +19,4 @@
 #include "gapless/store.hpp"
 #include "gapless/threads.hpp"
 #include "gapless/trace.hpp"
+#include "gapless/version.hpp"

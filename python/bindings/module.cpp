@@ -14,6 +14,7 @@
 #include "core/fail.hpp"
 #include "core/system.hpp"
 #include "core/thread_pool.hpp"
+#include "core/version.hpp"
 #include "library_allocator.hpp"
 
 namespace gapless::python {
@@ -153,7 +154,7 @@ NB_MODULE(_core, module) {
   using namespace gapless::python;
   nb::set_leak_warnings(false);  // work in flight at exit keeps its arrays
   nb::register_exception_translator(translate);
-  module.attr("version") = GAPLESS_VERSION;
+  module.attr("version") = gapless::detail::version_text();
   register_library_caches();
   bind_descriptors(module);
   bind_views(module);

@@ -6,6 +6,7 @@
 #include "codec/fill_values.hpp"
 #include "codec/registry.hpp"
 #include "gapless/threads.hpp"
+#include "gapless/version.hpp"
 
 #if GAPLESS_WITH_CUDA
 #include "core/cuda.hpp"
@@ -108,6 +109,8 @@ void await_device([[maybe_unused]] device where) {
 }  // namespace gapless::detail::c
 
 char const* gapless_last_error() { return gapless::detail::c::last_error; }
+
+int gapless_version() { return gapless::version(); }
 
 int gapless_gpu_count() {
   int count = 0;

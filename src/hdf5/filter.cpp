@@ -4,6 +4,7 @@
 #include <tuple>
 #include <utility>
 
+#include "core/version.hpp"
 #include "hdf5/chunks.hpp"
 #include "hdf5/dataset.hpp"
 
@@ -22,7 +23,8 @@ constexpr hid_t h5e_default = 0;
 void push_error(library const& hdf5, char const* message) {
   using push =
       herr_t(hid_t, char const*, char const*, unsigned, hid_t, hid_t, hid_t, char const*, ...);
-  auto const owner = hdf5.call<hid_t>("H5Eregister_class", "gapless", "gapless", GAPLESS_VERSION);
+  auto const owner =
+      hdf5.call<hid_t>("H5Eregister_class", "gapless", "gapless", version_text().c_str());
   auto const major = hdf5.call<hid_t>("H5Ecreate_msg", owner, h5e_major, "Data filters");
   auto const minor = hdf5.call<hid_t>("H5Ecreate_msg", owner, h5e_minor, "Filter operation failed");
   hdf5.find<push>("H5Epush2")(h5e_default, "filter.cpp", "gapless", 0, owner, major, minor,

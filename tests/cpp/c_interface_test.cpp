@@ -25,6 +25,12 @@ class CInterface : public OnEveryDevice {
 };
 GAPLESS_ON_EVERY_DEVICE(CInterface);
 
+TEST(Version, IsThatOfTheHeadersInBothLanguages) {
+  EXPECT_EQ(gapless_version(), GAPLESS_VERSION);
+  EXPECT_EQ(version(), GAPLESS_VERSION);
+  static_assert(GAPLESS_VERSION >= 200);
+}
+
 TEST_P(CInterface, CoversTheStoreAndLetsNoExceptionOut) {
   gapless_store_options setup = options_with(GAPLESS_BLOCKING | GAPLESS_REFUSE_HOST_POINTERS);
   gapless_store* own = nullptr;
