@@ -1,14 +1,29 @@
 # Decides whether the GPU back end is built (GAPLESS_WITH_CUDA), and for which architectures.
 
+execute_process(COMMAND nvidia-smi --list-gpus OUTPUT_VARIABLE listed_gpus ERROR_QUIET)
+string(REGEX MATCH "GPU [0-9]+: [^(]*[^( ]" first_gpu "${listed_gpus}")
+
 set(GAPLESS_WITH_CUDA OFF)
-if(GAPLESS_CUDA STREQUAL "AUTO")
+if(NOT GAPLESS_CUDA STREQUAL "AUTO")
+  if(GAPLESS_CUDA)
+    set(GAPLESS_WITH_CUDA ON)
+  endif()
+elseif(first_gpu OR NOT GAPLESS_NATIVE)
   include(CheckLanguage)
   check_language(CUDA)
   if(CMAKE_CUDA_COMPILER)
     set(GAPLESS_WITH_CUDA ON)
+  elseif(first_gpu)
+    unset(CMAKE_CUDA_COMPILER CACHE) # so that the next attempt looks again
+    set(severity WARNING)
+    if(GAPLESS_BUILD_PYTHON) # pip shows the output only of a build that fails
+      set(severity FATAL_ERROR)
+    endif()
+    message(${severity}
+      "This machine has a GPU (${first_gpu}), but no working nvcc was found, so gapless could use "
+      "only the CPU. Put the CUDA toolkit's bin folder on the PATH. If you want a build for the "
+      "CPU alone, set GAPLESS_CUDA=OFF.")
   endif()
-elseif(GAPLESS_CUDA)
-  set(GAPLESS_WITH_CUDA ON)
 endif()
 
 if(NOT GAPLESS_WITH_CUDA)
@@ -20,6 +35,9 @@ endif()
 # code up to Hopper, and PTX for what came later.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+  if(GAPLESS_NATIVE AND first_gpu)
+    set(CMAKE_CUDA_ARCHITECTURES native)
+  endif()
 endif()
 enable_language(CUDA)
 if(CMAKE_VERSION VERSION_LESS 3.25.2) # which does not know that nvcc speaks C++20

@@ -8,6 +8,12 @@ target_link_options(gapless_shared PRIVATE LINKER:--version-script=${CMAKE_CURRE
 set_target_properties(gapless_shared PROPERTIES
   OUTPUT_NAME gapless LINK_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/exports.map)
 
+# The SOVERSION changes only if a released program would stop working. A wheel cannot hold the
+# symbolic links that it needs, so the Python package's copy goes without.
+if(NOT GAPLESS_BUILD_PYTHON)
+  set_target_properties(gapless_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+endif()
+
 # Its threads never end, so it stays loaded when HDF5 unloads its plug-ins.
 target_link_options(gapless_shared PRIVATE LINKER:-z,nodelete)
 

@@ -22,30 +22,38 @@ class default_float_scope {
   std::fenv_t callers_{};
 };
 
-/// On x86 this calls the C library for each fused multiply-add: the same bits, far more slowly.
+#if defined(__x86_64__) && !(defined(__AVX2__) && defined(__FMA__) && defined(__BMI2__))
+
+/// This calls the C library for each fused multiply-add: the same bits, far more slowly.
 template <class Body>
 [[gnu::noinline]] auto run_on_any_processor(Body const& body) {
   return body();
 }
 
-#ifdef __x86_64__
 template <class Body>
 [[gnu::target("avx2,fma,bmi,bmi2,popcnt"), gnu::flatten]] auto run_with_avx2(Body const& body) {
   return body();
 }
-#endif
 
 /// Returns body(), compiled for AVX2 and FMA if the processor has them.
 template <class Body>
 auto with_fastest_instructions(Body const& body) {
-#ifdef __x86_64__
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
       __builtin_cpu_supports("bmi2")) {
     return run_with_avx2(body);
   }
-#endif
   return run_on_any_processor(body);
 }
+
+#else
+
+/// The whole build has those instructions or their like, so one copy of the code is enough.
+template <class Body>
+[[gnu::noinline]] auto with_fastest_instructions(Body const& body) {
+  return body();
+}
+
+#endif
 
 /// The same, in the default floating-point environment.
 template <class Body>

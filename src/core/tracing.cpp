@@ -15,6 +15,8 @@
 namespace gapless {
 namespace detail {
 
+constinit std::atomic<int> trace_listeners{1};
+
 using clock = recording::clock;
 
 struct traced::open_event {

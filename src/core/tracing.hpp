@@ -12,7 +12,7 @@ namespace gapless::detail {
 
 /// The number of running traces, plus 1 if a profiler is attached. It starts at 1 so that the first
 /// traced call reads the environment, and that call subtracts the 1 if there is no profiler.
-inline std::atomic<int> trace_listeners{1};
+extern std::atomic<int> trace_listeners;
 
 [[nodiscard]] inline bool is_tracing() noexcept {
   return trace_listeners.load(std::memory_order_relaxed) != 0;

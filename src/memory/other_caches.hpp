@@ -9,7 +9,7 @@
 namespace gapless::detail {
 
 /// Asks them to return to the driver what they hold unused on a GPU. The Python module sets it.
-inline std::atomic<void (*)(int ordinal)> empty_other_caches{nullptr};
+extern std::atomic<void (*)(int ordinal)> empty_other_caches;
 
 /// Returns allocate(). If that runs out of memory, this empties the other caches and calls it once
 /// more. The caller must hold no lock.

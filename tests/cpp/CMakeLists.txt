@@ -1,4 +1,13 @@
-find_package(GTest REQUIRED)
+# An installed GoogleTest is used if it has GoogleMock. Otherwise this fetches release 1.17.0.
+include(FetchContent)
+find_package(GTest QUIET)
+if(NOT TARGET GTest::gmock)
+  set(INSTALL_GTEST OFF)
+  FetchContent_Declare(googletest
+    GIT_REPOSITORY https://github.com/google/googletest.git
+    GIT_TAG 52eb8108c5bdec04579160ae17225d66034bd723)
+  FetchContent_MakeAvailable(googletest)
+endif()
 
 add_executable(gapless_tests
   batch_test.cpp
@@ -9,6 +18,7 @@ add_executable(gapless_tests
   damage_test.cpp
   difference_test.cpp
   file_test.cpp
+  gather_test.cpp
   gdrcopy_test.cpp
   host_copy_test.cpp
   layout_test.cpp

@@ -8,7 +8,6 @@
 #include "core/loaded_library.hpp"
 
 namespace gapless::detail::zstd_lz4 {
-namespace {
 
 using std::size_t;
 using stream_handle = CUstream_st*;
@@ -28,6 +27,8 @@ struct alignments {
   size_t scratch;
 };
 
+namespace {
+
 loaded_library load_nvcomp() {
   constexpr char const* user = "zstd or lz4 on a GPU";
   constexpr char const* remedy =
@@ -45,6 +46,8 @@ loaded_library load_nvcomp() {
 void check(int status, char const* doing) {
   if (status != 0) fail(errc::cuda, "nvCOMP failed with status ", status, " while ", doing);
 }
+
+}  // namespace
 
 /// Asks how much scratch a batch needs. Release 5 has another name for that, and takes no stream.
 class size_query {
@@ -72,8 +75,6 @@ class size_query {
   int (*on_stream_)(size_t, size_t, defaults, size_t*, size_t, stream_handle) = nullptr;
   int (*without_stream_)(size_t, size_t, defaults, size_t*, size_t) = nullptr;
 };
-
-}  // namespace
 
 struct nvcomp::calls {
   explicit calls(char const* name) : prefix{std::string{"nvcompBatched"} + name} {
