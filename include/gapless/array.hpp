@@ -55,6 +55,7 @@ class shape {
  public:
   static constexpr std::size_t max_rank = 16;
 
+  /// The shape of a scalar.
   shape() noexcept = default;
 
   /// Throws if there are over `max_rank` extents, or if they multiply to 2^59 or more.
@@ -62,6 +63,7 @@ class shape {
   shape(std::initializer_list<std::uint64_t> extents)
       : shape{std::span{extents.begin(), extents.size()}} {}
 
+  /// The number of axes, the extent of one, and all the extents.
   [[nodiscard]] std::size_t rank() const noexcept { return rank_; }
   [[nodiscard]] std::uint64_t operator[](std::size_t axis) const noexcept { return extents_[axis]; }
   [[nodiscard]] std::span<std::uint64_t const> extents() const noexcept {
@@ -101,6 +103,7 @@ struct mutable_array_view {
   gapless::shape shape{};
   std::span<std::int64_t const> strides{};
 
+  /// A view for writing also serves for reading.
   operator array_view() const noexcept { return {data, dtype, shape, strides}; }
 };
 

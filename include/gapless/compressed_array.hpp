@@ -33,7 +33,7 @@ class compressed_array {
   /// Wraps `storage` as an empty frame, for `context::compress_into` or `context::assign` to write.
   compressed_array(gapless::descriptor const& desc, buffer storage);
 
-  // These never wait.
+  /// The frame's descriptor, its device, and the size of its buffer. These never wait.
   [[nodiscard]] gapless::descriptor const& descriptor() const noexcept;
   [[nodiscard]] gapless::device device() const noexcept;
   [[nodiscard]] std::size_t capacity() const noexcept { return frame().size(); }
@@ -55,6 +55,7 @@ class compressed_array {
   [[nodiscard]] bool ready() const;
 
   /// Waits for the work that writes this frame, and for nothing later. Returns its true length.
+  /// Throws `errc::invalid_argument` if no frame has been written yet.
   [[nodiscard]] std::uint64_t wait_for_size() const;
 
   /// Returns the absolute error bound of the frame's values, or 0 if no bound has been applied. It

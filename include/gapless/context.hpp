@@ -22,6 +22,7 @@ namespace detail {
 class backend;
 }
 
+/// Where a context gets its memory, and how many threads it uses.
 struct context_options {
   /// Allocates frames and scratch. The default is gapless's stream-ordered pool on a GPU, and the
   /// C++ heap on the CPU.
@@ -88,7 +89,7 @@ struct bound_target {
 class context {
  public:
   /// The first context on a GPU loads the kernels and sets up the memory pools. That may wait for
-  /// the device, so create it at start-up.
+  /// the device, so create it at start-up. Throws `errc::no_gpu` if there is no such GPU.
   explicit context(gapless::device device, context_options const& context_opts = {});
 
   [[nodiscard]] gapless::device device() const noexcept;
@@ -100,12 +101,15 @@ class context {
   // -- Frames that gapless owns --------------------------------------------------------------
 
   /// Compresses into a new buffer of `max_frame_bytes`. No memory is saved until `compact` copies
-  /// the frame into a buffer that fits it.
+  /// the frame into a buffer that fits it. Throws `errc::invalid_argument` if the options do not
+  /// suit each other or the dtype, and `errc::missing_library` if `zstd` or `lz4` needs a library
+  /// that is not installed.
   [[nodiscard]] compressed_array compress(array_view const& input, options const& opts,
                                           stream_ref stream,
                                           optional_reference const& reference = {}) const;
 
-  /// Replaces the frame in `into`, whose descriptor must be that of `input`.
+  /// Replaces the frame in `into`, whose descriptor must be that of `input`. Throws
+  /// `errc::buffer_too_small` if its capacity is under `max_frame_bytes`.
   void compress_into(array_view const& input, compressed_array const& into, stream_ref stream,
                      optional_reference const& reference = {}) const;
 
@@ -116,11 +120,15 @@ class context {
   /// With a `level` above 0, it decodes only the coarse bands of a `wavelet` frame, and gives a
   /// smoothed preview whose shape is `shape_at_level`. The error bound does not hold for a preview,
   /// and `part` then selects a part of the preview.
+  ///
+  /// Damage that the decoder meets is `errc::truncated` or `errc::corrupt`. The descriptor or the
+  /// reference of another frame is `errc::descriptor_mismatch` or `errc::reference_mismatch`.
   void decompress(compressed_array const& frame, mutable_array_view const& out, stream_ref stream,
                   region part = {}, unsigned level = 0,
                   optional_reference const& reference = {}) const;
 
-  /// Checks the frame's header and checksum, and the reference if one is given.
+  /// Checks the frame's header and checksum, and the reference if one is given. The errors are
+  /// those of `decompress`, and `errc::checksum_mismatch`.
   void verify(compressed_array const& frame, stream_ref stream,
               optional_reference const& reference = {}) const;
 
@@ -141,7 +149,8 @@ class context {
   // -- Frames that the caller owns -----------------------------------------------------------
 
   /// The same calls on frames in the caller's memory. gapless does not track work on such a frame,
-  /// so the caller must order a decode after the call that wrote the frame.
+  /// so the caller must order a decode after the call that wrote the frame. A slot that is smaller
+  /// than `max_frame_bytes` throws `errc::buffer_too_small`.
   void compress(array_view const& input, options const& opts, frame_slot const& slot,
                 stream_ref stream, optional_reference const& reference = {}) const;
   void decompress(frame_view const& frame, mutable_array_view const& out, stream_ref stream,
@@ -159,7 +168,8 @@ class context {
 
   /// Decodes Zstd frames or LZ4 blocks. Each output must have exactly the decoded size of its
   /// chunk. On a GPU, chunks and outputs may be in any kind of memory. An empty chunk with an empty
-  /// output is skipped.
+  /// output is skipped. A chunk that does not decode to its output is `errc::corrupt`, and a
+  /// library that is not installed is `errc::missing_library`.
   void decompress_chunks(codec method, std::span<const_memory_span const> chunks,
                          std::span<memory_span const> outs, stream_ref stream,
                          bool is_trusted = false) const;
@@ -176,7 +186,7 @@ class context {
   ///
   /// Any other frame, over 128 rows of `x` on a GPU, or a GPU before sm_80, is a fallback: W is
   /// decoded to scratch and then multiplied. A GPU does that with cuBLAS, whose first use may wait
-  /// for the device.
+  /// for the device. Without cuBLAS it throws `errc::missing_library`.
   void linear(array_view const& x, compressed_array const& weights,
               std::optional<array_view> const& bias, mutable_array_view const& out,
               stream_ref stream) const;
@@ -240,11 +250,12 @@ class context {
   [[nodiscard]] compressed_array compact(compressed_array const& frame, stream_ref stream) const;
 
   /// The same as `compact`, except that it copies into `into`, which must have the same descriptor
-  /// and enough capacity.
+  /// and enough capacity. With too little, it throws `errc::buffer_too_small`.
   void assign(compressed_array const& into, compressed_array const& frame, stream_ref stream) const;
 
   /// Checks the header and checksum of a frame in host memory, and copies the frame to this
-  /// context's device. The caller may reuse `bytes` as soon as this returns.
+  /// context's device. The caller may reuse `bytes` as soon as this returns. It throws what
+  /// `read_header` does, and `errc::checksum_mismatch`.
   [[nodiscard]] compressed_array from_bytes(std::span<std::byte const> bytes, stream_ref stream,
                                             array_limit max_array_bytes = {}) const;
 

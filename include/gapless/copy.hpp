@@ -17,6 +17,7 @@ namespace detail {
 class stream_event;
 }
 
+/// A way of carrying out a copy.
 enum class route : std::uint8_t {
   engine = 1,   ///< cudaMemcpyAsync.
   batch = 2,    ///< cudaMemcpyBatchAsync.
@@ -26,6 +27,7 @@ enum class route : std::uint8_t {
   host = 6,     ///< memcpy, where there is no GPU.
 };
 
+/// The enumerator's own spelling, such as "staging".
 [[nodiscard]] std::string_view name_of(route route_id);
 
 /// The counts and sizes at which `copy` changes from one route to another. The defaults were
@@ -54,7 +56,8 @@ struct copy_thresholds {
   std::size_t staging_threads = 12;
 };
 
-/// The thresholds are shared by every thread of the process.
+/// The thresholds are shared by every thread of the process. Setting `staging_bytes` under 32 MiB,
+/// or no staging threads, throws `errc::invalid_argument`.
 [[nodiscard]] copy_thresholds get_copy_thresholds();
 void set_copy_thresholds(copy_thresholds const& thresholds);
 
@@ -73,6 +76,7 @@ struct copy_facts {
 [[nodiscard]] route choose_route(copy_facts const& facts,
                                  copy_thresholds const& thresholds) noexcept;
 
+/// The settings of one call of `copy` or `copy_many`.
 struct copy_options {
   /// Forces a route. The call throws if that route cannot carry out the copy.
   std::optional<gapless::route> route{};

@@ -25,6 +25,7 @@ enum class codec : std::uint8_t {
   difference = 9,    ///< Every bit, as the changes from a reference that each call is given.
 };
 
+/// The enumerator's own spelling, such as "cosine".
 [[nodiscard]] std::string_view name_of(codec method);
 
 /// The inverse of `name_of`.
@@ -102,8 +103,11 @@ struct frame_info {
 using array_limit = std::optional<std::uint64_t>;
 
 /// Reads the header at the start of `bytes`, which are in host memory. The first 256 bytes of a
-/// frame are always enough. Throws if the header is damaged or has a newer format. The rest of the
-/// frame is not checked.
+/// frame are always enough. The rest of the frame is not checked.
+///
+/// Other bytes throw `errc::not_gapless_data`, and a newer format `errc::unsupported_format`. A
+/// damaged header throws `errc::truncated`, `errc::corrupt` or `errc::checksum_mismatch`, and an
+/// array over the limit `errc::over_budget`.
 [[nodiscard]] frame_info read_header(std::span<std::byte const> bytes,
                                      array_limit max_array_bytes = {});
 

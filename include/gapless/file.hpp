@@ -32,7 +32,7 @@ struct file_order {
 
 /// Writes a container one frame at a time. The file appears at `path`, complete, when `commit` is
 /// called. Until then, or if the writer is destroyed first, any existing file at `path` is
-/// untouched.
+/// untouched. A call that cannot write throws `errc::io`.
 class file_writer {
  public:
   file_writer(std::filesystem::path const& path, file_kind kind,
@@ -62,12 +62,13 @@ class file_writer {
 class file_reader {
  public:
   /// Checks everything except the frames themselves, so a truncated file or a damaged index throws
-  /// here.
+  /// here. The errors are those of `read_header`, and `errc::io`.
   explicit file_reader(std::filesystem::path const& path, array_limit max_array_bytes = {});
   file_reader(file_reader&&) noexcept;
   file_reader& operator=(file_reader&&) noexcept;
   ~file_reader();
 
+  /// What the `file_writer` was given.
   [[nodiscard]] file_kind kind() const noexcept;
   [[nodiscard]] std::span<std::byte const> preamble() const noexcept;
   [[nodiscard]] file_order order() const noexcept;
@@ -81,7 +82,8 @@ class file_reader {
   /// `frame_count()` gives the array's size. A side frame has the same offset as the next frame.
   [[nodiscard]] std::uint64_t array_offset(std::size_t index) const;
 
-  /// Reads frame `index` into host memory and checks its checksum.
+  /// Reads frame `index` into host memory and checks its checksum. The errors are those of the
+  /// constructor.
   [[nodiscard]] compressed_array read_frame(std::size_t index) const;
 
  private:
@@ -90,6 +92,7 @@ class file_reader {
 };
 
 /// Waits for `frame` and writes it to a container. The unused part of its buffer is not written.
+/// Throws `errc::io` if the file cannot be written.
 void save(std::filesystem::path const& path, compressed_array const& frame);
 
 /// Reads and checks a container, and returns its array as one compact frame on the context's
@@ -102,7 +105,8 @@ void save(std::filesystem::path const& path, compressed_array const& frame);
 /// the axes is restored. Their values are then put into a larger, lossless frame, which is a
 /// fallback. `wait_for_bound` still returns the file's bound.
 ///
-/// A file of records is refused, because its frames alone need not give the original's values.
+/// A file of records is refused, because its frames alone need not give the original's values. The
+/// other errors are those of `file_reader`.
 [[nodiscard]] compressed_array load(context const& ctx, std::filesystem::path const& path,
                                     stream_ref stream, array_limit max_array_bytes = {});
 

@@ -35,7 +35,8 @@ void write_now(memory_span to, const_memory_span from, call_site caller = call_s
 void read_now(memory_span to, const_memory_span from, call_site caller = call_site{});
 
 /// Sets up in advance what the first `write_now` or `read_now` on this buffer would set up. That
-/// takes about 1 ms for each page.
+/// takes about 1 ms for each page. With GDRCopy, a buffer that is too large for the pages that stay
+/// mapped throws `errc::over_budget`.
 void prepare(const_memory_span buffer);
 
 /// A small buffer, initially zero, that the host shares with running kernels. `write` and `read`
@@ -51,6 +52,7 @@ void prepare(const_memory_span buffer);
 class mailbox {
  public:
   /// The constructor calls CUDA, unless the device is the CPU, where a mailbox is ordinary memory.
+  /// A mailbox has from 1 byte to 16 MiB.
   explicit mailbox(std::size_t bytes, device device = device::cuda());
 
   /// The address to pass to a kernel.
@@ -64,11 +66,11 @@ class mailbox {
   void write(std::size_t offset, const_memory_span from) const;
   void read(std::size_t offset, memory_span to) const;
 
+  /// `write` and `read` for one value.
   template <class T>
   void store(std::size_t offset, T const& value) const {
     write(offset, std::span{&value, 1});
   }
-
   template <class T>
   [[nodiscard]] T load(std::size_t offset) const {
     T value;

@@ -146,6 +146,7 @@ inline cudaError_t call_batch_without_empties(void* const* to, void const* const
   return cudaSuccess;
 }
 
+/// `memcpy_batch_async` for one copy.
 [[nodiscard]] inline cudaError_t memcpy_async(void* to, void const* from, std::size_t bytes,
                                               cudaStream_t stream,
                                               batch_call use = batch_call::where_allowed) noexcept {

@@ -8,6 +8,7 @@
 
 namespace gapless {
 
+/// Where bytes are, which decides the route of a copy.
 enum class memory_kind : std::uint8_t {
   unknown = 0,  ///< gapless asks the driver, which costs about 0.1 us.
   pageable = 1,
@@ -47,6 +48,7 @@ struct basic_memory_span {
         kind{known_kind} {}
 };
 
+/// Bytes that gapless writes, and bytes that it only reads.
 using memory_span = basic_memory_span<void>;
 using const_memory_span = basic_memory_span<void const>;
 

@@ -13,6 +13,7 @@ namespace detail {
 class pinned_arena;
 }
 
+/// What a `pinned_pool` holds, in bytes.
 struct pinned_usage {
   std::size_t budget = 0;
   std::size_t pinned = 0;   ///< The bytes that have been taken from the system.
@@ -29,6 +30,7 @@ struct pinned_usage {
 /// point. Every other block becomes invalid when the pool is destroyed.
 class pinned_pool final : public allocator {
  public:
+  /// `budget` is the most bytes that it may pin.
   explicit pinned_pool(std::size_t budget);
   pinned_pool(pinned_pool const&) = delete;
   pinned_pool& operator=(pinned_pool const&) = delete;
@@ -55,6 +57,7 @@ class pinned_pool final : public allocator {
   void deallocate_many(std::span<std::span<std::byte> const> blocks, stream_ref stream) noexcept;
 
   /// Pins memory until the pool holds `bytes`. The reserved memory serves blocks of up to 16 MiB.
+  /// Throws `errc::over_budget` if `bytes` is larger than the budget.
   void reserve(std::size_t bytes);
 
   [[nodiscard]] pinned_usage usage() const;

@@ -32,6 +32,7 @@ enum class if_present : std::uint8_t { replace = 0, refuse = 1 };
 /// A codec and its options, or `std::nullopt` to store arrays uncompressed.
 using store_codec = std::optional<options>;
 
+/// A store's budgets, codec and plan.
 struct store_options {
   /// The budget of GPU memory, at least 1 MiB, which is all allocated when the store is created.
   /// 41% of it, up to 1.625 GiB, is working space for encoding and decoding, and the rest holds
@@ -58,6 +59,7 @@ struct store_options {
   array_limit max_array_bytes{};
 };
 
+/// What a store holds, and how its reads have gone.
 struct store_stats {
   std::uint64_t arrays = 0;
 
@@ -100,11 +102,14 @@ struct store_stats {
 ///           the store.
 class store {
  public:
+  /// Throws `errc::invalid_argument` if the budget on `device` is under 1 MiB, and `errc::io` if it
+  /// cannot make its folder for spill files.
   store(device device, store_options const& opts);
 
   /// Opens a store that `persist` wrote. Its frames stay in that file, outside the budgets, until
   /// they are needed. If the budget is too small to decode one of them, this throws an error that
-  /// names a budget which works.
+  /// names a budget which works. That error is `errc::over_budget`, and the others are those of
+  /// `file_reader`.
   [[nodiscard]] static store open(std::filesystem::path const& folder, device device,
                                   store_options const& opts);
 
@@ -129,6 +134,7 @@ class store {
   /// exactly one gets it.
   void take(store_key const& key, mutable_array_view const& out, stream_ref stream);
 
+  /// Erases one array.
   void erase(store_key const& key);
 
   /// Erases every array, but keeps the store's memory for reuse. A plan that lists keys starts
@@ -146,21 +152,22 @@ class store {
   /// appear several times, and need not exist yet. The list is copied.
   void plan(std::span<store_key const> reads);
 
+  /// Whether the store has `key`, and the descriptor of its array.
   [[nodiscard]] bool contains(store_key const& key) const;
   [[nodiscard]] descriptor describe(store_key const& key) const;
 
   /// Returns the keys in the order in which their arrays were put.
   [[nodiscard]] std::vector<store_key> keys() const;
 
-  /// Never waits for the device.
+  /// The bytes in each tier, and the counts of hits and stalls. Never waits for the device.
   [[nodiscard]] store_stats stats() const;
 
   /// Waits for the work that uses the store, and for all moves between tiers. Then throws, once, if
-  /// a write to disk has failed.
+  /// a write to disk has failed. That error is `errc::io`.
   void flush();
 
   /// Waits for the frames, and writes all the arrays into a file in `folder`. The file appears
-  /// complete or not at all.
+  /// complete or not at all. Throws `errc::io` if it cannot be written.
   void persist(std::filesystem::path const& folder) const;
 
   /// The same, with a choice. A refusal throws `errc::io`. If several processes persist into one

@@ -48,6 +48,7 @@ class trace {
   trace& operator=(trace const&) = delete;
   ~trace();
 
+  /// Ends the recording, and keeps its events.
   void stop() noexcept;
 
   /// Returns the events in the order in which they ended.
@@ -57,6 +58,7 @@ class trace {
   [[nodiscard]] std::string summary() const;
 
   /// Writes the events as JSON that Perfetto can open. The file appears complete or not at all.
+  /// Throws `errc::io` if it cannot be written.
   void save(std::filesystem::path const& path) const;
 
  private:
