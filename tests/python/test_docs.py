@@ -1,8 +1,13 @@
 """Every example in the manual runs: here, or in the test that holds it word for word."""
 
+import os
+import subprocess
+from importlib.util import find_spec
+
 import pytest
 
 from manual_support import (
+    PATH,
     ROOT,
     in_languages,
     is_whole_build,
@@ -12,7 +17,12 @@ from manual_support import (
     without_comments_or_spaces,
 )
 
-EXAMPLES = read_examples(ROOT, [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])
+EXAMPLES = read_examples(ROOT, [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))])
+TUTORIAL_NEEDS = {
+    "archive-a-netcdf-file.md": ("h5py", "netCDF4", "xarray"),
+    "checkpoint-a-solver.md": ("torch",),
+    "serve-a-model.md": ("accelerate", "torch", "transformers"),
+}
 HOLDERS = {
     "c": "tests/cpp/manual.c",
     "cpp": "tests/cpp/manual_test.cpp",
@@ -46,3 +56,19 @@ def test_a_shell_example_succeeds(page, language, code, tmp_path, monkeypatch):
         return
     monkeypatch.chdir(tmp_path)
     assert run_shell(code) == 0
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/tutorials/*.md")), ids=lambda p: p.stem)
+def test_a_tutorials_steps_run_in_order(page, tmp_path, monkeypatch):
+    """Each tutorial chooses its own device, so this uses the GPU where there is one."""
+    for module in TUTORIAL_NEEDS[page.name]:
+        if find_spec(module) is None:
+            pytest.skip(f"needs {module}")
+    monkeypatch.chdir(tmp_path)
+    session = {}
+    for _, language, code in read_examples(ROOT, [page]):
+        if language == "python":
+            exec(code, session)
+        else:
+            assert language == "sh"
+            subprocess.run(["bash", "-ec", code], env=os.environ | {"PATH": PATH}, check=True)
