@@ -263,6 +263,16 @@ def test_an_hdf5_file_with_mutated_parameters_of_the_filter(rounds, succeeds):
             assert succeeds("verify a.h5") or not succeeds("decompress a.h5 -f -o back.h5")
 
 
+@pytest.mark.parametrize("chunks", [(30, 16), (8, 30), (2**24, 30)], ids=str)
+def test_parameters_that_describe_other_chunks_than_the_datasets_are_refused(chunks, run):
+    pytest.importorskip("h5py")
+    data = (GOLDEN / "v2-filter.h5").read_bytes()
+    sound, wrong = (np.uint32([2 << 8 | 4, 0, *shape]).tobytes() for shape in ((16, 30), chunks))
+    Path("a.h5").write_bytes(data.replace(sound, wrong))  # int16 chunks with no fill value
+    for command in ("verify a.h5", "decompress a.h5 -o back.h5", "compress a.h5 --variables"):
+        assert "parameters are damaged" in run(command, status=1)
+
+
 # -- Dask's spill files --------------------------------------------------------------------------
 
 

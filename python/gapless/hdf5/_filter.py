@@ -1,6 +1,7 @@
 """The filter, as h5py's users name it."""
 
 import ctypes
+import math
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
@@ -69,10 +70,29 @@ def filters_of(dataset: Any) -> dict[int, tuple[int, ...]]:
     return {number: parameters for number, _, parameters, _ in filters}
 
 
+def described_chunk(dataset: Any) -> Descriptor | None:
+    """What the parameters of gapless's filter say of a chunk, if it has them.
+
+    HDF5 does not tell a filter the size of a chunk, so the filter itself has to believe them.
+    """
+    parameters = filters_of(dataset).get(FILTER_ID)
+    desc = None if parameters is None else _core.hdf5_chunk_descriptor(parameters)
+    if desc is None or not desc.shape or desc.shape == dataset.chunks:
+        return desc
+    size = math.prod(dataset.chunks) * dataset.id.get_type().get_size()
+    # A pointer has another size in the file than in memory.
+    if desc.shape != (size,) and not dataset.dtype.hasobject:
+        raise Error(
+            f"the filter's parameters are damaged: they describe chunks of {desc.dtype} "
+            f"{desc.shape}, and those of {dataset.name} have the shape {dataset.chunks}",
+            "corrupt",
+        )
+    return desc
+
+
 def chunk_descriptor(dataset: Any) -> Descriptor | None:
     """What a whole chunk's frame holds. None unless the file stores plain frames of numbers."""
-    filters = filters_of(dataset)
-    desc = _core.hdf5_chunk_descriptor(filters[FILTER_ID]) if [*filters] == [FILTER_ID] else None
+    desc = described_chunk(dataset) if [*filters_of(dataset)] == [FILTER_ID] else None
     holds_values = desc is not None and desc.shape == dataset.chunks
     return desc if holds_values and dataset.dtype.kind in "biufc" else None
 

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gapless import Error, _core
+from gapless import Error
 from gapless._cli.variables.blocks import Block, blocks
 from gapless._core import Options
 from gapless._missing_data import is_ordinary, listed
 from gapless._registry import suits
-from gapless.hdf5._filter import FILTER_ID, filters_of, h5py
+from gapless.hdf5._filter import described_chunk, h5py
 from gapless.hdf5._grid import Shape
 
 # What netCDF reads as missing in a variable that has no _FillValue.
@@ -61,8 +61,7 @@ class Variable:
     @cached_property
     def filter_options(self) -> Options | None:
         """The options of gapless's filter, or None if that does not compress it."""
-        parameters = filters_of(self.dataset).get(FILTER_ID)
-        chunk = None if parameters is None else _core.hdf5_chunk_descriptor(parameters)
+        chunk = described_chunk(self.dataset)
         return None if chunk is None else Options.of(chunk)
 
     def filter_names(self) -> dict[int, str]:
@@ -103,6 +102,7 @@ class Variable:
         return blocks(self.shape, self.dtype.itemsize, unit, chunks)
 
     def read(self, block: Block) -> NDArray[Any]:
+        described_chunk(self.dataset)  # which raises if the filter would decode to wrong places
         return np.asarray(self.values[block], self.dtype)
 
     def attribute(self, name: str) -> NDArray[Any]:
