@@ -64,7 +64,7 @@ def growth(client, before):
 
 def require_nothing_left(client):
     def left(dask_worker):
-        parking = dask_worker.data._parking
+        storage = dask_worker.data._storage
         runs = dask_worker.plugins["shuffle"].shuffle_runs._runs
         files = [
             path
@@ -73,7 +73,7 @@ def require_nothing_left(client):
         ]
         return (
             len(dask_worker.data)
-            + len(parking.store())
+            + len(storage.store())
             + len(runs)
             + len(files)
             + held_for_peers()[0]
@@ -110,21 +110,21 @@ def test_host_arrays_take_dasks_own_path(client):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_killing_a_worker_during_a_rechunk_gives_the_right_answer_and_leaks_nothing(client, kind):
-    def die_while_parking():
-        from gapless.dask._parking import Parking
+    def die_while_storing():
+        from gapless.dask._spill_storage import SpillStorage
 
-        park, calls = Parking.park, []
+        put, calls = SpillStorage.put, []
 
-        def park_or_die(*arguments):
+        def put_or_die(*arguments):
             calls.append(None)
             if len(calls) == 5:
                 os.kill(os.getpid(), signal.SIGKILL)
-            return park(*arguments)
+            return put(*arguments)
 
-        Parking.park = park_or_die
+        SpillStorage.put = put_or_die
 
     before, shape = client.run(os.getpid), (1200, 1500)
-    client.run(die_while_parking, workers=list(before)[:1])
+    client.run(die_while_storing, workers=list(before)[:1])
     result = rechunked(by_rows(kind, shape, 100), 125).compute()
     np.testing.assert_array_equal(result, np.arange(np.prod(shape)).reshape(shape) ** 2 % 1009)
     client.wait_for_workers(3, timeout=60)
@@ -161,7 +161,7 @@ def test_a_table_is_shuffled_and_merged_as_dask_does_it_on_the_host(client):
     require_nothing_left(client)
 
 
-def test_a_batch_that_is_sent_again_is_not_read_before_it_is_parked(client):
+def test_a_batch_that_is_sent_again_is_not_read_before_it_is_stored(client):
     def acknowledge_early(is_on):
         """As happens when a connection drops, and the second try is seen as a duplicate."""
         import asyncio
@@ -169,15 +169,15 @@ def test_a_batch_that_is_sent_again_is_not_read_before_it_is_parked(client):
 
         from gapless.dask._shuffle import _GpuRun
 
-        park = _GpuRun.__dict__.get("usual_park") or _GpuRun._park
+        store = _GpuRun.__dict__.get("usual_store") or _GpuRun._store
 
         async def receive_twice(run, data):
             run.first_try = asyncio.ensure_future(ShuffleRun.receive(run, data))
             await asyncio.sleep(0.01)
             return await ShuffleRun.receive(run, data)
 
-        _GpuRun.usual_park = park
-        _GpuRun._park = (lambda *given: time.sleep(0.2) or park(*given)) if is_on else park
+        _GpuRun.usual_store = store
+        _GpuRun._store = (lambda *given: time.sleep(0.2) or store(*given)) if is_on else store
         _GpuRun.receive = receive_twice if is_on else ShuffleRun.receive
 
     client.run(acknowledge_early, True)

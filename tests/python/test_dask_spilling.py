@@ -174,7 +174,7 @@ def test_compression_runs_on_another_thread_and_the_value_is_readable_throughout
     del data["dropped"]
     gate.set()
     data.flush()
-    files = list(data._parking._files._folder.iterdir())
+    files = list(data._storage._files._folder.iterdir())
     assert [file.stat().st_size for file in files] == [data.spilled_total[1]]
     assert data.spilled_total[1] < values.nbytes / 5 > _spill_files._LEAST_BYTES
     np.testing.assert_equal(data["kept"], values)

@@ -145,9 +145,8 @@ def dumps(value: object, context: dict[str, Any] | None = None) -> tuple[dict[st
     header = {
         "objects": [(facts, len(object_frames)) for facts, object_frames in found],
         "allocators": allocators,
-        "compression": [
-            None if name is None else False for name in allocators
-        ],  # False: Dask must not
+        # False keeps Dask from compressing a GPU frame.
+        "compression": [None if name is None else False for name in allocators],
     }
     if pickled and context and FALLBACKS in context:  # a value that is spilled has no context
         rows = [

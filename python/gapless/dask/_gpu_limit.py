@@ -36,13 +36,16 @@ def _rmm_caps(worker: Any) -> Iterator[int]:
 def for_values(worker: Any = None, device_memory_limit: int | None = None) -> int:
     """Call it once the worker's plugins have been set up.
 
-    A share is of what the values can be allocated from. The rest of that is for running tasks.
+    A fraction in gapless.spill.gpu is of the memory that values can be allocated from, which is
+    the GPU's or RMM's cap. The rest of that is for running tasks.
     """
     memory = next((gpu.memory_bytes for gpu in _core.driver_facts().gpus), MEMORY_LIMIT)
     room = min([memory, *_rmm_caps(worker)])
     own = _settings.size("spill.gpu", room)
     if device_memory_limit is None:
         return own
-    if _settings.is_set("spill.gpu") or device_memory_limit >= room != memory:
+    is_capped = room < memory
+    is_never_reached = is_capped and device_memory_limit >= room  # RMM would run out first
+    if _settings.is_set("spill.gpu") or is_never_reached:
         return min(own, device_memory_limit)
     return device_memory_limit

@@ -12,6 +12,7 @@ from distributed.protocol.cuda import cuda_dumps, cuda_loads, cuda_serialize
 from gapless import _core
 from gapless._error import Error
 from gapless._places import LEGACY_STREAM
+from gapless._sizes import round_up
 from gapless.dask._buffers import Buffer, foreign_buffer
 
 Parts: TypeAlias = tuple[tuple[Any, ...], list[Any]]
@@ -97,7 +98,7 @@ def gather_small(arrays: Sequence[Any]) -> Parts:
     import cupy
 
     sources = [(array.data.ptr, array.nbytes) for array in arrays]
-    *offsets, size = accumulate((n + -n % _SMALL_ALIGNMENT for _, n in sources), initial=0)
+    *offsets, size = accumulate((round_up(n, _SMALL_ALIGNMENT) for _, n in sources), initial=0)
     block = cupy.zeros(size, "u1")  # so that no stale bytes leave the process
     start = block.data.ptr
     targets = [(start + at, n) for at, (_, n) in zip(offsets, sources, strict=True)]

@@ -32,7 +32,7 @@ def record_relayed(size: int, *, is_outgoing: bool, reason: str = _RELAYED) -> N
     record(_OUTGOING if is_outgoing else _SCHEDULER, "host", reason, size, size, 0)
 
 
-def record_parked(size: int) -> None:
+def record_stored(size: int) -> None:
     """A shuffle's shards, which the store may move to the host or the disk."""
     record(identity().process, "store", "", size, size, 0)
 
@@ -44,27 +44,31 @@ def received() -> tuple[str, list[tuple[Any, ...]]]:
 
 
 class Transfers(NamedTuple):
-    """The messages from one worker to another that took one route for one reason.
-
-    Attributes:
-        sender: The worker that sent them.
-        receiver: The worker that received them.
-        route: "ipc", "shared memory", "network", "host" or, for a shuffle's shards, "store".
-        fallback: Why a better route was not taken. It is empty if none is better.
-        messages: Their number.
-        bytes: Their size before compression.
-        ratio: Their compression ratio.
-        seconds: The time that they took.
-    """
+    """The messages from one worker to another that took one route for one reason."""
 
     sender: str
+    """The worker that sent them."""
+
     receiver: str
+    """The worker that received them."""
+
     route: str
+    """One of "ipc", "shared memory", "network", "host" or, for a shuffle's shards, "store"."""
+
     fallback: str
+    """Why a better route was not taken. It is empty if none is better."""
+
     messages: int
+    """Their number."""
+
     bytes: int
+    """Their size before compression."""
+
     ratio: float
+    """Their compression ratio."""
+
     seconds: float  # from a message's announcement until its data has landed; 0 for "host"
+    """The time that they took."""
 
 
 class Report(tuple[Transfers, ...]):

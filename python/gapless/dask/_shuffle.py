@@ -2,8 +2,8 @@
 
 Dask still plans each run, batches its shards, sends the batches and restarts a run that has lost a
 worker. The classes here change three things for shards on a GPU: a batch goes out as objects, for
-the protocol to route; a received shard is parked in the worker's store and not written to a file;
-and an output is put together on the GPU. Shards on the host take Dask's own path.
+the protocol to route; a received shard is put in the worker's store and not written to a file;
+and an output is assembled on the GPU. Shards on the host take Dask's own path.
 """
 
 import asyncio
@@ -24,13 +24,13 @@ from distributed.utils_comm import retry
 
 from gapless.dask._buffers import on_legacy_stream
 from gapless.dask._objects import is_on_gpu
-from gapless.dask._parking import Parked, Parking, Serialized
-from gapless.dask._report import record_parked
+from gapless.dask._report import record_stored
 from gapless.dask._sizing import bytes_on_gpu
+from gapless.dask._spill_storage import Serialized, SpillStorage, StoredValue
 
 
 class GpuShards(NamedTuple):
-    """What one input has for one worker."""
+    """The shards that one input partition has for one worker, and their size in bytes."""
 
     by_output: list[tuple[Hashable, object]]
     size: int
@@ -44,12 +44,12 @@ def _has_gpu_shards(batch: list[tuple[Hashable, object]]) -> bool:
 
 
 class _GpuRun(ShuffleRun):
-    """A subclass lists it before one of Dask's own kinds of run."""
+    """A mixin, which a subclass lists before one of Dask's own classes of run."""
 
-    def start_parking(self, parking: Parking) -> None:
+    def attach(self, storage: SpillStorage) -> None:
         """Call it on a run of Dask's that has just been given this class."""
-        self._parking = parking
-        self._parked = defaultdict[Hashable, list[Parked]](list)  # by output
+        self._storage = storage
+        self._stored = defaultdict[Hashable, list[StoredValue]](list)  # by output
         self._arriving: set[asyncio.Task[None]] = set()
         self._comm_buffer.send = self.send
 
@@ -82,14 +82,17 @@ class _GpuRun(ShuffleRun):
             delay_max=self.RETRY_DELAY_MAX,
         )
 
-    def _park(self, batch: list[GpuShards], parked: list[tuple[Hashable, Parked]]) -> None:
-        """The shards of one output are parked together, so that small ones share a buffer."""
+    def _store(self, batch: list[GpuShards], stored: list[tuple[Hashable, StoredValue]]) -> None:
+        """The shards of one output are stored together, so that small ones share a buffer.
+
+        It appends to `stored`, so that the caller can discard those if a later one fails.
+        """
         by_output = defaultdict[Hashable, list[object]](list)
         for shards in batch:
             for output, shard in shards.by_output:
                 by_output[output].append(shard)
         for output, together in by_output.items():
-            parked.append((output, self._parking.park(Serialized.of(together))))
+            stored.append((output, self._storage.put(Serialized.of(together))))
 
     async def _receive(self, data: list[tuple[Hashable, object]]) -> None:
         """A batch that is sent again is acknowledged at once, maybe before the first is kept."""
@@ -115,33 +118,33 @@ class _GpuRun(ShuffleRun):
                 batch.append(shards)
         if not batch:
             return
-        parked: list[tuple[Hashable, Parked]] = []
+        stored: list[tuple[Hashable, StoredValue]] = []
         try:
-            await self.offload(self._park, batch, parked)
+            await self.offload(self._store, batch, stored)
         except Exception as problem:
             self._exception: Exception | None = problem
             raise
         finally:
-            for output, each in parked:
-                self._parked[output].append(each)
+            for output, each in stored:
+                self._stored[output].append(each)
             if self.closed:
                 self._discard()
         size = sum(shards.size for shards in batch)
         self.total_recvd += size
-        record_parked(size)
+        record_stored(size)
 
     def _load(self, output: Hashable) -> list[Any]:
-        """They stay parked, since Dask may compute an output again."""
+        """They stay in the storage, since Dask may compute an output again."""
         try:
-            parked = list(self._parked.get(output, ()))
-            return [shard for each in parked for shard in self._parking.load(each)]
+            stored = list(self._stored.get(output, ()))
+            return [shard for each in stored for shard in self._storage.load(each)]
         finally:
-            self.raise_if_closed()  # and then some of them may have been missing
+            self.raise_if_closed()  # closing may have discarded some of them
 
     def _discard(self) -> None:
-        while self._parked:
-            for each in self._parked.popitem()[1]:
-                self._parking.discard(each)
+        while self._stored:
+            for each in self._stored.popitem()[1]:
+                self._storage.discard(each)
 
     async def close(self) -> None:
         try:
@@ -172,8 +175,8 @@ class _DataFrameRun(_GpuRun, DataFrameShuffleRun):
 
         by_worker = defaultdict[str, list[tuple[Hashable, object]]](list)
         outputs = data[self.column]
-        count = int(outputs.max()) + 1 if len(data) else 0
-        for output, rows in group_split_dispatch(data, outputs, count).items() if count else ():
+        groups = group_split_dispatch(data, outputs, int(outputs.max()) + 1) if len(data) else {}
+        for output, rows in groups.items():
             if len(rows) and output in self.worker_for:
                 shard = rows.drop(columns=self.column) if self.drop_column else rows
                 by_worker[self.worker_for[output]].append((output, (input_id, shard)))
@@ -184,7 +187,9 @@ class _DataFrameRun(_GpuRun, DataFrameShuffleRun):
 
         on_gpu = [rows for _, rows in sorted(self._load(partition_id), key=operator.itemgetter(0))]
         on_host = super()._get_output_partition(partition_id, key)
-        return concat(on_gpu + [on_host] * bool(len(on_host))) if on_gpu else on_host
+        if not on_gpu:
+            return on_host
+        return concat([*on_gpu, on_host] if len(on_host) else on_gpu)
 
 
 _GPU_RUNS = {ArrayRechunkRun: _RechunkRun, DataFrameShuffleRun: _DataFrameRun}
@@ -196,15 +201,15 @@ class _Runs(_ShuffleRunManager):
         run = await super()._refresh(*arguments, **named)
         if type(run) in _GPU_RUNS:
             run.__class__ = _GPU_RUNS[type(run)]
-            run.start_parking(self._plugin.parking)
+            run.attach(self._plugin.storage)
         return run
 
 
 class ShufflePlugin(ShuffleWorkerPlugin):
     """It takes the place of the worker plugin that Dask calls "shuffle"."""
 
-    def __init__(self, parking: Parking) -> None:
-        self.parking = parking
+    def __init__(self, storage: SpillStorage) -> None:
+        self.storage = storage
 
     def setup(self, worker: Any) -> None:
         super().setup(worker)

@@ -57,7 +57,7 @@ def _decode(frame: NDArray[np.uint8], slab: NDArray[np.uint8]) -> None:
 
 
 class SpillFiles:
-    """Any threads may share it."""
+    """It is thread-safe."""
 
     def __init__(self, parent: str | PathLike[str], limit: float) -> None:
         Path(parent).mkdir(parents=True, exist_ok=True)
@@ -70,7 +70,7 @@ class SpillFiles:
         self.disk_bytes = 0
 
     def _path(self, number: int, is_compressed: bool) -> Path:
-        return self._folder / f"{number}{'.frames' * is_compressed}"
+        return self._folder / (f"{number}.frames" if is_compressed else str(number))
 
     def write(self, parts: Sequence[bytes | memoryview], taken_elsewhere: int) -> SpillFile:
         """`taken_elsewhere` is how much of the limit is used by other files than these."""

@@ -15,9 +15,9 @@ from distributed.system import MEMORY_LIMIT
 
 from gapless._sizes import byte_count
 from gapless.dask import _gpu_limit, _settings
-from gapless.dask._parking import Parked, Parking, Serialized
 from gapless.dask._sizing import bytes_of
 from gapless.dask._spill_order import SpillOrder
+from gapless.dask._spill_storage import Serialized, SpillStorage, StoredValue
 
 logger = logging.getLogger("distributed.spill.gapless")
 
@@ -31,16 +31,16 @@ class _Held(NamedTuple):
 
 
 class _Spilled(NamedTuple):
-    parked: Parked
+    stored: StoredValue
     on_gpu: int
     on_host: int
 
 
 class SpillingData(MutableMapping[Hashable, object]):
     """A mapping for `Worker(data=...)`. The values that were used longest ago are compressed and
-    parked once those on the GPU pass `gpu` bytes, or the others `host` bytes.
+    spilled once those on the GPU pass `gpu` bytes, or the others `host` bytes.
 
-    Parked GPU data takes up to `pinned` bytes of the host, and then the disk.
+    Spilled GPU data takes up to `pinned` bytes of the host, and then the disk.
     """
 
     __module__ = "gapless.dask"
@@ -56,7 +56,7 @@ class SpillingData(MutableMapping[Hashable, object]):
         self._gpu_limit = None if gpu is None else byte_count(gpu, "gpu")
         self._find_gpu_limit: Callable[[], int] = _gpu_limit.for_values
         self._host_limit = MEMORY_LIMIT // 2 if host is None else byte_count(host, "host")
-        self._parking = Parking(
+        self._storage = SpillStorage(
             worker_local_directory,
             _settings.size("spill.pinned", MEMORY_LIMIT)
             if pinned is None
@@ -95,9 +95,6 @@ class SpillingData(MutableMapping[Hashable, object]):
         with self._lock:
             return self._spill_first(self._on_gpu) >= 0
 
-    def _limits(self) -> tuple[tuple[SpillOrder, int], ...]:
-        return (self._on_gpu, self._gpu_limit or 0), (self.fast, self._host_limit)
-
     def _is_too_large(self, value: _Held | _Spilled) -> bool:
         return value.on_gpu > (self._gpu_limit or 0) or value.on_host > self._host_limit
 
@@ -120,19 +117,19 @@ class SpillingData(MutableMapping[Hashable, object]):
             return 0
         try:
             with self._timed(), context_meter.meter("disk-write"):
-                parked = self._parking.park(serialized)
+                stored = self._storage.put(serialized)
         except Exception as problem:
             logger.error("%r cannot be spilled, so it stays in memory: %s", key, problem)
             order.note_no_room(key)
             return 0
-        self._count("disk-write", parked.size)
-        self.slow[key] = _Spilled(parked, held.on_gpu, held.on_host)
+        self._count("disk-write", stored.size)
+        self.slow[key] = _Spilled(stored, held.on_gpu, held.on_host)
         self._spilled_weight += held.on_gpu + held.on_host
         self._drop(key)
         return held.on_host if order is self.fast else held.on_gpu
 
     def _spill_first(self, order: SpillOrder, *spared: Hashable) -> int:
-        """-1 if there is nothing to spill."""
+        """Returns the bytes that it has freed, or -1 if there is nothing to spill."""
         for key in order.first():
             if key not in spared:
                 return self._spill(key, order)
@@ -146,7 +143,10 @@ class SpillingData(MutableMapping[Hashable, object]):
             self._on_gpu.add(key, held.on_gpu)
         if not held.on_gpu or held.on_host >= _LEAST_HOST_BYTES:
             self.fast.add(key, held.on_host)
-        for (order, limit), size in zip(self._limits(), held[1:], strict=True):
+        for order, limit, size in (
+            (self._on_gpu, self._gpu_limit or 0, held.on_gpu),
+            (self.fast, self._host_limit, held.on_host),
+        ):
             if size > limit and order.may_fit(key):
                 self._spill(key, order)
             while order.held_bytes > limit and self._spill_first(order, key) >= 0:
@@ -163,8 +163,8 @@ class SpillingData(MutableMapping[Hashable, object]):
             if (value := self._in_use.get(key)) is not None:
                 return value
             with self._timed():
-                value = self._parking.load(spilled.parked)
-            self._count("disk-read", spilled.parked.size)
+                value = self._storage.load(spilled.stored)
+            self._count("disk-read", spilled.stored.size)
             if self._is_too_large(spilled):
                 with suppress(TypeError):  # not every type has weak references
                     self._in_use[key] = value
@@ -176,7 +176,7 @@ class SpillingData(MutableMapping[Hashable, object]):
     def __setitem__(self, key: Hashable, value: object) -> None:
         on_gpu, on_host = bytes_of(value)
         if on_gpu and not self._has_had_gpu_data:
-            self._parking.store()  # its memory is taken while there still is some
+            self._storage.store()  # its memory is taken while there still is some
             if self._gpu_limit is None:
                 self._gpu_limit = self._find_gpu_limit()
             self._has_had_gpu_data = True
@@ -193,9 +193,9 @@ class SpillingData(MutableMapping[Hashable, object]):
             spilled = self.slow.pop(key)
             self._in_use.pop(key, None)
             self._spilled_weight -= spilled.on_gpu + spilled.on_host
-            self._parking.discard(spilled.parked)
-            self._on_gpu.note_freed(spilled.parked.size)
-            self.fast.note_freed(spilled.parked.size)
+            self._storage.discard(spilled.stored)
+            self._on_gpu.note_freed(spilled.stored.size)
+            self.fast.note_freed(spilled.stored.size)
 
     def __contains__(self, key: object) -> bool:
         with self._lock:
@@ -222,13 +222,13 @@ class SpillingData(MutableMapping[Hashable, object]):
     @property
     def spilled_total(self) -> tuple[int, int]:
         """For Dask's dashboard: the weight of what is spilled, and the bytes on disk."""
-        return SpilledSize(self._spilled_weight, self._parking.disk_bytes)
+        return SpilledSize(self._spilled_weight, self._storage.disk_bytes)
 
     def flush(self) -> None:
         """Wait until all that is spilled has settled."""
-        self._parking.flush()
+        self._storage.flush()
 
     def close(self) -> None:
         """Drop every value, free the store's memory and remove the files."""
         self.clear()
-        self._parking.close()
+        self._storage.close()

@@ -11,8 +11,8 @@ from distributed.worker_state_machine import TaskErredMsg
 
 from gapless.dask import _gpu_limit, _settings
 from gapless.dask._buffers import room_makers
-from gapless.dask._parking import Parking
 from gapless.dask._shuffle import ShufflePlugin
+from gapless.dask._spill_storage import SpillStorage
 from gapless.dask._spilling import SpillingData
 
 
@@ -52,12 +52,12 @@ def _spilling_data(worker: Any) -> SpillingData:
     return data
 
 
-def _use_our_shuffle(worker: Any, parking: Parking) -> None:
+def _use_our_shuffle(worker: Any, storage: SpillStorage) -> None:
     """The scheduler sends its plugins when a worker registers, which is after the preloads."""
     add = worker.plugin_add
 
     async def add_ours_instead(plugin: Any, name: str | None = None, **options: Any) -> Any:
-        return await add(ShufflePlugin(parking) if name == "shuffle" else plugin, name, **options)
+        return await add(ShufflePlugin(storage) if name == "shuffle" else plugin, name, **options)
 
     worker.plugin_add = add_ours_instead
 
@@ -70,7 +70,7 @@ async def dask_setup(server: Any) -> None:
     if not isinstance(server.data, SpillingData):
         server.memory_manager.data = server.state.data = _spilling_data(server)
     room_makers.append(server.data._make_room)
-    _use_our_shuffle(server, server.data._parking)
+    _use_our_shuffle(server, server.data._storage)
 
 
 def dask_teardown(server: Any) -> None:

@@ -1,4 +1,7 @@
-"""Where a serialized value waits: its GPU buffers in a store, and all else in a spill file."""
+"""Storage for spilled values and a shuffle's shards.
+
+A serialized value's GPU buffers go into a store, and all else into a spill file.
+"""
 
 import itertools
 import math
@@ -16,6 +19,7 @@ from distributed.protocol import deserialize, serialize
 from distributed.utils import ensure_memoryview
 
 from gapless._error import Error
+from gapless._sizes import round_up
 from gapless._store import Store
 from gapless.dask import _family, _settings
 from gapless.dask._buffers import Buffer, allocate_or_spill, on_legacy_stream
@@ -28,14 +32,14 @@ _LENGTH = struct.Struct("<Q")
 _MOST_KEPT_BYTES = 4096
 
 
-class _Stored(NamedTuple):
+class _StoredBuffer(NamedTuple):
     key: int
     size: int
     allocator: str
 
 
-class Parked(NamedTuple):
-    buffers: tuple[_Stored, ...]
+class StoredValue(NamedTuple):
+    buffers: tuple[_StoredBuffer, ...]
     rest: bytes | SpillFile  # the host's frames, a pickle of the header, and that pickle's length
 
     @property
@@ -55,17 +59,18 @@ class Serialized(NamedTuple):
             return Serialized(*serialize(_family.whole(value), _family.with_ours(None), "raise"))
 
     def host_parts(self) -> list[bytes | memoryview]:
+        """The parts of `StoredValue.rest`. Among the sizes, None stands for a GPU buffer."""
         parts: list[bytes | memoryview] = []
         sizes = [None if type(f) is Buffer else ensure_memoryview(f).nbytes for f in self.frames]
         for frame, size in zip(self.frames, sizes, strict=True):
             if size is not None:
-                parts += ensure_memoryview(frame), bytes(-size % _ALIGNMENT)
+                parts += ensure_memoryview(frame), bytes(round_up(size, _ALIGNMENT) - size)
         layout = pickle.dumps((self.header, sizes))
         return [*parts, layout, _LENGTH.pack(len(layout))]
 
 
-class Parking:
-    """Any threads may share it."""
+class SpillStorage:
+    """It is thread-safe."""
 
     def __init__(self, folder: str | PathLike[str], pinned: int) -> None:
         self._folder, self._pinned = folder, pinned
@@ -109,55 +114,60 @@ class Parking:
     def disk_bytes(self) -> int:
         return self._store_disk_bytes() + (0 if self._files is None else self._files.disk_bytes)
 
-    def park(self, value: Serialized) -> Parked:
+    def put(self, value: Serialized) -> StoredValue:
         """If this raises, nothing of the value is left."""
-        stored: list[_Stored] = []
+        stored: list[_StoredBuffer] = []
         try:
             for frame in value.frames:
                 if type(frame) is Buffer:
                     key = next(self._numbers)
                     self.store().put(key, frame.as_array())
-                    stored.append(_Stored(key, frame.nbytes, frame.allocator))
+                    stored.append(_StoredBuffer(key, frame.nbytes, frame.allocator))
             parts = value.host_parts()
             if stored and sum(map(len, parts)) <= _MOST_KEPT_BYTES:
-                return Parked(tuple(stored), b"".join(parts))
-            return Parked(tuple(stored), self._spill_files().write(parts, self._store_disk_bytes()))
+                return StoredValue(tuple(stored), b"".join(parts))
+            return StoredValue(
+                tuple(stored), self._spill_files().write(parts, self._store_disk_bytes())
+            )
         except BaseException:
             self._erase(stored)
             raise
 
-    def _reload(self, stored: _Stored) -> Buffer:
+    def _reload(self, stored: _StoredBuffer) -> Buffer:
         buffer = allocate_or_spill(stored.allocator, stored.size)
         self.store().read(stored.key, out=buffer.as_array())
         return buffer
 
-    def load(self, parked: Parked) -> Any:
-        """The value stays parked too."""
+    def load(self, value: StoredValue) -> Any:
+        """The value also stays in the storage."""
         with context_meter.meter("disk-read"), on_legacy_stream():
-            buffers = iter(list(map(self._reload, parked.buffers)))
-            if isinstance(parked.rest, bytes):
-                rest = memoryview(bytearray(parked.rest))
+            buffers = iter(list(map(self._reload, value.buffers)))
+            if isinstance(value.rest, bytes):
+                rest = memoryview(bytearray(value.rest))
             else:
-                rest = self._spill_files().read(parked.rest).data
+                rest = self._spill_files().read(value.rest).data
         with context_meter.meter("deserialize"):
             (length,) = _LENGTH.unpack(rest[-_LENGTH.size :])
             header, sizes = pickle.loads(rest[-_LENGTH.size - length : -_LENGTH.size])
             frames: list[Any] = []
             for size in sizes:
-                frames.append(next(buffers) if size is None else rest[:size])
-                rest = rest if size is None else rest[size + -size % _ALIGNMENT :]
+                if size is None:
+                    frames.append(next(buffers))
+                else:
+                    frames.append(rest[:size])
+                    rest = rest[round_up(size, _ALIGNMENT) :]
             return deserialize(header, frames)
 
-    def _erase(self, buffers: Iterable[_Stored]) -> None:
+    def _erase(self, buffers: Iterable[_StoredBuffer]) -> None:
         for buffer in buffers:
             self.store().erase(buffer.key)
 
-    def discard(self, parked: Parked) -> None:
+    def discard(self, value: StoredValue) -> None:
         if self._is_closed:
             return
-        self._erase(parked.buffers)
-        if isinstance(parked.rest, SpillFile):
-            self._spill_files().remove(parked.rest)
+        self._erase(value.buffers)
+        if isinstance(value.rest, SpillFile):
+            self._spill_files().remove(value.rest)
 
     def flush(self) -> None:
         for place in (self._store, self._files):
