@@ -29,6 +29,13 @@ def _range_of(variable: Any, fills: list[float]) -> float:
     return max(float(high - low), 0.0)
 
 
+def _is_packed(variable: Any) -> bool:
+    """Whether its file stores it scaled, or as another kind of number."""
+    stored = np.dtype(variable.encoding.get("dtype", variable.dtype))
+    is_scaled = "scale_factor" in variable.encoding or "add_offset" in variable.encoding
+    return is_scaled or stored.kind != variable.dtype.kind
+
+
 def _coded(zarr_format: int, **options: Any) -> dict[str, Any]:
     if zarr_format == 2:
         return {"compressors": [gapless.numcodecs.Codec(**options)], "filters": None}
@@ -92,12 +99,7 @@ def encoding_for(
         variable = dataset[name]
         # A packed variable is written as its floats, among which the marks of its integers mean
         # nothing. Its missing values are NaNs.
-        is_packed = np.dtype(
-            variable.encoding.get("dtype", variable.dtype)
-        ).kind != variable.dtype.kind or bool(
-            {"scale_factor", "add_offset"} & variable.encoding.keys()
-        )
-        own = {} if is_packed else variable.encoding
+        own = {} if _is_packed(variable) else variable.encoding
         kept = {key: own[key] for key in _MARKS if key in own}
         fills = list(dict.fromkeys(declared_fill_values(variable.attrs | kept)))
         if (fraction := bound.pop("rel_error", None)) is not None:

@@ -20,6 +20,7 @@ from gapless._codec import compress, decompress
 from gapless._compressed import from_bytes
 from gapless._error import Error, error_context
 from gapless._registry import GATHER_CODECS, REFERENCE_CODEC
+from gapless._sizes import FRAME_HEADER_BYTES
 
 PLAIN_SUFFIX = ".safetensors"
 COMPRESSED_SUFFIX = ".gpl.safetensors"
@@ -31,7 +32,6 @@ ORIGINAL_HEADER = "__gapless_header__"
 _COMPRESSED_START = b'{"__metadata__":'
 _LENGTH = struct.Struct("<Q")
 _LONGEST_HEADER = 100_000_000  # the format's limit, which does not count the length field
-_FRAME_HEAD_BYTES = 256  # they hold the header of any frame
 
 _DTYPES = {
     "BOOL": "bool",
@@ -202,7 +202,7 @@ class Reader:
         """Of a compressed file's tensor, from the header of its frame."""
         with self._error_context(f"tensor {entry.name}"):
             extent = self._extent(entry.name)
-            size = min(extent.stop - extent.start, _FRAME_HEAD_BYTES)
+            size = min(extent.stop - extent.start, FRAME_HEADER_BYTES)
             found = _core.read_header(os.pread(self._file.fileno(), size, extent.start))
             wanted = entry.descriptor
             is_same_array = (found.dtype, found.shape) == (wanted.dtype, wanted.shape)

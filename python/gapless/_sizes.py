@@ -6,6 +6,8 @@ from decimal import Decimal
 
 from gapless._error import Error
 
+FRAME_HEADER_BYTES = 256  # the first bytes of any frame, which hold all of its header
+
 _PREFIXES = "kmgt"
 
 

@@ -13,8 +13,7 @@ from gapless._dtypes import dtype_name
 from gapless._error import Error
 from gapless._missing_data import listed
 from gapless._registry import check_options
-
-_HEADER_BYTES = 256
+from gapless._sizes import FRAME_HEADER_BYTES
 
 
 def is_number(dtype: np.dtype[Any]) -> bool:
@@ -49,7 +48,7 @@ def checked_options(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def header_of(frame: Any) -> _core.Descriptor:
-    return _core.read_header(frame[:_HEADER_BYTES].tobytes())
+    return _core.read_header(frame[:FRAME_HEADER_BYTES].tobytes())
 
 
 def decode_checked(frame: Any, desc: _core.Descriptor) -> Any:

@@ -11,8 +11,8 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from gapless._error import Error
+from gapless.torch._coding import Coding
 from gapless.torch._operators import gather_rows, routed_linear
-from gapless.torch._storage import Coding
 
 if TYPE_CHECKING:
     from gapless.torch._tensor import CompressedTensor

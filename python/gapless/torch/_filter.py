@@ -20,7 +20,7 @@ def _listed(patterns: Patterns) -> list[str]:
     return listed
 
 
-def _matches(name: str, patterns: list[str]) -> bool:
+def matches(name: str, patterns: list[str]) -> bool:
     """A pattern stands for whole parts of the name, anywhere in it."""
     return any(fnmatchcase(f".{name}.", f"*.{pattern}.*") for pattern in patterns)
 
@@ -34,16 +34,14 @@ class WeightFilter:
     def check(self, model: nn.Module) -> None:
         names = [slot.name for slot in all_slots(model)]
         for pattern in self.include + self.exclude:
-            if not any(_matches(name, [pattern]) for name in names):
+            if not any(matches(name, [pattern]) for name in names):
                 raise Error(f"no parameter or buffer of the model has {pattern!r} in its name")
 
     def candidates(self, slots: list[Slot]) -> list[str]:
         """Those of a tensor's names that make it one to compress, unless it is excluded."""
         is_held = isinstance(slots[0].tensor, CompressedTensor)  # by an earlier call's `include`
-        chosen = [
-            slot.name for slot in slots if slot.is_weight or _matches(slot.name, self.include)
-        ]
+        chosen = [slot.name for slot in slots if slot.is_weight or matches(slot.name, self.include)]
         return chosen or [slot.name for slot in slots if is_held]
 
     def excludes(self, slots: list[Slot]) -> bool:
-        return any(_matches(slot.name, self.exclude) for slot in slots)
+        return any(matches(slot.name, self.exclude) for slot in slots)

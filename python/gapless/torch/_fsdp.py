@@ -26,10 +26,12 @@ from torch.distributed.fsdp._fully_shard._fsdp_param import FSDPParam, ShardedSt
 
 from gapless._codec import compress
 from gapless._error import Error
+from gapless._sizes import round_up
+from gapless.torch._coding import Coding, Method
 from gapless.torch._gathered_frames import gathered_codec
 from gapless.torch._offload import Offloader
 from gapless.torch._operators import head_of
-from gapless.torch._storage import Coding, Method, Storage
+from gapless.torch._storage import Storage
 from gapless.torch._tensor import CompressedTensor
 
 _NOTE_BYTES = 8
@@ -205,7 +207,7 @@ class CompressedParam(FSDPParam):
                 f"{self._param_fqn} has changed on only some ranks, and outgrown its place in the "
                 "all-gather; change it on every rank, or through load_state_dict"
             )
-        self._slot_bytes = -(-int(needed * (1 + _SPARE)) // _SLOT_ALIGNMENT) * _SLOT_ALIGNMENT
+        self._slot_bytes = round_up(int(needed * (1 + _SPARE)), _SLOT_ALIGNMENT)
         gathered = slot = self._slot(frame)
         if self._ranks > 1:
             gathered = slot.new_empty(self._ranks * self._slot_bytes)

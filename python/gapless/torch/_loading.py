@@ -12,12 +12,13 @@ from torch import nn
 from gapless._error import Error
 from gapless._registry import FUSED_CODECS
 from gapless.torch._checkpoint import Checkpoint, Source, opened
+from gapless.torch._coding import Method
 from gapless.torch._filter import Patterns, WeightFilter
 from gapless.torch._layers import Slot, install, ties
 from gapless.torch._model import Packer, chosen_method, ready_device, release_cache, require_module
 from gapless.torch._reading import TensorReader, dtype_of
 from gapless.torch._report import Report
-from gapless.torch._storage import Method, Storage
+from gapless.torch._storage import Storage
 from gapless.torch._tensor import CompressedTensor
 
 _OLD_NAMES = {"LayerNorm.weight": "LayerNorm.gamma", "LayerNorm.bias": "LayerNorm.beta"}

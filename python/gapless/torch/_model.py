@@ -10,6 +10,7 @@ from gapless import _core
 from gapless._error import Error
 from gapless._places import device_number
 from gapless._registry import DEFAULT_CODEC, FUSED_CODECS, GATHER_CODECS
+from gapless.torch._coding import Method
 from gapless.torch._filter import Patterns, WeightFilter
 from gapless.torch._layers import Slot, install, is_layer
 from gapless.torch._layout import is_dense
@@ -25,7 +26,6 @@ from gapless.torch._quantized import (
 )
 from gapless.torch._report import Report, held_bytes, plain_bytes, tensors_left_plain
 from gapless.torch._shards import Shards
-from gapless.torch._storage import Method
 from gapless.torch._tensor import CompressedTensor
 
 DOES_NOT_SHRINK = "it does not shrink"

@@ -14,16 +14,16 @@ from gapless import _codec, _core
 from gapless._error import Error
 from gapless._model_folder import QUANT_METHOD
 from gapless._registry import GATHER_CODECS
+from gapless._sizes import FRAME_HEADER_BYTES
 from gapless.torch._checkpoint import opened
-from gapless.torch._filter import Patterns, WeightFilter, _matches
+from gapless.torch._coding import Method
+from gapless.torch._filter import Patterns, WeightFilter, matches
 from gapless.torch._layers import Slot, all_slots, identity, install, ties
 from gapless.torch._model import DOES_NOT_SHRINK, Packer, chosen_method, decompress_model
 from gapless.torch._operators import is_supported
 from gapless.torch._report import Report
-from gapless.torch._storage import Method, Storage
+from gapless.torch._storage import Storage
 from gapless.torch._tensor import CompressedTensor
-
-_HEADER_BYTES = 256
 
 # The share of their bytes that trained weights keep, for placing layers before they are read.
 _USUAL_SHARE = {torch.bfloat16: 0.68, torch.float16: 0.88, torch.float32: 0.85}
@@ -63,7 +63,7 @@ class Config:
         names = [slot.name for slot in all_slots(model)]
 
         def applies(pattern: str) -> bool:
-            return not self._is_saved or any(_matches(name, [pattern]) for name in names)
+            return not self._is_saved or any(matches(name, [pattern]) for name in names)
 
         return WeightFilter(filter(applies, self.include), filter(applies, self.exclude))
 
@@ -78,7 +78,7 @@ class Stored(NamedTuple):
 def _descriptor(frame: torch.Tensor) -> _core.Descriptor:
     if frame.dtype != torch.uint8 or frame.ndim != 1:
         raise Error("a compressed model's file holds a tensor that is not a frame", "corrupt")
-    return _core.read_header(frame[:_HEADER_BYTES].cpu().numpy().tobytes())
+    return _core.read_header(frame[:FRAME_HEADER_BYTES].cpu().numpy().tobytes())
 
 
 def stored_frames(files: list[str]) -> dict[str, Stored]:

@@ -16,7 +16,8 @@ from gapless._error import Error
 from gapless._libraries.for_torch import LIBRARY
 from gapless._safetensors import Entry, Reader
 from gapless.torch._checkpoint import Source
-from gapless.torch._storage import Method, Storage
+from gapless.torch._coding import Method
+from gapless.torch._storage import Storage
 from gapless.torch._tensor import CompressedTensor
 
 # A wait leaves the host idle while the last staging buffer, of 16 MiB, crosses to the GPU.

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from gapless._error import Error
+from gapless.torch._coding import Method
 from gapless.torch._offload import Offloader
-from gapless.torch._storage import Method
 from gapless.torch._tensor import CompressedTensor
 
 

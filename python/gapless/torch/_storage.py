@@ -14,15 +14,14 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from typing import NamedTuple
+from functools import cached_property
 
 import torch
 
 from gapless._codec import compress
 from gapless._error import Error
-from gapless._registry import DEFAULT_CODEC, FUSED_CODECS
 from gapless.torch._callers import called_from
+from gapless.torch._coding import Coding, Method, is_exact_cast
 from gapless.torch._offload import HostFrame, Offloader
 from gapless.torch._operators import decode_weight, head_of, is_supported, open_weight, whole_frame
 from gapless.torch._weight_frame import WeightFrame
@@ -37,29 +36,6 @@ _DISK_OFFLOADERS = (
     "diffusers.hooks.group_offloading._offload_to_disk",
     "diffusers.hooks.group_offloading._onload_from_disk",
 )
-
-
-class Method(NamedTuple):
-    """How `compress_model` was asked to hold a weight."""
-
-    codec: str = DEFAULT_CODEC
-    is_fused: bool = False
-
-    def suited_to(self, values: torch.Tensor) -> "Method":
-        """The codecs that can multiply are for bfloat16 matrices and stacks of them, which must be
-        large enough to have a tile. Other weights get the default."""
-        has_tile = values.dim() in (2, 3) and values.size(-2) >= 16 and values.size(-1) >= 64
-        is_matrix = has_tile and values.dtype == torch.bfloat16
-        return self if is_matrix or self.codec not in FUSED_CODECS else Method()
-
-
-class Coding(NamedTuple):
-    """How a frame gives the values. A compiler compares these, so the length is not among them."""
-
-    shape: tuple[int, ...]
-    dtype: torch.dtype
-    casts: tuple[torch.dtype, ...] = ()  # made after each decode, in turn
-    method: Method = Method()
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,15 +72,6 @@ def _changing() -> Iterator[None]:
 
 def _bytes(values: torch.Tensor) -> torch.Tensor:
     return values.view(-1).view(torch.uint8)
-
-
-@cache
-def _is_exact_cast(source: torch.dtype, target: torch.dtype) -> bool:
-    if not (source.is_floating_point and target.is_floating_point):
-        return False
-    narrow, wide = torch.finfo(source), torch.finfo(target)
-    has_range = wide.max >= narrow.max and wide.tiny * wide.eps <= narrow.tiny * narrow.eps
-    return has_range and wide.eps <= narrow.eps and wide.bits > narrow.bits
 
 
 def _refuse_to_share(*_: object) -> None:
@@ -277,7 +244,7 @@ class Storage:
         if form.coding is None:
             return
         dtypes = form.coding.dtype, *form.coding.casts
-        if len(dtypes) >= 3 and dtypes[-3] == dtypes[-1] and _is_exact_cast(*dtypes[-3:-1]):
+        if len(dtypes) >= 3 and dtypes[-3] == dtypes[-1] and is_exact_cast(*dtypes[-3:-1]):
             self._form = replace(form, coding=form.coding._replace(casts=dtypes[1:-2]))
         elif len(dtypes) > 3:
             self.settle()

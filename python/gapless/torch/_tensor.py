@@ -15,9 +15,10 @@ import torch
 
 from gapless._error import Error
 from gapless._libraries.for_torch import NO_ADDRESS, UNMAPPED
+from gapless.torch._coding import Coding, Method
 from gapless.torch._dispatch import handler
 from gapless.torch._layout import elements_spanned, slowest_first
-from gapless.torch._storage import Coding, Method, Storage, is_compiling
+from gapless.torch._storage import Storage, is_compiling
 
 _DATA = torch._C.TensorBase.data
 _placeholder = torch._C.TensorBase.untyped_storage
