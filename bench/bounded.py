@@ -11,6 +11,7 @@ import cupy as cp
 import gapless
 import nvcomp
 import suite
+from round_trip import round_trip
 from timing import poison, speed
 
 CODECS = ("lorenzo", "cosine", "wavelet")
@@ -23,18 +24,11 @@ def errors(array: cp.ndarray, out: cp.ndarray, bound: float) -> dict[str, float]
 
 
 def measure_gapless(codec: str, array: cp.ndarray, out: cp.ndarray, bound: float) -> dict[str, Any]:
-    roomy = gapless.compress(array, codec=codec, abs_error=bound or None)
-    compress = speed(lambda: gapless.compress(array, out=roomy), array.nbytes)
-    frame = roomy.compact()
-    poison(out)
-    decompress = speed(lambda: gapless.decompress(frame, out=out), array.nbytes)
-    gapless.verify(frame)
-    frame.wait()
+    figures = round_trip(array, out, codec=codec, abs_error=bound or None)
     is_within = cp.abs(array.astype(cp.float64) - out) <= bound
     if not cp.where(cp.isnan(array), cp.isnan(out), is_within).all():
         sys.exit(f"{codec} broke its bound")
-    ratio = round(array.nbytes / frame.nbytes, 3)
-    figures = {"ratio": ratio, "compress": compress, "decompress": decompress}
+    figures["ratio"] = round(figures["ratio"], 3)
     return {"codec": codec, **figures, **(errors(array, out, bound) if bound else {})}
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 import gapless
-from results import MATRIX_CODECS
+from results import MATRIX_CODECS, save
 
 TOKENS = (1, 8, 16, 32, 64, 128)
 SHAPES = {
@@ -102,9 +102,7 @@ def main() -> None:
     for name, shape in SHAPES.items():
         layers[name] = measure(*shape)
         print(name, json.dumps(layers[name]), flush=True)
-    if output:
-        results = {"gpu": torch.cuda.get_device_name(), "tokens": TOKENS, "layers": layers}
-        output.write_text(json.dumps(results, indent=1) + "\n")
+    save({"gpu": torch.cuda.get_device_name(), "tokens": TOKENS, "layers": layers}, output)
 
 
 if __name__ == "__main__":

@@ -10,9 +10,9 @@ from typing import Any
 
 import cupy as cp
 
-import gapless
 import nvcomp
 import suite
+from round_trip import round_trip
 from timing import REPEATS, poison, same_bits, speed
 
 FLOATS = ("weights_bf16", "weights_fp32", "wave_mid")
@@ -29,19 +29,10 @@ def measure_gapless(
     codec: str | None = None,
     reference: cp.ndarray | None = None,
 ) -> dict[str, Any]:
-    roomy = gapless.compress(array, codec=codec, reference=reference)
-    compress = speed(lambda: gapless.compress(array, reference=reference, out=roomy), array.nbytes)
-    frame = roomy.compact()
-    poison(out)
-    decompress = speed(
-        lambda: gapless.decompress(frame, reference=reference, out=out), array.nbytes
-    )
-    gapless.verify(frame)
-    frame.wait()
+    figures = round_trip(array, out, reference, codec=codec)
     if not same_bits(array, out):
         sys.exit("gapless did not give the data back")
-    ratio = round(array.nbytes / frame.nbytes, 4)
-    return {"codec": "gapless", "ratio": ratio, "compress": compress, "decompress": decompress}
+    return {"codec": "gapless", **figures, "ratio": round(figures["ratio"], 4)}
 
 
 def measure_peer(

@@ -3,22 +3,21 @@
 Needs CuPy, and `nvidia-libnvcomp-cu13` unless --no-peers is given. `report.py` draws the results.
 """
 
-import argparse
 import itertools
-import json
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import cupy as cp
 
 import gapless
 import nvcomp
+import suite
 from columns import COLUMNS
 from lossless import measure_gapless, measure_peer
-from timing import REPEATS, copy_speed, gpu_name, same_bits, speed
+from results import save
+from timing import REPEATS, copy_speed, same_bits, speed
 from workloads import WORKLOADS, to_bf16
 
 BYTES = 256 << 20
@@ -108,25 +107,15 @@ def measure(case: Case, with_peers: bool) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(CASES), help=", ".join(CASES))
-    parser.add_argument("-o", "--output", type=Path, help="the JSON file to write")
-    parser.add_argument("--no-peers", action="store_true", help="leave out nvCOMP")
-    options = parser.parse_args()
-
-    results: dict[str, Any] = {
-        "gpu": gpu_name(),
-        "nvcomp": None if options.no_peers else nvcomp.version(),
-        "workloads": {},
-    }
+    options = suite.parse_arguments(__doc__, list(CASES))
+    results = suite.setup(options) | {"workloads": {}}
     for name in options.workloads:
         results["workloads"][name] = found = measure(CASES[name](), not options.no_peers)
         changed = f", {found['changed']:.2%} changed" if "changed" in found else ""
         print(f"{name}, {found['bytes'] >> 20} MiB, copy {found['copy']}{changed}")
         for run in found["runs"]:
             print("   ", *run.values(), flush=True)
-    if options.output:
-        options.output.write_text(json.dumps(results, indent=1) + "\n")
+    save(results, options.output)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,12 @@ def load(name: str) -> Results:
     return json.loads((DOCS / f"{name}.json").read_text())
 
 
+def save(results: Results, path: Path | None) -> None:
+    """With no path it does nothing."""
+    if path is not None:
+        path.write_text(json.dumps(results, indent=1) + "\n")
+
+
 def best(runs: list[Results], codec: str) -> list[float]:
     """The ratio and the two speeds, each the best among the settings, though no one may give all
     three. With no bound, only the settings within 2% of the codec's best ratio count."""

@@ -4,11 +4,8 @@ Needs an 80 GB GPU, and `nvidia-libnvcomp-cu13` unless --no-peers is given. `rep
 results.
 """
 
-import argparse
-import json
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import cupy as cp
@@ -17,10 +14,12 @@ import bounded
 import gapless
 import lossless
 import nvcomp
-from timing import copy_speed, gpu_name, same_bits, speed
+import suite
+from results import save
+from timing import copy_speed, same_bits, speed
 from workloads import WORKLOADS
 
-SIZES = tuple(64 << 10 + 2 * step for step in range(10))
+SIZES = tuple((64 << 10) * 4**step for step in range(10))
 REPEATS = 5
 
 # Larger arrays keep the settings of nvCOMP that were best at this size.
@@ -65,7 +64,7 @@ def measure(array: cp.ndarray, out: cp.ndarray, codec: str, bound: float | None)
 def measure_weights(
     array: cp.ndarray, settings: Sequence[nvcomp.Setting]
 ) -> tuple[list[dict[str, Any]], Sequence[nvcomp.Setting]]:
-    """Returns the runs, and the settings to try at the next size."""
+    """Returns the runs, and those of nvCOMP's settings that they used."""
     out = cp.empty_like(array)
     runs = [measure(array, out, "lossless", None)]
     chosen = settings
@@ -74,24 +73,19 @@ def measure_weights(
     for setting in chosen:
         cp.get_default_memory_pool().free_all_blocks()
         runs.append(lossless.measure_peer(setting, array, out, REPEATS))
-    return runs, chosen if array.nbytes >= LARGEST_SEARCHED else settings
+    return runs, chosen
 
 
 def measure_field(array: cp.ndarray, bound: float, with_peers: bool) -> dict[str, Any]:
     out = cp.empty_like(array)
-    runs = []
-    for codec in bounded.CODECS:
-        runs.append(measure(array, out, codec, bound))
+    runs = [measure(array, out, codec, bound) for codec in bounded.CODECS]
     for algorithm in (0, 1) if with_peers else ():
         runs.append(bounded.measure_bitcomp(algorithm, array, out, bound))
     return {"copy": copy_speed(array, out), "runs": [{"bound": bound, **run} for run in runs]}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-o", "--output", type=Path, help="the JSON file to write")
-    parser.add_argument("--no-peers", action="store_true", help="leave out nvCOMP")
-    options = parser.parse_args()
+    options = suite.parse_arguments(__doc__)
     with_peers = not options.no_peers
 
     weights = WORKLOADS["weights_bf16"]()
@@ -102,15 +96,15 @@ def main() -> None:
     ]
     sizes = {}
     for size in SIZES:
-        runs, settings = measure_weights(resized(weights, size), settings)
+        runs, chosen = measure_weights(resized(weights, size), settings)
+        if size >= LARGEST_SEARCHED:
+            settings = chosen
         cp.get_default_memory_pool().free_all_blocks()
         found = measure_field(resized(field, size), bound, with_peers)
         cp.get_default_memory_pool().free_all_blocks()
         sizes[size] = {"copy": found["copy"], "runs": runs + found["runs"]}
         print(size, *sizes[size]["runs"], sep="\n  ", flush=True)
-    if options.output:
-        results = {"gpu": gpu_name(), "nvcomp": with_peers and nvcomp.version(), "sizes": sizes}
-        options.output.write_text(json.dumps(results, indent=1) + "\n")
+    save(suite.setup(options) | {"sizes": sizes}, options.output)
 
 
 if __name__ == "__main__":

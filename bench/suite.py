@@ -1,7 +1,6 @@
-"""What the codecs' benchmarks share: each workload at two sizes, and their command line."""
+"""What the codecs' benchmarks share: their command line, and each workload at two sizes."""
 
 import argparse
-import json
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 import cupy as cp
 
 import nvcomp
+from results import save
 from timing import copy_speed, gpu_name
 from workloads import WORKLOADS
 
@@ -30,19 +30,24 @@ def small_part(array: cp.ndarray) -> cp.ndarray:
     return array[tuple(box)].copy()
 
 
-def run(description: str | None, defaults: Sequence[str], measure: Measure) -> None:
+def parse_arguments(description: str | None, workloads: Sequence[str] = ()) -> argparse.Namespace:
+    """`workloads` are the default ones. If there are none, the command takes none."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("workloads", nargs="*", default=defaults, metavar="WORKLOAD")
+    if workloads:
+        parser.add_argument("workloads", nargs="*", default=workloads, help=", ".join(workloads))
     parser.add_argument("-o", "--output", type=Path, help="the JSON file to write")
     parser.add_argument("--no-peers", action="store_true", help="leave out nvCOMP")
-    options = parser.parse_args()
+    return parser.parse_args()
 
-    results: dict[str, Any] = {
-        "gpu": gpu_name(),
-        "nvcomp": None if options.no_peers else nvcomp.version(),
-        "workloads": {},
-        "small": {},
-    }
+
+def setup(options: argparse.Namespace) -> dict[str, Any]:
+    """What the results are measured with."""
+    return {"gpu": gpu_name(), "nvcomp": None if options.no_peers else nvcomp.version()}
+
+
+def run(description: str | None, defaults: Sequence[str], measure: Measure) -> None:
+    options = parse_arguments(description, defaults)
+    results = setup(options) | {"workloads": {}, "small": {}}
     for name in options.workloads:
         whole = cp.ascontiguousarray(WORKLOADS[name]())
         for size, array in (("workloads", whole), ("small", small_part(whole))):
@@ -53,5 +58,4 @@ def run(description: str | None, defaults: Sequence[str], measure: Measure) -> N
             print(f"{name}, {array.nbytes >> 20} MiB, copy {copy}", flush=True)
             for found in runs:
                 print("   ", *found.values())
-    if options.output:
-        options.output.write_text(json.dumps(results, indent=1) + "\n")
+    save(results, options.output)

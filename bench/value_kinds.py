@@ -5,9 +5,9 @@ from typing import Any
 
 import cupy as cp
 
-import gapless
 from bounded import CODECS
-from timing import gpu_name, poison, speed
+from round_trip import round_trip
+from timing import gpu_name
 from workloads import WORKLOADS
 
 FRACTION = 1e-3
@@ -16,16 +16,12 @@ POINTWISE_ERROR = 0.01
 
 def figures(array: cp.ndarray, codec: str, **bound: Any) -> str:
     out = cp.empty_like(array)
-    roomy = gapless.compress(array, codec=codec, **bound)
-    compress = speed(lambda: gapless.compress(array, out=roomy), array.nbytes)
-    frame = roomy.compact()
-    poison(out)
-    decompress = speed(lambda: gapless.decompress(frame, out=out), array.nbytes)
+    found = round_trip(array, out, codec=codec, **bound)
     wide = array.astype(cp.promote_types(array.dtype, cp.float64))
     allowed = bound.get("abs_error") or bound["pointwise_error"] * abs(wide)
     if not (abs(wide - out) <= allowed).all():
         sys.exit(f"{codec} broke its bound")
-    return f"{array.nbytes / frame.nbytes:.1f} | {compress:.0f} | {decompress:.0f}"
+    return "{ratio:.1f} | {compress:.0f} | {decompress:.0f}".format(**found)
 
 
 def main() -> None:
