@@ -26,34 +26,41 @@ _ORDERS = (None, "forward", "reverse")
 
 
 class StoreStats(NamedTuple):
-    """What a store holds, and how its reads have gone.
-
-    Attributes:
-        arrays: The number of keys.
-        gpu_bytes: The bytes of the frames in GPU memory. A frame that is still in the working space
-            counts at its largest possible size.
-        host_bytes: The bytes of the frames in host memory.
-        disk_bytes: The bytes of the frames on disk.
-        ratio: The compression ratio of the arrays whose frames have been written.
-        hits: The reads that found all of their array on the store's device.
-        misses: The other reads.
-        stalls: How often a call blocked the host, for working space or to read from disk.
-        stall_seconds: The time that those stalls took.
-        disk_errors: The failed writes to disk, whose frames stayed in memory.
-        last_disk_error: The message of the last of those.
-    """
+    """What a store holds, and how its reads have gone."""
 
     arrays: int
+    """The number of keys."""
+
     gpu_bytes: int
+    """The bytes of the frames in GPU memory. A frame that is still in the working space counts at
+    its largest possible size."""
+
     host_bytes: int
+    """The bytes of the frames in host memory."""
+
     disk_bytes: int
+    """The bytes of the frames on disk."""
+
     ratio: float
+    """The compression ratio of the arrays whose frames have been written."""
+
     hits: int
+    """The reads that found all of their array on the store's device."""
+
     misses: int
+    """The other reads."""
+
     stalls: int
+    """How often a call blocked the host, for working space or to read from disk."""
+
     stall_seconds: float
+    """The time that those stalls took."""
+
     disk_errors: int
+    """The failed writes to disk, whose frames stayed in memory."""
+
     last_disk_error: str
+    """The message of the last of those."""
 
 
 def checked_key(key: Key) -> int | str:

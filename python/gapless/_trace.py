@@ -9,33 +9,40 @@ from gapless import _core
 
 
 class TraceEvent(NamedTuple):
-    """One call's use of one route. Times are the host's, in seconds.
-
-    Attributes:
-        operation: The kind of call, such as "copy" or "compress".
-        route: How it was carried out, such as "staging" or "gpu lossless".
-        bytes: The size before compression.
-        items: The number of arrays or copies.
-        start: The time since the trace began.
-        duration: The time that the call took.
-        waited: The part of `duration` in which the host was blocked.
-        waited_for: What the host was waiting for.
-        fallback: Why a better route was not taken. It is empty if none is better.
-        thread: A number for the calling thread.
-        stream: The stream's handle.
-    """
+    """One call's use of one route. Times are the host's, in seconds."""
 
     operation: str
+    """The kind of call, such as "copy" or "compress"."""
+
     route: str
+    """How it was carried out, such as "staging" or "gpu lossless"."""
+
     bytes: int
+    """The size before compression."""
+
     items: int
+    """The number of arrays or copies."""
+
     start: float
+    """The time since the trace began."""
+
     duration: float
+    """The time that the call took."""
+
     waited: float
+    """The part of `duration` in which the host was blocked."""
+
     waited_for: str
+    """What the host was waiting for."""
+
     fallback: str
+    """Why a better route was not taken. It is empty if none is better."""
+
     thread: int
+    """A number for the calling thread."""
+
     stream: int
+    """The stream's handle."""
 
 
 class Trace:

@@ -38,19 +38,19 @@ _UNKNOWN = "unknown"
 
 
 class Activation(NamedTuple):
-    """A kind of tensor that autograd saved.
-
-    Attributes:
-        operator: Autograd's name for the operator, such as "Addmm", or "unknown".
-        name: The name of its argument or result, such as "mat1", or "unknown".
-        dtype: The tensor's dtype.
-        shape: The tensor's shape.
-    """
+    """A kind of tensor that autograd saved."""
 
     operator: str
+    """Autograd's name for the operator, such as "Addmm", or "unknown"."""
+
     name: str
+    """The name of its argument or result, such as "mat1", or "unknown"."""
+
     dtype: torch.dtype
+    """The tensor's dtype."""
+
     shape: tuple[int, ...]
+    """The tensor's shape."""
 
 
 Activation.__module__ = "gapless.torch"
@@ -58,17 +58,15 @@ Activation.__module__ = "gapless.torch"
 
 @dataclass
 class ActivationReport:
-    """How many tensors of each kind went into the store. It is complete when the block ends.
-
-    Attributes:
-        bounded: The tensors that were stored under the bound.
-        exact: Those that were stored losslessly.
-    """
+    """How many tensors of each kind went into the store. It is complete when the block ends."""
 
     __module__ = "gapless.torch"
 
     bounded: Counter[Activation] = field(default_factory=Counter)
+    """The tensors that were stored under the bound."""
+
     exact: Counter[Activation] = field(default_factory=Counter)
+    """Those that were stored losslessly."""
 
     def __str__(self) -> str:
         summary = f"{self.bounded.total()} saved tensors bounded, {self.exact.total()} exact"

@@ -42,22 +42,24 @@ class Report:
     """What became of a model's tensors, by their names in `state_dict`.
 
     Bytes count tied tensors once.
-
-    Attributes:
-        compressed: The weights that were compressed.
-        skipped: The other weights, each with the reason.
-        plain_bytes: The size of the compressed weights before compression.
-        compressed_bytes: Their size after it.
-        left_plain: Every tensor that is still plain, with its bytes.
     """
 
     __module__ = "gapless.torch"
 
     compressed: list[str] = field(default_factory=list)
+    """The weights that were compressed."""
+
     skipped: dict[str, str] = field(default_factory=dict)
+    """The other weights, each with the reason."""
+
     plain_bytes: int = 0
+    """The size of the compressed weights before compression."""
+
     compressed_bytes: int = 0
+    """Their size after it."""
+
     left_plain: dict[str, int] = field(default_factory=dict)
+    """Every tensor that is still plain, with its bytes."""
 
     @property
     def ratio(self) -> float:
