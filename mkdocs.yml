@@ -108,7 +108,12 @@ plugins:
           options:
             allow_inspection: false # The source is only read, so nothing has to be compiled.
             docstring_section_style: list
-            filters: ["!^_[^_]", "!^__(module|slots|all)__$"]
+            filters:
+              - "!^_[^_]"
+              - "!^__(module|slots)__$"
+              # Only Dask, Transformers and Diffusers use these.
+              - "!^(fast|slow|cumulative_metrics)$"
+              - "!^(get_loading_attributes|is_converted|quant_method|to_diff_dict)$"
             heading_level: 3
             inherited_members: true
             line_length: 80

@@ -62,6 +62,8 @@ def is_shown(cursor: Cursor) -> bool:
         return source_of(cursor) != f"#define {cursor.spelling}"  # an include guard
     if cursor.kind == CursorKind.TYPEDEF_DECL:
         return not source_of(cursor).endswith("{")  # The struct itself is shown.
+    if cursor.kind == CursorKind.FRIEND_DECL:
+        return not source_of(cursor).startswith(("friend class", "friend struct"))
     if cursor.kind in TYPES:
         return cursor.is_definition()
     noise = CursorKind.CXX_ACCESS_SPEC_DECL, CursorKind.TEMPLATE_TYPE_PARAMETER
@@ -87,14 +89,18 @@ def source_of(cursor: Cursor) -> str:
     if cursor.kind == CursorKind.MACRO_DEFINITION:
         return re.match(r"(?:.*\\\n)*.*", text)[0]
     # It ends at a semicolon, at the brace of a body, or at a constructor's initializers.
-    end = re.search(r";|(?<![=,]) \{(?!\}[,)])|\s+: \w+\{", text)
+    end = re.search(r";|(?<![=,]) \{(?!\}[,)])|\s+: [\w:]+\{", text)
     opens_struct = cursor.kind == CursorKind.TYPEDEF_DECL and end[0] == " {"
     declaration = text[indent : end.start()].replace("\n" + " " * indent, "\n")
+    if cursor.kind in TYPES:
+        return declaration.removeprefix("typedef ")
     return declaration + (" {" if opens_struct else ";")
 
 
 def comment_of(cursor: Cursor) -> str:
     """The comment that ends on the line before a declaration, or else the one that follows it."""
+    if cursor.kind in VALUES and cursor.location.line == cursor.semantic_parent.location.line:
+        return ""  # The comment is that of its one-line enum.
     lines = lines_of(cursor)
     first = end = cursor.extent.start.line - 1
     while lines[first - 1].lstrip().startswith("///"):
@@ -137,16 +143,16 @@ def section(group: Group, level: int, scope: str = "") -> Iterator[str]:
         return
     members = list(public_children(first))
     if rows := [member for member in members if member.kind in VALUES]:
-        yield table([(source_of(row).rstrip(";"), comment_of(row)) for row in rows])
+        yield listing(rows)
     for calls in groups_of([member for member in members if member.kind not in VALUES]):
         yield from section(calls, level + 1, f"{names[0]}::")
 
 
-def table(rows: list[tuple[str, str]]) -> str:
+def listing(members: Group) -> str:
+    rows = [(source_of(member).rstrip(";"), comment_of(member)) for member in members]
     if not any(comment for _, comment in rows):
-        return "| Member |\n| --- |\n" + "".join(f"| `{code}` |\n" for code, _ in rows)
-    cells = (f"| `{code}` | {' '.join(comment.split())} |\n" for code, comment in rows)
-    return "| Member | Meaning |\n| --- | --- |\n" + "".join(cells)
+        return "```cpp\n" + "\n".join(code for code, _ in rows) + "\n```"
+    return "\n".join(f"- `{code}`{comment and ':'} {comment}" for code, comment in rows)
 
 
 def reference(header: str) -> Iterator[str]:
