@@ -4,6 +4,7 @@ import argparse
 import inspect
 import re
 import subprocess
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from shutil import which
@@ -21,7 +22,13 @@ MODULES = [
     *(f"gapless.{n}" for n in ("torch", "transformers", "diffusers")),
 ]
 NOT_PUBLIC = {
-    f"gapless.{n}.__init__" for n in ("Compressed", "DeviceArray", "Measurement", "Trace")
+    *(f"gapless.{n}.__init__" for n in ("Compressed", "DeviceArray", "Measurement", "Trace")),
+    # Only another library uses these, and they change when it does.
+    "gapless.hdf5.Filter.filter_id",
+    "gapless.transformers.GaplessConfig.get_loading_attributes",
+    "gapless.diffusers.GaplessConfig.get_loading_attributes",
+    "gapless.diffusers.GaplessConfig.quant_method",
+    "gapless.diffusers.GaplessConfig.to_diff_dict",
 }
 
 TYPES = {CursorKind.CLASS_DECL, CursorKind.STRUCT_DECL, CursorKind.CLASS_TEMPLATE}
@@ -33,22 +40,37 @@ CALLS = {
 VALUES = {CursorKind.FIELD_DECL, CursorKind.VAR_DECL}
 
 
-def declarations(parent, scope=""):
+def call_line(cursor, scope):
+    yield f"{scope}{cursor.displayname} -> {cursor.result_type.spelling}"
+
+
+def shorter_calls_too(cursor, scope):
+    """Also the line that it would have without each of its optional arguments."""
+    (line,) = call_line(cursor, scope)
+    yield line
+    for formal in reversed([c for c in cursor.get_children() if c.kind == CursorKind.PARM_DECL]):
+        if "=" not in (token.spelling for token in formal.get_tokens()):
+            return
+        line = re.sub(rf"(, )?{re.escape(formal.type.spelling)}\) ->", ") ->", line)
+        yield line
+
+
+def declarations(parent, calls, scope=""):
     for cursor in parent.get_children():
         is_ours = cursor.location.file and Path(cursor.location.file.name).parent == HEADERS
         if not is_ours or cursor.access_specifier == AccessSpecifier.PRIVATE:
             continue
         name = scope + cursor.spelling
         if cursor.kind == CursorKind.LINKAGE_SPEC:
-            yield from declarations(cursor, scope)
+            yield from declarations(cursor, calls, scope)
         elif cursor.kind == CursorKind.FRIEND_DECL:
-            yield from declarations(cursor, "gapless::")
+            yield from declarations(cursor, calls, "gapless::")
         elif cursor.kind in SCOPES and cursor.spelling != "detail":
             if cursor.kind != CursorKind.NAMESPACE:
                 yield name
-            yield from declarations(cursor, f"{name}::")
+            yield from declarations(cursor, calls, f"{name}::")
         elif cursor.kind in CALLS:
-            yield f"{scope}{cursor.displayname} -> {cursor.result_type.spelling}"
+            yield from calls(cursor, scope)
         elif cursor.kind in VALUES:
             yield f"{name}: {cursor.type.spelling}"
         elif cursor.kind == CursorKind.TYPE_ALIAS_DECL:
@@ -57,13 +79,22 @@ def declarations(parent, scope=""):
             yield f"{name} = {cursor.enum_value}"
 
 
-def header_names(header, *flags):
+@cache
+def parsed(header, *flags):
     builtin = subprocess.check_output(["g++", "-print-file-name=include"], text=True).strip()
     unit = cindex.Index.create().parse(
         HEADERS / header, [f"-I{HEADERS.parent}", f"-I{builtin}", *flags]
     )
     assert not [str(d) for d in unit.diagnostics if d.severity >= d.Error]
-    return list(dict.fromkeys(declarations(unit.cursor)))
+    return unit
+
+
+def header_names(header, *flags, calls=call_line):
+    return list(dict.fromkeys(declarations(parsed(header, *flags).cursor, calls)))
+
+
+def cpp_names(calls=call_line):
+    return header_names("gapless.hpp", "-std=c++20", calls=calls)
 
 
 def standalone_names():
@@ -89,7 +120,8 @@ def parameters(call):
         formals = inspect.signature(call).parameters.values()
     except ValueError:  # it is a built-in class's
         return ""
-    return str(inspect.Signature([p.replace(annotation=p.empty) for p in formals]))
+    public = [p for p in formals if not (p.kind == p.KEYWORD_ONLY and p.name.startswith("_"))]
+    return str(inspect.Signature([p.replace(annotation=p.empty) for p in public]))
 
 
 def is_written_by_us(member, value):
@@ -134,7 +166,7 @@ def command_names(parser):
 
 
 SECTIONS = {
-    "C++": lambda: header_names("gapless.hpp", "-std=c++20"),
+    "C++": cpp_names,
     "C++17": standalone_names,
     "C": c_names,
     "Fortran": fortran_names,
