@@ -287,6 +287,7 @@ FRAME = frame_of(np.zeros(4096, "u1"))
     ("manifest", "fragment", "words"),
     [
         (((1,), (-1,), ("pretend",), 2, ""), b"", "contradicts itself"),
+        (((0,), (8,), ("pretend",), 2, ""), b"", "contradicts itself"),
         (((2,), (8,), ("pretend",), 2, ""), b"", "contradicts itself"),
         (((1, 1), (8, 8), ("pretend",) * 2, 2, ""), b"", "contradicts itself"),
         (((1,), (8, 8), ("pretend",), 2, ""), b"", "contradicts itself"),

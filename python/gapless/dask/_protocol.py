@@ -86,6 +86,7 @@ class Manifest(NamedTuple):
                 len(manifest.positions) == len(manifest.allocators) == count
                 and _are_counts(manifest.sizes, 1 << 48)
                 and _are_counts(manifest.positions, count + host_frames)
+                and 0 not in manifest.positions  # that frame is Dask's own, and lists the others
                 and list(manifest.positions) == sorted(set(manifest.positions))
                 and all(type(text) is str for text in (*manifest.allocators, manifest.fallback))
             )
