@@ -1,4 +1,4 @@
-// The file container, and the joining of its frames.
+// The file container, the side frames of a file of records, and the joining of frames.
 
 #include "fuzzing.hpp"
 
@@ -32,18 +32,26 @@ void reseal_file(std::span<std::byte> file) {
           checksum_at(file.subspan(index_at, index_bytes + checked_foot_bytes), index_at));
 }
 
+void decode(compressed_array const& frame) {
+  descriptor const& desc = frame.descriptor();
+  bytes values(array_bytes(desc));
+  one_thread().decompress(frame, {values.data(), desc.dtype, desc.shape}, {});
+}
+
 }  // namespace
 
 void fuzz(bytes input) {
   reseal_file(input);
   std::filesystem::path const path = written("input.gpl", input);
-  std::uint64_t const size = array_bytes(file_reader{path}.descriptor());
+  file_reader const reader{path, most_array_bytes};
+  std::uint64_t const size = array_bytes(reader.descriptor());
   if (size > most_array_bytes) return;
+  if (reader.kind() == file_kind::records) {
+    for (std::size_t i = 0; i < reader.frame_count(); ++i) decode(reader.read_frame(i));
+  }
   compressed_array const frame = gapless::load(one_thread(), path, {});
-  descriptor const& desc = frame.descriptor();
-  require(array_bytes(desc) == size);
-  bytes values(size);
-  one_thread().decompress(frame, {values.data(), desc.dtype, desc.shape}, {});
+  require(array_bytes(frame.descriptor()) == size);
+  decode(frame);
 }
 
 }  // namespace gapless::test

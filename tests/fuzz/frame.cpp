@@ -1,7 +1,8 @@
-// The header's parser and every CPU decoder: whole, for a region, for a preview, in `gather` and in
-// `linear`.
+// The header's parser and every CPU decoder: whole, for a region, for a preview, against a
+// reference, and in `gather`, `linear` and `linear_experts`.
 
 #include <cstring>
+#include <random>
 
 #include "fuzzing.hpp"
 
@@ -9,99 +10,147 @@ namespace gapless::test {
 
 namespace {
 
-// In both checks the array is not empty, and `whole` is its values, or null if it does not decode.
+/// A frame's values, or nothing if it does not decode.
+using decoded = std::optional<bytes>;
 
-/// Damage elsewhere need not stop a gather, but one from a sound frame gives the array's rows.
-void check_gather(context const& cpu, compressed_array const& frame, bytes const* whole) {
-  descriptor const& desc = frame.descriptor();
-  std::uint64_t const indices[] = {desc.shape[0] - 1, 0, desc.shape[0] / 2};
-  std::vector<std::uint64_t> extents{desc.shape.extents().begin(), desc.shape.extents().end()};
-  extents[0] = std::size(indices);
-  std::size_t const row_bytes = array_bytes(desc) / desc.shape[0];
-  bytes rows(std::size(indices) * row_bytes);
-  bool const gathers = is_accepted([&] {
-    cpu.gather(frame, {indices, dtype::int64, shape{std::size(indices)}},
-               {rows.data(), desc.dtype, shape{extents}}, {});
+decoded decode(frame_view const& frame, region part, unsigned level,
+               optional_reference const& reference) {
+  descriptor const& desc = frame.descriptor;
+  shape const extents = shape_of(part, shape_at_level(desc.shape, level));
+  bytes values(extents.count() * size_of(desc.dtype));
+  bool const decodes = is_accepted([&] {
+    one_thread().decompress(frame, {values.data(), desc.dtype, extents}, {}, part, level,
+                            reference);
   });
-  if (whole == nullptr) return;
-  require(gathers);
-  for (std::size_t i = 0; i < std::size(indices); ++i)
-    require(std::memcmp(&rows[i * row_bytes], &(*whole)[indices[i] * row_bytes], row_bytes) == 0);
+  return decodes ? decoded{std::move(values)} : std::nullopt;
 }
 
-/// A fused product reads every tile, so it refuses exactly the frames that do not decode. On the
-/// CPU it takes its sums in the same order as a product that decodes first.
-void check_linear(context const& cpu, compressed_array const& frame, bytes const* whole) {
-  descriptor const& desc = frame.descriptor();
-  constexpr std::uint16_t bfloat16_one = 0x3F80;
-  std::vector<std::uint16_t> x(desc.shape[1]);
-  for (std::size_t i = 0; i < x.size(); ++i) x[i] = bfloat16_one + i % 127;
-  auto const multiply = [&](compressed_array const& weights, std::vector<std::uint16_t>& y) {
-    y.resize(desc.shape[0]);
-    return is_accepted([&] {
-      cpu.linear({x.data(), desc.dtype, shape{x.size()}}, weights, {},
-                 {y.data(), desc.dtype, shape{y.size()}}, {});
-    });
-  };
-  std::vector<std::uint16_t> fused;
-  require(multiply(frame, fused) == (whole != nullptr));
-  if (whole == nullptr) return;
-  std::vector<std::uint16_t> decoded;
-  require(multiply(cpu.compress({whole->data(), desc.dtype, desc.shape}, {}, {}), decoded));
-  require(fused == decoded);
+/// The values of `box`, cut from those of the whole array.
+bytes cut(bytes const& whole, shape const& extents, region box) {
+  shape const sides = shape_of(box, extents);
+  std::size_t const width = whole.size() / extents.count();
+  bytes values(sides.count() * width);
+  for (std::size_t i = 0; i < sides.count(); ++i) {
+    std::size_t at = 0;
+    for (std::size_t axis = box.size(), rest = i, stride = width; axis-- > 0;) {
+      at += (box[axis].start + rest % sides[axis] * box[axis].step) * stride;
+      rest /= sides[axis];
+      stride *= extents[axis];
+    }
+    std::memcpy(&values[i * width], &whole[at], width);
+  }
+  return values;
+}
+
+/// Decodes the whole array at `level`, and a box that the frame's checksum picks. Damage elsewhere
+/// need not stop the box, but one from a sound frame holds the array's values.
+decoded check_region(frame_view const& frame, unsigned level,
+                     optional_reference const& reference = {}) {
+  decoded whole = decode(frame, {}, level, reference);
+  shape const extents = shape_at_level(frame.descriptor.shape, level);
+  if (extents.rank() == 0 || extents.count() == 0) return whole;
+  std::minstd_rand pick{detail::load<std::uint32_t>(&frame.bytes[8 * detail::body_checksum_word])};
+  std::vector<slice> box;
+  for (std::uint64_t const extent : extents.extents()) {
+    std::uint64_t const start = pick() % extent;
+    box.push_back({start, start + 1 + pick() % (extent - start), pick() % 4 == 0 ? 3U : 1U});
+  }
+  decoded const part = decode(frame, box, level, reference);
+  require(!whole || part == cut(*whole, extents, box));
+  return whole;
 }
 
 /// Gives the frame the checksum of a reference of zeros. In place and to another array, it must
 /// then get the same verdict and the same values.
-void check_difference(context const& cpu, bytes& input, descriptor const& desc) {
+void check_difference(bytes& input, descriptor const& desc) {
   bytes reference(array_bytes(desc));
-  bytes other(reference.size());
   mutable_array_view const old{reference.data(), desc.dtype, desc.shape};
-  bytes const unchanged = cpu.compress(old, desc.options, {}, old).to_bytes();
+  bytes const unchanged = one_thread().compress(old, desc.options, {}, old).to_bytes();
   std::size_t const header = detail::load<std::uint16_t>(&unchanged[6]);
   std::memcpy(&input[header], &unchanged[header], sizeof(std::uint64_t));
-  auto const decode = [&](bytes& values) {
-    return is_accepted([&] {
-      cpu.decompress({input, desc}, {values.data(), desc.dtype, desc.shape}, {}, {}, 0, old);
-    });
-  };
-  bool const decodes = decode(other);
-  require(decode(reference) == decodes && (!decodes || other == reference));
+  decoded const whole = check_region({input, desc}, 0, old);
+  bool const updates =
+      is_accepted([&] { one_thread().decompress({input, desc}, old, {}, {}, 0, old); });
+  require(updates == whole.has_value() && (!updates || whole == reference));
+}
+
+// In the checks below the array is not empty.
+
+/// The last, the first and the middle part along the first axis.
+std::array<std::uint64_t, 3> some_indices(shape const& extents) {
+  return {extents[0] - 1, 0, extents[0] / 2};
+}
+
+/// Damage elsewhere need not stop a gather, but one from a sound frame gives the array's rows.
+void check_gather(frame_view const& frame, decoded const& whole) {
+  descriptor const& desc = frame.descriptor;
+  auto const indices = some_indices(desc.shape);
+  std::vector<std::uint64_t> extents{desc.shape.extents().begin(), desc.shape.extents().end()};
+  extents[0] = indices.size();
+  std::size_t const row_bytes = array_bytes(desc) / desc.shape[0];
+  bytes rows(indices.size() * row_bytes);
+  bool const gathers = is_accepted([&] {
+    one_thread().gather(frame, {indices.data(), dtype::int64, shape{indices.size()}},
+                        {rows.data(), desc.dtype, shape{extents}}, {});
+  });
+  if (!whole) return;
+  require(gathers);
+  for (std::size_t i = 0; i < indices.size(); ++i)
+    require(std::memcmp(&rows[i * row_bytes], &(*whole)[indices[i] * row_bytes], row_bytes) == 0);
+}
+
+/// Three rows times a matrix, with a bias, or times three matrices of a stack.
+decoded multiply(frame_view const& weights) {
+  shape const& extents = weights.descriptor.shape;
+  auto const experts = some_indices(extents);
+  std::uint64_t const n = extents[extents.rank() - 2];
+  std::uint64_t const k = extents[extents.rank() - 1];
+  constexpr std::uint16_t bfloat16_one = 0x3F80;
+  std::vector<std::uint16_t> numbers(std::max(experts.size() * k, n));
+  for (std::size_t i = 0; i < numbers.size(); ++i) numbers[i] = bfloat16_one + i % 127;
+  bytes product(experts.size() * n * sizeof(std::uint16_t));
+
+  array_view const x{numbers.data(), dtype::bfloat16, {experts.size(), k}};
+  mutable_array_view const y{product.data(), dtype::bfloat16, {experts.size(), n}};
+  bool const multiplies = is_accepted([&] {
+    if (extents.rank() == 2) {
+      one_thread().linear(x, weights, array_view{numbers.data(), x.dtype, shape{n}}, y, {});
+    } else {
+      one_thread().linear_experts(x, weights, {experts.data(), dtype::int64, shape{experts.size()}},
+                                  y, {});
+    }
+  });
+  return multiplies ? decoded{std::move(product)} : std::nullopt;
+}
+
+/// `linear` reads every tile, so it refuses exactly the frames that do not decode. On the CPU, a
+/// fused product takes its sums in the same order as one that decodes first.
+void check_product(frame_view const& frame, decoded const& whole) {
+  descriptor const& desc = frame.descriptor;
+  decoded const fused = multiply(frame);
+  if (!whole) return require(!fused || desc.shape.rank() == 3);
+  array_view const weights{whole->data(), desc.dtype, desc.shape};
+  bytes const lossless = one_thread().compress(weights, {}, {}).to_bytes();
+  require(fused && fused == multiply({lossless, describe(weights)}));
 }
 
 }  // namespace
 
 void fuzz(bytes input) {
   reseal(input);
-  context const cpu = one_thread();
-  compressed_array const frame = cpu.from_bytes(input, {});
-  descriptor const& desc = frame.descriptor();
+  descriptor const desc = one_thread().from_bytes(input, {}).descriptor();
   if (array_bytes(desc) > most_array_bytes) return;
-  if (desc.options.codec == codec::difference) return check_difference(cpu, input, desc);
+  codec const method = desc.options.codec;
+  if (method == codec::difference) return check_difference(input, desc);
 
-  auto const decode = [&](bytes& values, shape const& extents, region part, unsigned level) {
-    values.resize(extents.count() * size_of(desc.dtype));
-    return is_accepted(
-        [&] { cpu.decompress(frame, {values.data(), desc.dtype, extents}, {}, part, level); });
-  };
-  bytes whole;
-  bytes other;
-  bool const decodes = decode(whole, desc.shape, {}, 0);
-  if (desc.options.codec == codec::wavelet) {
-    unsigned const level = 1 + input.size() / 16 % 4;
-    decode(other, shape_at_level(desc.shape, level), {}, level);
-  }
-  if (desc.shape.rank() == 0) return;
-  slice const end[] = {{desc.shape[0] / 3, desc.shape[0]}};
-  bool const end_decodes = decode(other, shape_of(end, desc.shape), end, 0);
-  require(!decodes || (end_decodes && std::equal(other.rbegin(), other.rend(), whole.rbegin())));
+  frame_view const frame{input, desc};
+  decoded const whole = check_region(frame, 0);
+  if (method == codec::wavelet) check_region(frame, 1 + input.size() / 16 % 4);
+  if (desc.shape.rank() == 0 || desc.shape.count() == 0) return;
 
-  if (whole.empty()) return;
-  bytes const* const values = decodes ? &whole : nullptr;
-  bool const is_matrix =
-      desc.options.codec == codec::matrix || desc.options.codec == codec::matrix_small;
-  if (is_matrix || desc.options.codec == codec::lossless) check_gather(cpu, frame, values);
-  if (is_matrix && desc.shape.rank() == 2) check_linear(cpu, frame, values);
+  bool const is_matrix = method == codec::matrix || method == codec::matrix_small;
+  if (is_matrix || method == codec::lossless) check_gather(frame, whole);
+  if (is_matrix && (desc.shape.rank() == 2 || desc.shape.rank() == 3)) check_product(frame, whole);
 }
 
 }  // namespace gapless::test

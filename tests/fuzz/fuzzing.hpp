@@ -47,11 +47,17 @@ inline std::filesystem::path written(char const* name, bytes const& content) {
   return own.path / name;
 }
 
-/// Reseals each frame that starts at a multiple of 16, by the length in its header.
+/// As many of `data` as a frame's header says that the frame has, or all if there are fewer.
+inline std::span<std::byte> frame_at_start_of(std::span<std::byte> data) {
+  if (data.size() < detail::min_header_bytes) return data;
+  return data.first(std::min(detail::load<std::size_t>(&data[8]), data.size()));
+}
+
+/// Reseals each frame that starts at a multiple of 16.
 inline void reseal_frames_in(std::span<std::byte> file) {
   for (; file.size() >= detail::min_header_bytes; file = file.subspan(detail::vec_bytes)) {
-    if (detail::load<std::uint32_t>(file.data()) != detail::frame_magic) continue;
-    reseal(file.first(std::min(detail::load<std::size_t>(&file[8]), file.size())));
+    if (detail::load<std::uint32_t>(file.data()) == detail::frame_magic)
+      reseal(frame_at_start_of(file));
   }
 }
 
