@@ -90,8 +90,8 @@ class Store:
     tiers, and `plan` is as in the method of that name.
 
     Raises:
-        Error: "invalid_argument" if the budget on the store's own device is under 1 MiB. Any call
-            on a closed store raises it too.
+        Error: "invalid_argument" if the budget on the store's own device is under 1 MiB. Using a
+            closed store raises it too.
         Error: "io" if the store cannot make its folder in `disk`.
     """
 
