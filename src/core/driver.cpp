@@ -31,9 +31,11 @@ driver_facts ask_driver() {
   for (int ordinal = 0; ordinal < count; ++ordinal) {
     cudaDeviceProp gpu{};
     check_cuda(cudaGetDeviceProperties(&gpu, ordinal), "describing a GPU");
-    gpu_capabilities const found{gpu.memoryPoolsSupported != 0,
-                                 gpu.canUseHostPointerForRegisteredMem != 0,
-                                 gpu.pageableMemoryAccess != 0, ordinal == 0};
+    gpu_capabilities const found{
+        .memory_pools = gpu.memoryPoolsSupported != 0,
+        .registered_host_pointers = gpu.canUseHostPointerForRegisteredMem != 0,
+        .pageable_access = gpu.pageableMemoryAccess != 0,
+        .default_device = ordinal == 0};
     facts.gpus.push_back({gpu.name, 10 * gpu.major + gpu.minor, gpu.totalGlobalMem,
                           std::bit_cast<gpu_uuid>(gpu.uuid),
                           without(found, lacking == nullptr ? "" : lacking)});

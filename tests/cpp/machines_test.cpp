@@ -69,6 +69,16 @@ TEST(MachinesDeathTest, NvcompIsAskedToDecodeWithKernelsAndNotWithBlackwellsEngi
 #if GAPLESS_WITH_CUDA
 using MachinesGpu = OnGpu;
 
+TEST_F(MachinesGpu, OnlyTheFirstGpuIsTheDefaultAndEveryGpuMayUseBulkCopies) {
+  char const* const lacking = std::getenv("GAPLESS_WITHOUT");
+  gpu_capabilities const allowed = detail::without({}, lacking == nullptr ? "" : lacking);
+  for (int ordinal = 0; ordinal < gpu_count(); ++ordinal) {
+    gpu_capabilities const& found = detail::capabilities_of(ordinal);
+    EXPECT_EQ(found.default_device, allowed.default_device && ordinal == 0);
+    EXPECT_EQ(found.bulk_copies, allowed.bulk_copies);
+  }
+}
+
 TEST_F(MachinesGpu, AStreamsGpuIsFoundWithNoContextAndDuringACapture) {
   std::jthread{[&] { EXPECT_EQ(detail::gpu_of_created(stream()), 0); }}.join();
   EXPECT_NO_THROW(
