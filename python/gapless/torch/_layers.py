@@ -79,11 +79,11 @@ def identity(tensor: torch.Tensor) -> object:
     return id(tensor)
 
 
-def ties(model: nn.Module) -> list[list[Slot]]:
+def ties(model: nn.Module, key: Callable[[torch.Tensor], object] = identity) -> list[list[Slot]]:
     """For each distinct tensor, in the model's order, the slots that hold it."""
     found: dict[object, list[Slot]] = {}
     for slot in all_slots(model):
-        found.setdefault(identity(slot.tensor), []).append(slot)
+        found.setdefault(key(slot.tensor), []).append(slot)
     return list(found.values())
 
 

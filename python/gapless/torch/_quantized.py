@@ -12,7 +12,7 @@ from torch import nn
 from torch._higher_order_ops.out_dtype import out_dtype
 from torch.utils._pytree import tree_map_only
 
-from gapless.torch._layers import Override, Slot, all_slots, identity
+from gapless.torch._layers import Override, Slot, all_slots, identity, ties
 from gapless.torch._tensor import CompressedTensor
 
 # A compressed tensor has no memory for a kernel that takes its `data_ptr`, and nothing tells
@@ -58,10 +58,7 @@ def _identity(tensor: torch.Tensor) -> object:
 
 def shared_weights(model: nn.Module) -> list[list[Slot]]:
     """Like `ties`, but also joins the wrappers of one payload, as loading a state dict makes."""
-    found: dict[object, list[Slot]] = {}
-    for slot in all_slots(model):
-        found.setdefault(_identity(slot.tensor), []).append(slot)
-    return list(found.values())
+    return ties(model, key=_identity)
 
 
 def move(slots: list[Slot], device: torch.device) -> None:
