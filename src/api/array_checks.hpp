@@ -14,7 +14,7 @@ struct checked_array : strided_array {
 
 [[nodiscard]] checked_array check_array(array_view const& array, char const* role);
 
-/// As `check_array`, and no two values may share memory.
+/// The same as `check_array`, except that it also throws if two values may share memory.
 [[nodiscard]] checked_array check_output(mutable_array_view const& array, char const* role);
 
 /// For work on values rather than bytes.

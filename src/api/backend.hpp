@@ -26,7 +26,7 @@ class backend {
   /// Makes this device current on the calling thread, until that thread drops the result.
   [[nodiscard]] virtual std::shared_ptr<void> make_current() = 0;
 
-  /// A stream that no other waits for unasked, and whose work goes first. Null on the CPU.
+  /// A new non-blocking stream of the highest priority. Null on the CPU.
   [[nodiscard]] virtual std::shared_ptr<CUstream_st> make_stream() = 0;
 
   // Memory.
@@ -47,13 +47,13 @@ class backend {
   /// Throws if this device cannot use `address`, which the message calls `role`.
   virtual void require_reachable(void const* address, char const* role, stream_ref stream) = 0;
 
-  /// Enqueues a copy into this device's memory. The CPU copies from its own alone.
+  /// Enqueues a copy into this device's memory. On the CPU, `from` must be host memory.
   virtual void copy_in(void* to, void const* from, std::size_t bytes, stream_ref stream) = 0;
 
   /// Enqueues the zeroing of this device's memory.
   virtual void clear(void* data, std::size_t bytes, stream_ref stream) = 0;
 
-  /// Copies finished bytes to the host, and waits for that copy alone.
+  /// Copies finished bytes to the host, and waits only for that copy.
   virtual void copy_out(void* to, void const* from, std::size_t bytes) = 0;
 
   /// Enqueues a copy between two layouts on this device.
@@ -94,7 +94,8 @@ class backend {
 /// Defined only in a build with CUDA.
 [[nodiscard]] backend& gpu_backend(int ordinal);
 
-/// Whether any GPU has been set up, so that asking CUDA a question starts nothing. Likewise.
+/// Whether any GPU has been set up, so that a query of CUDA makes no context. Defined only in a
+/// build with CUDA.
 [[nodiscard]] bool any_gpu_is_in_use() noexcept;
 
 }  // namespace gapless::detail

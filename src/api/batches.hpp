@@ -16,7 +16,7 @@ namespace gapless::detail {
 struct batch_summary {
   u64 bytes = 0;
   u64 count = 0;
-  codec_entry const* codec = nullptr;  ///< Unless they differ.
+  codec_entry const* codec = nullptr;  ///< Null if the items' codecs differ.
   char const* fallback = nullptr;      ///< Why some array takes a staging copy, if one does.
 
   void add(codec_entry const& entry, u64 array_bytes) {
@@ -33,8 +33,8 @@ struct staging_copy {
   gapless::shape shape;
   u32 width;
   u64 room_bytes;
-  u64 start;             ///< Where the array's first value is in that room...
-  strided_array staged;  ///< ...and its strides there.
+  u64 start;             ///< The offset of the array's first value in the stand-in.
+  strided_array staged;  ///< The strides of its values in the stand-in.
 
   /// The output of a decode in place is its reference too, so it is copied both ways.
   bool is_reference = false;
@@ -42,8 +42,8 @@ struct staging_copy {
 };
 
 struct staged_copies {
-  std::vector<array_pair> before;  ///< The drivers run.
-  std::vector<array_pair> after;
+  std::vector<array_pair> before;  ///< Into scratch, before the drivers run.
+  std::vector<array_pair> after;   ///< Out of scratch, after the drivers have run.
 };
 
 template <class Request>

@@ -21,7 +21,7 @@ ticket copy_all(std::span<memory_span const> to, std::span<const_memory_span con
 /// Other memory that stands in for some spans.
 class bounce_buffers {
  public:
-  /// For those that pass `needs_one`, from take(bytes).
+  /// Each span that passes `needs_one` gets a buffer. All of them come from one take(bytes).
   template <class Span, class Test, class Take>
   bounce_buffers(std::span<Span const> originals, Test const& needs_one, Take const& take) {
     u64 bytes = 0;

@@ -1,9 +1,9 @@
 // Hands every decode on a GPU to its driver, through bounce buffers where the driver cannot take
 // the bytes as they are.
 //
-// Bytes that it needs to trust and cannot are copied to the host and decoded by the CPU driver.
-// That waits for the stream, and throws what it finds at once. Bytes that are misaligned for it, or
-// out of the GPU's reach, are copied to scratch. Only a build with CUDA has this.
+// If the GPU's driver takes only trusted bytes, untrusted ones are copied to the host and decoded
+// by the CPU's driver. That waits for the stream, and throws what it finds at once. Bytes that are
+// misaligned, or out of the GPU's reach, are copied to scratch. Only a build with CUDA has this.
 #pragma once
 
 #include "codec/codec.hpp"

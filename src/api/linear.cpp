@@ -23,7 +23,7 @@ struct linear_arguments {
   mutable_array_view const& out;
   array_view const* experts = nullptr;
 
-  /// Of each matrix, like the next.
+  // The extents of the matrix of weights, or of each expert's matrix.
   [[nodiscard]] u64 rows() const { return weights.descriptor.shape[experts != nullptr ? 1 : 0]; }
   [[nodiscard]] u64 columns() const { return weights.descriptor.shape.extents().back(); }
 };

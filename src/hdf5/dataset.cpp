@@ -45,8 +45,8 @@ struct number_type {
 };
 
 std::optional<dtype> float_dtype(library const& hdf5, hid_t type, std::size_t bits) {
-  std::array<std::size_t, 5>
-      at{};  // the sign, the exponent and its size, the mantissa and its size
+  // The sign's position, the exponent's position and size, and the mantissa's position and size.
+  std::array<std::size_t, 5> at{};
   hdf5.call("H5Tget_fields", type, at.data(), &at[1], &at[2], &at[3], &at[4]);
   for (auto const [known, exponent_bits, mantissa_bits] : float_layouts) {
     if (bits == 8 * size_of(known) &&

@@ -54,7 +54,7 @@ compressed_array recompressed(file_reader const& reader) {
   return frame;
 }
 
-/// Nothing if the frames cannot be joined as they are.
+/// The file's frames as one frame. Empty if they cannot be joined without decoding them.
 std::vector<std::byte> joined(file_reader const& reader) {
   auto* const join = entry_of(reader.descriptor()).join;
   if (join == nullptr) return {};

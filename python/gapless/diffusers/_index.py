@@ -16,7 +16,7 @@ from gapless._model_folder import INDEX_SUFFIX, QUANT_METHOD
 
 WEIGHTS_STEM = "diffusion_pytorch_model"
 
-# Of the latest load in this thread that has our quantizer.
+# Whether the files are compressed, in this thread's latest load with our quantizer.
 is_compressed: ContextVar[bool] = ContextVar("is_compressed", default=False)
 
 _fetch_plain_index = modeling_utils._fetch_index_file

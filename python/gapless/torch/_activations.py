@@ -79,7 +79,7 @@ class ActivationReport:
 
 
 def _is_parameter(tensor: torch.Tensor) -> bool:
-    """Or a view of one, or autocast's copy of a trainable one."""
+    """Whether it is a parameter, a view of one, or autocast's copy of a trainable one."""
     base = root_of(tensor)
     if base.grad_fn is not None and base.grad_fn.name() == "ToCopyBackward0":
         base = getattr(base.grad_fn.next_functions[0][0], "variable", base)
@@ -219,8 +219,8 @@ class _Parker(TorchFunctionMode):
     def _versions(
         self, arguments: list[torch.Tensor], *, is_exposing: bool
     ) -> list[tuple[torch.Tensor, torch.UntypedStorage, int | None]]:
-        """Of the arguments whose memory is in the store. An alias such as `.data` counts its
-        changes apart, so a write through it shows only in the call that makes it."""
+        """The version counters of the arguments whose memory is in the store. An alias such as
+        `.data` has its own counter, so a write through it shows only in the call that makes it."""
         found = []
         for tensor in filter(_is_ordinary, arguments):
             memory = tensor.untyped_storage()

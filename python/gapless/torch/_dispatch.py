@@ -32,7 +32,7 @@ _INDEX_DTYPES = torch.int32, torch.int64
 # cuBLAS chooses its kernel, and so the order of its sums, by an operand's alignment up to this.
 _KERNEL_ALIGNMENT = 256
 
-# It makes a parameter of a moved one, and then asks for that one's address to find ties.
+# This function moves a parameter, and then asks for the result's address to find ties.
 _MOVES_PARAMETERS = "accelerate.utils.modeling.set_module_tensor_to_device"
 
 # PyTorch turns these off on the way to a subclass, yet its kernels make such tensors and need them.
@@ -187,7 +187,7 @@ def _convert(kind: Kind, func: Any, args: Args, kwargs: Named) -> Any:
     dtype, device = kwargs.get("dtype") or source.dtype, kwargs.get("device") or source.device
     if device.type == "meta":
         return _call(kind, func, args, kwargs, _outline)
-    can_wait = (
+    keeps_frame = (
         device.type in ("cpu", "cuda")
         and (dtype, device) != (source.dtype, source.device)
         and kwargs.get("memory_format") in (None, torch.preserve_format)
@@ -195,7 +195,7 @@ def _convert(kind: Kind, func: Any, args: Args, kwargs: Named) -> Any:
         and not kwargs.get("pin_memory")
         and _fills_frame(source)
     )
-    if not can_wait:
+    if not keeps_frame:
         return _read(kind, func, args, kwargs)
     if device.type == "cpu" or device.index is None:
         device = torch.empty(0, device=device).device  # as a tensor there would give it
@@ -259,7 +259,7 @@ def _multiply(kind: Kind, func: Any, args: Args, kwargs: Named) -> Any:
 
 
 def _linear(kind: Kind, func: Any, args: Args, kwargs: Named) -> Any:
-    """Only inference mode leaves this operator whole."""
+    """PyTorch decomposes this operator before dispatch, except in inference mode."""
     is_fused = any(isinstance(given, kind) and given._storage.method.is_fused for given in args)
     if is_fused:
         return _decompose(kind, func, args, kwargs)

@@ -42,6 +42,7 @@ _SPARE = 1 / 256
 
 
 def _can_wait_for_free(device: torch.device) -> bool:
+    """Whether reading the notes costs nothing, because no stream has to be waited for."""
     return device.type == "cpu"
 
 
@@ -145,7 +146,7 @@ class CompressedParam(FSDPParam):
         return Coding(shape, sent, casts, method)
 
     def _frame(self, *, trimmed: bool) -> torch.Tensor:
-        """This rank's. Unless it is `trimmed`, which may wait, other bytes may follow it."""
+        """This rank's frame. Other bytes may follow it unless it is `trimmed`, which may wait."""
         shard = self._sharded_local_tensor
         if not shard.numel():
             return torch.empty(0, dtype=torch.uint8, device=self.device)

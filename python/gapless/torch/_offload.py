@@ -23,7 +23,7 @@ _by_address: "weakref.WeakValueDictionary[int, HostFrame]" = weakref.WeakValueDi
 
 
 class HostFrame:
-    """Its weight keeps it alive."""
+    """A frame in pinned host memory. Its weight keeps it alive."""
 
     def __init__(self, offloader: "Offloader", layer: int, frame: torch.Tensor) -> None:
         self.offloader, self.layer, self.frame = offloader, layer, frame
@@ -61,7 +61,7 @@ class _Arrival:
 
 
 class Offloader:
-    """One model's frames."""
+    """Holds one model's frames in pinned host memory, and prefetches them to the GPU."""
 
     def __init__(self) -> None:
         self._pool = PinnedPool(1 << 60)  # PyTorch's would round each frame up to a power of two
@@ -73,7 +73,7 @@ class Offloader:
         self._arrivals: dict[int, _Arrival] = {}
 
     def room(self, size: int, layer: int) -> HostFrame:
-        """For the frame of a layer, numbered in the model's order, which replaces any before."""
+        """Memory for a layer's frame, in place of its last. Layers count in the model's order."""
         with self._lock:
             self._count = max(self._count, layer + 1)
             made = self._layers[layer] = HostFrame(

@@ -25,7 +25,12 @@ def _facts_of(variable: Variable) -> dict[str, Any]:
 
 
 def facts(source: Path) -> tuple[dict[str, object], int]:
-    """What the file holds, with a list of its `variables`, and its size without compression."""
+    """What the file holds, with a list of its `variables`, and its size without compression.
+
+    That is the size of this file with every variable stored plain. The file does not record the
+    size of the one that it was made from, which had other metadata and may have had other filters.
+    So the ratio differs from the one that compress prints, which is between the two files' sizes.
+    """
     with contents.opened(source) as found:
         variables = []
         for variable in found.variables.values():
