@@ -7,12 +7,9 @@
 #include "core/driver.hpp"
 #include "core/fail.hpp"
 #include "core/tracing.hpp"
-#include "core/try_finally.hpp"
 
 namespace gapless::detail {
 namespace {
-
-constexpr u64 frame_alignment = 256;
 
 constexpr u64 decoding_batch_slabs = 16;
 
@@ -40,19 +37,6 @@ struct store_state::entry {
   std::vector<slab_ptr> slabs;
   history past;
   bool is_being_taken = false;
-};
-
-/// What a reader needs of a stored slab, copied so that it can be used without the lock.
-struct store_state::frame_snapshot {
-  allocation_ptr storage;
-  u64 bytes;
-  event_ptr written;
-  std::shared_ptr<u64> length;
-
-  /// The frame within `room`, or all of that while its length is unknown.
-  [[nodiscard]] std::span<std::byte const> within(std::span<std::byte> room) const {
-    return bytes != 0 ? room.first(bytes) : room;
-  }
 };
 
 /// Holds the engine's lock for a call that releases it part of the way through, and counts that
@@ -93,31 +77,11 @@ struct store_state::read_scope {
   bool takes;
 };
 
-template <class Used, class Work>
-event_ptr store_state::enqueue(held_lock& lock, stream_ref stream, Used const& used,
-                               Work const& work) {
-  stream_tracker* const tracker = backend_.tracker();
-  event_ptr event;
-  auto const record_end = [&] {
-    try_finally([&] { event = tracker == nullptr ? nullptr : tracker->record(stream); },
-                [&] {
-                  if (tracker != nullptr && event == nullptr) tracker->synchronize(stream);
-                });
-  };
-  lock.unlock();
-  try_finally([&] { try_finally(work, record_end); },
-              [&] {
-                lock.lock();
-                engine_.keep_alive_until(event, used());
-              });
-  return event;
-}
-
 store_state::store_state(device device, store_options const& opts)
     : backend_{backend::of(device)},
       opts_{opts},
       engine_{backend_, opts},
-      inbound_mover_{backend_} {
+      runner_{backend_, engine_} {
   if (opts.codec) {  // each array's own dtype is checked when it is put
     bool const has_bound = entry_of(*opts.codec).options.takes_bound;
     check_storable(*opts.codec, has_bound ? dtype::float64 : dtype::bfloat16);
@@ -149,15 +113,11 @@ void store_state::put(store_key const& key, array_view const& view, store_codec 
   stored->past.put_at = ++now_;
   engine_.set_reading(false);
   try {
-    if (coder.needs_range()) {
-      allocation_ptr const room = engine_.allocate_inbound(call.lock, sizeof(value_range));
-      auto* const range = reinterpret_cast<value_range*>(room->parts.front().data());
-      enqueue(
-          call.lock, stream, [&] { return coder.range(); },
-          [&] { coder.find_range({room, range}); });
+    if (coder.needs_range()) runner_.find_range(call.lock, coder, stream);
+    while (stored->slabs.size() < stored->array.slabs()) {
+      runner_.encode_next(call.lock, coder, stored->array, stored->slabs,
+                          plan_.priority_of(key, stored->past), stream);
     }
-    while (stored->slabs.size() < stored->array.slabs())
-      encode_next(call.lock, coder, key, *stored, stream);
     insert(key, stored);
   } catch (...) {
     drop(*stored);
@@ -179,7 +139,7 @@ void store_state::read(store_key const& key, mutable_array_view const& out, stre
   slab_codec const coder = coder_for(operation, stored->array, check_output(out, "out"), stream);
   std::vector<frame_snapshot> frames = snapshot(*stored);
   bool const is_hit = std::ranges::all_of(
-      frames, [&](frame_snapshot const& frame) { return is_resident(*frame.storage); });
+      frames, [&](frame_snapshot const& frame) { return runner_.is_resident(*frame.storage); });
   traced const trace_scope{operation, is_hit ? "hit" : "miss", array_bytes(desc), 1,
                            stream,    coder.fallback()};
   engine_.set_reading(true);
@@ -191,11 +151,9 @@ void store_state::read(store_key const& key, mutable_array_view const& out, stre
       // A move that had begun before this call may have ended by now.
       for (u64 i = 0; i < next.size(); ++i) {
         if (stored_slab const& slab = *stored->slabs[index + i]; !slab.is_dropped)
-          next[i] = snapshot(slab);
+          next[i] = frame_snapshot::of(slab);
       }
-      u64 const decoded = decode_resident(call.lock, coder, index, next, stream);
-      if (decoded == 0) decode(call.lock, coder, index, std::move(next.front()), stream);
-      index += max<u64>(decoded, 1);
+      index += runner_.decode_next(call.lock, coder, index, next, stream);
     }
   } catch (error const& problem) {
     fail(problem.code(), "cannot read key ", text_of(key), ": ", problem.what());
@@ -357,106 +315,10 @@ slab_codec store_state::coder_for(char const* operation, stored_array const& arr
   return coder;
 }
 
-void store_state::encode_next(held_lock& lock, slab_codec const& coder, store_key const& key,
-                              entry& stored, stream_ref stream) {
-  u64 const first = stored.slabs.size();
-  std::vector rooms{engine_.allocate_outbound(lock, coder.room_to_encode(first, 1))};
-  if (coder.batch_from(first, 2) == 2) {
-    allocation_ptr const second =
-        engine_.outbound_for_batch(lock, *rooms.front(), coder.room_to_encode(first, 2));
-    if (second != nullptr) rooms.push_back(second);
-  }
-
-  std::vector<slab_ptr> slabs;
-  slabs.reserve(rooms.size());
-  for (allocation_ptr const& room : rooms) {
-    slabs.push_back(std::make_shared<stored_slab>(
-        stored_slab{.storage = room,
-                    .array_bytes = array_bytes(stored.array.slab_descriptor(first + slabs.size())),
-                    .priority = plan_.priority_of(key, stored.past)}));
-  }
-  std::vector<std::shared_ptr<void>> used{rooms.begin(), rooms.end()};
-  used.push_back(coder.range());
-  event_ptr const written = enqueue(
-      lock, stream, [&]() -> auto const& { return used; },
-      [&] {
-        std::vector<frame_slot> slots;
-        for (slab_ptr const& slab : slabs) {
-          used.push_back(slab->length = backend_.share(u64{0}));
-          slots.push_back({slab->storage->parts.front(), slab->length.get()});
-        }
-        coder.encode(first, slots);
-      });
-  for (slab_ptr const& slab : slabs) {
-    slab->written = written;
-    engine_.add(stored.slabs.emplace_back(slab));
-  }
-}
-
-bool store_state::is_resident(allocation const& storage) const {
-  return storage.parts.size() == 1 && storage.is_on_gpu == backend_.device().is_cuda();
-}
-
-void store_state::decode(held_lock& lock, slab_codec const& coder, u64 index, frame_snapshot frame,
-                         stream_ref stream) {
-  u64 const frame_room = is_resident(*frame.storage) ? 0 : round_up(frame.bytes, frame_alignment);
-  u64 const bytes = frame_room + coder.room_to_decode(index, 1);
-  allocation_ptr const room = bytes == 0 ? nullptr : engine_.allocate_inbound(lock, bytes);
-  bool const is_on_disk = frame.storage->parts.empty();
-  auto const start = std::chrono::steady_clock::now();
-  enqueue(
-      lock, stream, [&] { return std::pair{frame.storage, room}; },
-      [&] {
-        if (frame_room != 0) {
-          std::optional<traced_wait> wait;
-          if (is_on_disk) wait.emplace("the disk");
-          frame.written = inbound_mover_.move(*room, *frame.storage, frame.bytes);
-        }
-        if (frame.written != nullptr) backend_.tracker()->order_after(frame.written, stream);
-        std::span<std::byte> const spare =
-            room == nullptr ? std::span<std::byte>{} : room->parts.front();
-        auto const held = frame.within(frame_room != 0 ? spare : frame.storage->parts.front());
-        coder.decode(index, {&held, 1}, spare.subspan(frame_room));
-      });
-  if (is_on_disk)
-    engine_.count_stall(
-        std::chrono::duration<double>{std::chrono::steady_clock::now() - start}.count());
-}
-
-u64 store_state::decode_resident(held_lock& lock, slab_codec const& coder, u64 first,
-                                 std::span<frame_snapshot> frames, stream_ref stream) {
-  frames = {frames.begin(), std::ranges::find_if(frames, [&](frame_snapshot const& frame) {
-              return !is_resident(*frame.storage);
-            })};
-  allocation_ptr const room =
-      frames.size() < 2 ? nullptr
-                        : engine_.inbound_for_batch(coder.room_to_decode(first, frames.size()));
-  if (room == nullptr) return 0;
-  std::vector<allocation_ptr> used{room};
-  std::vector<std::span<std::byte const>> held;
-  for (frame_snapshot& frame : frames) {
-    held.push_back(frame.within(frame.storage->parts.front()));
-    used.push_back(std::move(frame.storage));
-  }
-  enqueue(
-      lock, stream, [&]() -> auto const& { return used; },
-      [&] {
-        for (frame_snapshot const& frame : frames) {
-          if (frame.written != nullptr) backend_.tracker()->order_after(frame.written, stream);
-        }
-        coder.decode(first, held, room->parts.front());
-      });
-  return frames.size();
-}
-
-store_state::frame_snapshot store_state::snapshot(stored_slab const& slab) {
-  return {slab.storage, slab.bytes, slab.written, slab.length};
-}
-
-std::vector<store_state::frame_snapshot> store_state::snapshot(entry const& stored) {
+std::vector<frame_snapshot> store_state::snapshot(entry const& stored) {
   std::vector<frame_snapshot> frames;
   frames.reserve(stored.slabs.size());
-  for (slab_ptr const& slab : stored.slabs) frames.push_back(snapshot(*slab));
+  for (slab_ptr const& slab : stored.slabs) frames.push_back(frame_snapshot::of(*slab));
   return frames;
 }
 

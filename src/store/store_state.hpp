@@ -7,7 +7,7 @@
 
 #include "gapless/store.hpp"
 #include "store/archive.hpp"
-#include "store/placement.hpp"
+#include "store/slab_runner.hpp"
 
 namespace gapless::detail {
 
@@ -44,7 +44,6 @@ class store_state {
   using held_lock = placement_engine::held_lock;
 
   struct entry;
-  struct frame_snapshot;
   struct call_scope;
   struct read_scope;
 
@@ -59,31 +58,6 @@ class store_state {
   slab_codec coder_for(char const* operation, stored_array const& array,
                        checked_array const& values, stream_ref stream);
 
-  /// Calls `work` with the lock released, and returns an event that follows it on `stream`. The
-  /// result of used() is kept alive until that event completes, even if `work` throws.
-  template <class Used, class Work>
-  event_ptr enqueue(held_lock& lock, stream_ref stream, Used const& used, Work const& work);
-
-  /// Encodes the next slab of `stored`, or the next two. The outbound area holds two such pairs, so
-  /// that one can be enqueued while the other runs.
-  void encode_next(held_lock& lock, slab_codec const& coder, store_key const& key, entry& stored,
-                   stream_ref stream);
-
-  /// Whether the store's device can decode a frame where it is.
-  [[nodiscard]] bool is_resident(allocation const& storage) const;
-
-  /// A frame that is not resident is first copied in on a stream of the store's own, so that the
-  /// copy overlaps the caller's earlier work.
-  void decode(held_lock& lock, slab_codec const& coder, u64 index, frame_snapshot frame,
-              stream_ref stream);
-
-  /// Decodes the resident frames at the start of `frames`, which are those of the slabs from
-  /// `first` on, as one batch. Returns how many, which is 0 unless there are several and room for
-  /// them.
-  u64 decode_resident(held_lock& lock, slab_codec const& coder, u64 first,
-                      std::span<frame_snapshot> frames, stream_ref stream);
-
-  static frame_snapshot snapshot(stored_slab const& slab);
   static std::vector<frame_snapshot> snapshot(entry const& stored);
   [[nodiscard]] std::shared_ptr<entry> const& find(store_key const& key) const;
   [[nodiscard]] std::vector<store_key> keys_in_order() const;
@@ -96,7 +70,7 @@ class store_state {
   backend& backend_;
   store_options opts_;
   placement_engine engine_;
-  mover inbound_mover_;
+  slab_runner runner_;
   schedule plan_;
   std::map<store_key, std::shared_ptr<entry>> entries_;
   i64 now_ = 0;
