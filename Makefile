@@ -38,9 +38,9 @@ wheel: | $(VENV)/bin/python
 	$(call build_wheel,build/wheel,GAPLESS_RELEASE=1)
 	auditwheel repair --wheel-dir dist build/wheel/dist/*.whl
 
-docs: $(VENV)/.gapless
+docs: | $(VENV)/bin/python
 	$(VENV)/bin/pip install --quiet -r docs/requirements.txt
-	mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 mkdocs build --strict
 
 test: test-cpp test-python test-packaging
 

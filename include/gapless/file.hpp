@@ -97,8 +97,8 @@ void save(std::filesystem::path const& path, compressed_array const& frame);
 
 /// Reads and checks a container, and returns its array as one compact frame on the context's
 /// device. On a GPU it waits for `stream`, up to and including the copy. If the file has several
-/// frames, they are joined. That changes no value, but may take as much host memory as the whole
-/// array.
+/// frames, they are joined. That may take as much host memory as the whole array. Every value keeps
+/// its bound, but may differ from what its own frame decodes to.
 ///
 /// The frames of a bounded codec cannot be joined if they were not cut at the edges of the whole
 /// array's tiles or bricks, or if the file is in Fortran order, in which case the original order of

@@ -104,6 +104,7 @@ def standalone_names():
 
 def c_names():
     macros = re.findall(r"#define (\w+ .+)", (HEADERS / "gapless.h").read_text())
+    macros += re.findall(r"#define (\w+) ", (HEADERS / "version.h").read_text())  # values change
     return [*macros, *(name.replace("::", ".") for name in header_names("gapless.h"))]
 
 
