@@ -106,6 +106,7 @@ def test_the_c_and_fortran_examples_write_files_that_h5py_reads(tool, run, langu
         flags = run("config --cflags --libs")
         tool(f"h5cc -shlib {EXAMPLES}/hdf5_field.c {flags} -lm -o example")
     else:
+        tool("gfortran --version")  # h5fc is installed without it
         module, flags = run("config --fortran-module"), run("config --libs")
         tool(f"h5fc -shlib {module} {EXAMPLES}/hdf5_field.f90 {flags} -o example")
     printed = tool("./example", **{"plugins": ""} if language == "c" else {})

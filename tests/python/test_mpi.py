@@ -38,7 +38,7 @@ def files_in(folder):
 
 
 def run_example(ranks, action, folder, *more):
-    budgets = "--host-mib", 6, "--gpu-mib", 2
+    budgets = "--host-mib", 3, "--gpu-mib", 1
     return mpirun(
         ranks, EXAMPLE, action, folder, *budgets, "--spill", folder.parent / "spill", *more
     )

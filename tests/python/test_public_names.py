@@ -35,7 +35,13 @@ def test_the_public_names_are_those_listed(section, request):
 def test_the_shared_library_exports_only_listed_names():
     library = Path(gapless.__file__).parent / "lib" / "libgapless.so"
     symbols = subprocess.check_output(["nm", "-DCj", "--defined-only", library], text=True)
-    names = {re.sub(r"^\w+ (name )?for |::~\w+.*|[(\[].*", "", s) for s in symbols.splitlines()}
+    public, private = (
+        re.findall(rf"(.+)@@GAPLESS_{version}$", symbols, re.MULTILINE)
+        for version in ("0", "PRIVATE")
+    )
+    assert len(public) + len(private) + 2 == len(symbols.splitlines())  # the versions are symbols
+    assert all("gapless::detail::" in symbol for symbol in private)
+    names = {re.sub(r"^\w+ (name )?for |::~\w+.*|[(\[].*", "", symbol) for symbol in public}
     assert {"gapless_compress", "gapless::context::compress"} <= names
     assert names <= set(re.findall(r"^[^( \n]*[^( \n:]", TEXT, re.MULTILINE))
 
