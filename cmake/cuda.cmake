@@ -44,6 +44,8 @@ if(CMAKE_VERSION VERSION_LESS 3.25.2) # which does not know that nvcc speaks C++
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 endif()
+# Otherwise another toolkit's runtime in a system folder would be found before the compiler's own.
+list(PREPEND CMAKE_LIBRARY_PATH ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES})
 find_package(CUDAToolkit 12.0 REQUIRED)
 message(STATUS "gapless: building for the CPU and CUDA architectures ${CMAKE_CUDA_ARCHITECTURES}")
 

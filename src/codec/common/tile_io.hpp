@@ -145,7 +145,7 @@ class quad_reader {
  private:
   /// Calls `body` with the type that a value has in memory.
   template <class Body>
-  [[nodiscard]] GAPLESS_INLINE auto with_stored_bits(Body const& body) const {
+  GAPLESS_INLINE auto with_stored_bits(Body const& body) const {
     if constexpr (Format::has_fixed_width) {
       return body(bits{});
     } else {
