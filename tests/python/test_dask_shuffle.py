@@ -200,12 +200,14 @@ def test_a_rechunk_is_right_when_tasks_leave_another_stream_current(client):
             [client.submit(use_stream, is_own, workers=[w], pure=False) for w in client.nthreads()]
         )
 
+    processes = client.run(os.getpid)
     on_each_worker(True)
     try:
         result = rechunked(by_rows("cupy", (300, 200), 10), 7).compute()
     finally:
         on_each_worker(False)
     np.testing.assert_array_equal(result, np.arange(60_000).reshape(300, 200) ** 2 % 1009)
+    assert client.run(os.getpid) == processes  # Dask would hide a crash by computing again
 
 
 def pickled_rows(client):

@@ -246,3 +246,16 @@ def test_the_layer_loop_shows_no_sync_and_no_copy(torch):
         [sys.executable, example, "--iterations", "200"], capture_output=True, text=True, check=True
     )
     assert re.search(r"^200 decodes, 0 syncs, 0 copies to the host$", done.stdout, re.MULTILINE)
+
+
+@pytest.mark.parametrize("is_on_another", [False, True])
+def test_a_cupy_stream_that_use_made_current_stays_current(cupy, is_on_another):
+    own, another = (cupy.cuda.Stream(non_blocking=True) for _ in range(2))
+    own.use()
+    try:
+        c = gapless.compress(cupy.arange(5000))
+        gapless.decompress(c, stream=another if is_on_another else None)
+        assert cupy.cuda.get_current_stream() is own
+    finally:
+        cupy.cuda.Stream.null.use()
+        cupy.cuda.Device().synchronize()

@@ -28,11 +28,15 @@ def _borrow_stream(handle: int) -> Any:
 
 
 @contextmanager
-def _working_on(device: int, stream: int) -> Iterator[None]:
+def working_on(device: int, stream: int) -> Iterator[None]:
+    """Makes both current for CuPy, and afterwards brings back the caller's."""
     with DeviceScope(device):
         current = cupy.cuda.get_current_stream()
-        with current if current.ptr == stream else _borrow_stream(stream):
-            yield
+        try:
+            with current if current.ptr == stream else _borrow_stream(stream):
+                yield
+        finally:
+            current.use()  # CuPy's `with` forgets a stream that `use` had made current
 
 
 class CuPy(Library):
@@ -56,7 +60,7 @@ class CuPy(Library):
         return _view(array)
 
     def empty(self, desc: Descriptor, device: int, stream: int, owner: object) -> tuple[Any, View]:
-        with _working_on(device, stream):
+        with working_on(device, stream):
             array = cupy.empty(desc.shape, numpy_dtype(desc.dtype))
         return array, _view(array)
 

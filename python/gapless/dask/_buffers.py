@@ -27,8 +27,10 @@ def on_legacy_stream() -> Iterator[None]:
     if cupy is None or own_device() == CPU or not (current := cupy.cuda.get_current_stream().ptr):
         yield
         return
+    from gapless._libraries.for_cupy import working_on
+
     _core.join(0, current, LEGACY_STREAM)
-    with cupy.cuda.Stream.null:
+    with working_on(0, LEGACY_STREAM):
         yield
     _core.join(0, LEGACY_STREAM, current)
 
