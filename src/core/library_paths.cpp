@@ -1,10 +1,11 @@
+#include "core/library_paths.hpp"
+
 #include <map>
 #include <mutex>
 
-#include "core/library_paths.hpp"
+#include "core/system.hpp"
 
 namespace gapless::detail {
-
 namespace {
 
 std::mutex suggestions_mutex;
@@ -14,6 +15,11 @@ std::map<std::string, std::string>& suggestions() {
   return by_file_name;
 }
 
+std::string suggested_path(std::string const& file_name) {
+  std::scoped_lock const lock{suggestions_mutex};
+  return suggestions().try_emplace(file_name, file_name).first->second;
+}
+
 }  // namespace
 
 void suggest_library(std::filesystem::path const& path) {
@@ -21,9 +27,13 @@ void suggest_library(std::filesystem::path const& path) {
   suggestions()[path.filename()] = path;
 }
 
-std::string suggested_path(std::string const& file_name) {
-  std::scoped_lock const lock{suggestions_mutex};
-  return suggestions().try_emplace(file_name, file_name).first->second;
+std::string find_library(std::initializer_list<std::string> file_names) {
+  for (std::string const& name : file_names) {
+    std::string path = suggested_path(name);
+    std::string why_not;
+    if (load_library(path.c_str(), why_not) != nullptr) return path;
+  }
+  return suggested_path(*file_names.begin());
 }
 
 }  // namespace gapless::detail

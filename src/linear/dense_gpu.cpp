@@ -38,6 +38,12 @@ cudaDataType data_type_of(dtype type) {
   }
 }
 
+/// A wheel that was built with one release of CUDA often runs beside a PyTorch of the other.
+std::string find_cublas() {
+  return find_library({"libcublas.so." + std::to_string(CUDART_VERSION / 1000), "libcublas.so.13",
+                       "libcublas.so.12"});
+}
+
 /// One GPU's handle. It holds a stream and a workspace, so calls take turns.
 class cublas {
  public:
@@ -74,8 +80,7 @@ class cublas {
   }
 
  private:
-  loaded_library library_{"linear on a GPU, where it cannot fuse,",
-                          suggested_path("libcublas.so." + std::to_string(CUDART_VERSION / 1000)),
+  loaded_library library_{"linear on a GPU, where it cannot fuse,", find_cublas(),
                           "install cuBLAS, which comes with the CUDA toolkit and with PyTorch"};
   int (*set_stream_)(void*, cudaStream_t) = library_["cublasSetStream_v2"];
   int (*set_workspace_)(void*, void*, std::size_t) = library_["cublasSetWorkspace_v2"];

@@ -8,6 +8,7 @@
 #include "codec/zstd_lz4/nvcomp.hpp"
 #include "copy/routes.hpp"
 #include "core/driver.hpp"
+#include "core/library_paths.hpp"
 #include "support/rig.hpp"
 #include "support/stand_in.hpp"
 
@@ -52,6 +53,15 @@ TEST(Machines, MemoryOutOfAGpusReachIsNamed) {
   EXPECT_THAT([&] { require(memory_kind::pageable, {.pageable_access = false}); },
               Fails(errc::invalid_argument, "pageable"));
   EXPECT_NO_THROW(require(memory_kind::pageable, {}));
+}
+
+TEST(Machines, AnOptionalLibraryIsTheFirstOfItsNamesThatLoads) {
+  std::string const stand_in = beside_the_tests("libnvcomp_stand_in.so");
+  EXPECT_EQ(detail::find_library({"libabsent.so.2", "libabsent.so.1"}), "libabsent.so.2");
+  detail::suggest_library(stand_in);
+  EXPECT_EQ(detail::find_library({"libabsent.so.2", "libnvcomp_stand_in.so", "libm.so.6"}),
+            stand_in);
+  EXPECT_EQ(detail::find_library({"libm.so.6", "libnvcomp_stand_in.so"}), "libm.so.6");
 }
 
 /// nvCOMP is loaded once in a process, so this needs one of its own.

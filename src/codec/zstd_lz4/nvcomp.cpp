@@ -35,12 +35,7 @@ loaded_library load_nvcomp() {
       "pip install 'gapless[nvcomp]', or set GAPLESS_NVCOMP to the path of libnvcomp.so.6 or .5";
   char const* const chosen = std::getenv("GAPLESS_NVCOMP");  // NOLINT(concurrency-mt-unsafe)
   if (chosen != nullptr && *chosen != '\0') return {user, chosen, remedy};
-  std::string const earlier = suggested_path("libnvcomp.so.5");
-  std::string const latest = suggested_path("libnvcomp.so.6");
-  std::string why_not;
-  bool const has_only_earlier = load_library(latest.c_str(), why_not) == nullptr &&
-                                load_library(earlier.c_str(), why_not) != nullptr;
-  return {user, has_only_earlier ? earlier : latest, remedy};
+  return {user, find_library({"libnvcomp.so.6", "libnvcomp.so.5"}), remedy};
 }
 
 void check(int status, char const* doing) {
