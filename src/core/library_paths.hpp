@@ -9,8 +9,9 @@ namespace gapless::detail {
 
 void suggest_library(std::filesystem::path const& path);
 
-/// What to load for the first of these file names that can be loaded, or else for the first of all.
-/// That is the last suggestion with the name, or the name itself.
+/// Returns the path of the first of these libraries that can be loaded. If none can, it returns
+/// that of the first, so that the caller's error names it. A library's path is the last one that
+/// was suggested with its file name, or else that name alone.
 [[nodiscard]] std::string find_library(std::initializer_list<std::string> file_names);
 
 }  // namespace gapless::detail

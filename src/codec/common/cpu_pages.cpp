@@ -63,7 +63,8 @@ void write_paged_frame(paged_frame const& frame, u32 tile_bytes, unsigned thread
 
 void decode_tiles_on_cpu(tile_range tiles, unsigned threads,
                          std::function<errc(u32 tile)> const& decode) {
-  parallel_for_ranges(tiles.end - tiles.first, 16, threads, [&](u32 first, u32 end) {
+  constexpr u32 task_tiles = 16;
+  parallel_for_ranges(tiles.end - tiles.first, task_tiles, threads, [&](u32 first, u32 end) {
     for (u32 i = first; i < end; ++i) raise_frame_fault(decode(tiles.first + i));
   });
 }

@@ -23,9 +23,10 @@ bool include_ordinary_tile(tiled_input const& array, u32 tile, value_range& rang
 }  // namespace
 
 value_range range_on_cpu(tiled_input const& array, unsigned threads) {
+  constexpr u32 task_tiles = 64;
   std::mutex mutex;
   value_range range;
-  parallel_for_ranges(array.grid.tiles, 64, threads, [&](u32 first, u32 end) {
+  parallel_for_ranges(array.grid.tiles, task_tiles, threads, [&](u32 first, u32 end) {
     value_range partial;
     with_exact_floats([&] {
       for (u32 tile = first; tile < end; ++tile) {
