@@ -10,6 +10,8 @@
 // code for them and not twelve.
 #pragma once
 
+#include <type_traits>
+
 #include "gapless/descriptor.hpp"
 #include "simt/logarithms.hpp"
 
@@ -198,24 +200,35 @@ class runtime_format {
   value_kind kind_;
 };
 
+/// A kind whose format's `real` is known at compile time. Code that takes one is compiled only for
+/// the formats that have that `real`.
+template <class Real>
+struct kind_with_real : value_kind {};
+
 /// Calls `body` with the format of `kind`, which must be plain.
-template <class Body>
-GAPLESS_INLINE auto with_plain_format(value_kind kind, Body const& body) {
-  if (kind.type == dtype::float32) [[likely]]
-    return body(plain_format<dtype::float32>{});
-  switch (kind.type) {
-    case dtype::float64: return body(plain_format<dtype::float64>{});
-    case dtype::float16: return body(plain_format<dtype::float16>{});
-    default: return body(plain_format<dtype::bfloat16>{});
+template <class Kind, class Body>
+GAPLESS_INLINE auto with_plain_format(Kind kind, Body const& body) {
+  if constexpr (std::is_same_v<Kind, kind_with_real<double>>) {
+    return body(plain_format<dtype::float64>{});
+  } else {
+    if (kind.type == dtype::float32) [[likely]]
+      return body(plain_format<dtype::float32>{});
+    if constexpr (!std::is_same_v<Kind, kind_with_real<float>>) {
+      if (kind.type == dtype::float64) return body(plain_format<dtype::float64>{});
+    }
+    if (kind.type == dtype::float16) return body(plain_format<dtype::float16>{});
+    return body(plain_format<dtype::bfloat16>{});
   }
 }
 
 /// Calls `body` with the format of `kind`.
-template <class Body>
-GAPLESS_INLINE auto with_format(value_kind kind, Body const& body) {
-  if (kind.is_plain()) [[likely]]
-    return with_plain_format(kind, body);
-  return body(runtime_format{kind});
+template <class Kind, class Body>
+GAPLESS_INLINE auto with_format(Kind kind, Body const& body) {
+  if constexpr (!std::is_same_v<Kind, kind_with_real<float>>) {
+    if (!kind.is_plain()) [[unlikely]]
+      return body(runtime_format{kind});
+  }
+  return with_plain_format(kind, body);
 }
 
 }  // namespace gapless::detail

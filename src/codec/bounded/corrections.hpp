@@ -137,8 +137,8 @@ GAPLESS_INLINE repair fast_lorenzo_repair(Format format, Real value, Real count,
 
 /// Sets the correction mask and the sign mask. A Lorenzo tile on the fast path has set them as it
 /// was loaded.
-template <class Warp>
-GAPLESS_INLINE void find_corrections(Warp warp, value_kind kind, encode_workspace& work, path way,
+template <class Warp, class Kind>
+GAPLESS_INLINE void find_corrections(Warp warp, Kind kind, encode_workspace& work, path way,
                                      bool is_cosine, u32 step_index) {
   if (way == path::fast && !is_cosine) return;
   work.clear_repairs(warp);

@@ -42,8 +42,8 @@ struct encode_tables {
 };
 
 /// Starts a payload and fills the workspace.
-template <class Warp>
-GAPLESS_INLINE loaded_tile load_tile(Warp warp, encode_workspace& work, path way, value_kind kind,
+template <class Warp, class Kind>
+GAPLESS_INLINE loaded_tile load_tile(Warp warp, encode_workspace& work, path way, Kind kind,
                                      bool is_cosine, bit_sink<Warp>& sink) {
   tile_input const tile = work.input;
   sink.append(is_cosine ? 1 : 0, 1);
@@ -115,10 +115,9 @@ GAPLESS_INLINE u32 write_field(Warp warp, encode_workspace& work, u32 width, boo
 
 /// Ends the payload that `load_tile` began. Returns about how many bytes it would have under
 /// Lorenzo.
-template <class Warp>
-GAPLESS_INLINE u32 code_tile(Warp warp, encode_workspace& work, path way, value_kind kind,
-                             bool is_cosine, bool has_misses, encode_tables const& tables,
-                             bit_sink<Warp>& sink) {
+template <class Warp, class Kind>
+GAPLESS_INLINE u32 code_tile(Warp warp, encode_workspace& work, path way, Kind kind, bool is_cosine,
+                             bool has_misses, encode_tables const& tables, bit_sink<Warp>& sink) {
   bool const has_mask = way == path::general && work.input.scaling.has_mask;
   bool const has_field = !has_mask || work.mask.count(warp) < work.input.view.box.count();
   lorenzo_estimate estimate{};
@@ -174,16 +173,16 @@ inline constexpr u32 needs_general_path = ~0U;
 
 /// Writes a tile's payload to `room`, and returns its size. The room is aligned to 8, and can hold
 /// the raw values rounded up to 4. All of a frame's tiles widen the same `range`. A caller tries
-/// the fast path first.
+/// the fast path first. `Kind` says what is known of the job's values at compile time.
 ///
 /// Under `cosine`, Lorenzo is tried as well if a sample says that it might win. Its payload is
 /// written after the first, and moved to the front if it is shorter. One loop serves every attempt,
 /// so that a kernel has only one copy of the code for each path.
-template <class Warp>
+template <class Kind = value_kind, class Warp>
 GAPLESS_INLINE u32 encode_tile(Warp warp, encode_workspace& work, path way, encode_job const& job,
                                frame_scale const& scale, tile_view const& view,
                                encode_tables const& tables, value_range& range, u8* room) {
-  value_kind const kind = job.kind;
+  Kind const kind{job.kind};
   u32 const raw_bytes = view.box.count() * kind.width;
   if (raw_bytes == 0) return 0;
   if (way == path::fast && (scale.step == 0 || !kind.is_plain())) return needs_general_path;

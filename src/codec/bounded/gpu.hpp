@@ -17,12 +17,14 @@ class gpu_encoder {
   /// Loads the kernels onto the current device.
   explicit gpu_encoder(int ordinal);
 
+  /// There is at least one job, and all agree on `works_in_float`.
   void enqueue(std::span<encode_job const> jobs, codec_call const& call) const;
 
  private:
   fixed_tables const* tables_;
   gpu_range_finder const& ranges_;
-  tile_launch shape_;
+  tile_launch float_shape_;
+  tile_launch double_shape_;
 };
 
 /// One launch for any number of jobs.

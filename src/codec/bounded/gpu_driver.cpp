@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <tuple>
 
 #include "codec/bounded/gpu.hpp"
@@ -14,7 +15,13 @@ void load_on_gpu(int ordinal) {
 }
 
 void encode_on_gpu(std::span<encode_request const> requests, codec_call const& call) {
-  per_gpu<gpu_encoder>::of(call.ordinal).enqueue(jobs_for(requests, encode_job::of), call);
+  auto jobs = jobs_for(requests, encode_job::of);
+  std::span<encode_job const> const in_double =
+      std::ranges::partition(jobs, &encode_job::works_in_float);
+  std::span<encode_job const> const in_float{jobs.data(), jobs.size() - in_double.size()};
+  for (auto const alike : {in_float, in_double}) {
+    if (!alike.empty()) per_gpu<gpu_encoder>::of(call.ordinal).enqueue(alike, call);
+  }
 }
 
 void decode_on_gpu(std::span<decode_request const> requests, codec_call const& call) {

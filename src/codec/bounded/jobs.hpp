@@ -18,6 +18,8 @@ struct encode_job : common::encode_job {
   /// Only a step that does not depend on the values makes a grid.
   [[nodiscard]] constexpr bool keeps_grid() const { return !tries_cosine && !is_relative; }
 
+  [[nodiscard]] constexpr bool works_in_float() const { return kind.real_width() == 4; }
+
   [[nodiscard]] paged_frame output() const { return {layout, frame, length, descriptor}; }
 
   [[nodiscard]] static encode_job of(encode_request const& request) {
