@@ -12,8 +12,6 @@
 namespace gapless::detail {
 namespace {
 
-constexpr u64 alignment = 256;
-
 /// A batch uploads tables that describe its slabs. This is ample for every codec.
 constexpr u64 table_room(u64 slabs) { return slabs > 1 ? 4096 * slabs : 0; }
 
@@ -23,7 +21,7 @@ class scratch_in final : public allocator {
   explicit scratch_in(std::span<std::byte> room) : left_{room} {}
 
   void* allocate(std::size_t bytes, stream_ref /*stream*/) override {
-    bytes = round_up(bytes, alignment);
+    bytes = round_up(bytes, room_alignment);
     if (bytes > left_.size())
       fail(errc::over_budget, "the store has no room for ", bytes, " bytes of scratch");
     return std::exchange(left_, left_.subspan(bytes)).data();
@@ -48,8 +46,8 @@ call_site const nowhere{nullptr, 0};
 }  // namespace
 
 u64 decoding_room(descriptor const& slab, bool with_copy) {
-  return round_up(entry_of(slab).sizes_of(slab).decoder_scratch_bytes, alignment) +
-         (with_copy ? round_up(array_bytes(slab), alignment) : 0);
+  return round_up(entry_of(slab).sizes_of(slab).decoder_scratch_bytes, room_alignment) +
+         (with_copy ? round_up(array_bytes(slab), room_alignment) : 0);
 }
 
 /// A slab in the caller's memory.
@@ -95,7 +93,7 @@ slab_codec::slab_values slab_codec::slab_at(u64 index) const {
 }
 
 u64 slab_codec::frame_room(slab_values const& slab) const {
-  return round_up(array_.is_raw ? slab.bytes() : max_frame_bytes(slab.desc), alignment);
+  return round_up(array_.is_raw ? slab.bytes() : max_frame_bytes(slab.desc), room_alignment);
 }
 
 bool slab_codec::needs_copy(slab_values const& slab) const {
@@ -141,7 +139,7 @@ void slab_codec::find_range(std::shared_ptr<value_range> room) {
 }
 
 u64 slab_codec::copy_room(slab_values const& slab) const {
-  return needs_copy(slab) ? round_up(slab.bytes(), alignment) : 0;
+  return needs_copy(slab) ? round_up(slab.bytes(), room_alignment) : 0;
 }
 
 context_options slab_codec::with_scratch(std::span<std::byte> room) const {
@@ -159,7 +157,7 @@ u64 slab_codec::room_to_encode(u64 first, u64 count) const {
   u64 room = frame_room(slab_at(first + count - 1)) + table_room(count);
   for (u64 index = first; index < first + count && !array_.is_raw; ++index) {
     slab_values const slab = slab_at(index);
-    room += copy_room(slab) + round_up(sizes_of(slab.desc).encoder_scratch_bytes, alignment);
+    room += copy_room(slab) + round_up(sizes_of(slab.desc).encoder_scratch_bytes, room_alignment);
   }
   return room;
 }

@@ -15,6 +15,9 @@
 
 namespace gapless::detail {
 
+/// The room for a frame, a copy or scratch is a multiple of this.
+inline constexpr u64 room_alignment = 256;
+
 /// What a store knows of an array without its frames.
 struct stored_array {
   descriptor desc;

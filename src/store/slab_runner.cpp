@@ -77,7 +77,7 @@ bool slab_runner::is_resident(allocation const& storage) const {
 
 void slab_runner::decode_one(held_lock& lock, slab_codec const& coder, u64 index,
                              frame_snapshot frame, stream_ref stream) {
-  u64 const frame_room = is_resident(*frame.storage) ? 0 : round_up(frame.bytes, frame_alignment);
+  u64 const frame_room = is_resident(*frame.storage) ? 0 : round_up(frame.bytes, room_alignment);
   u64 const bytes = frame_room + coder.room_to_decode(index, 1);
   allocation_ptr const room = bytes == 0 ? nullptr : engine_.allocate_inbound(lock, bytes);
   bool const is_on_disk = frame.storage->parts.empty();

@@ -12,9 +12,6 @@
 
 namespace gapless::detail {
 
-/// A frame that is copied into the inbound area takes a multiple of this.
-inline constexpr u64 frame_alignment = 256;
-
 /// What a reader needs of a stored slab, copied so that it can be used without the lock.
 struct frame_snapshot {
   allocation_ptr storage;

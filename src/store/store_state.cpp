@@ -281,7 +281,7 @@ void store_state::require_readable(std::span<archived_array const> arrays) const
     check_storable(array.desc.options, array.desc.dtype);
     for (u64 index = 0; index < frames.size(); ++index) {
       descriptor const slab = array.slab_descriptor(index);
-      u64 const frame_room = round_up(frames[index].bytes, frame_alignment);
+      u64 const frame_room = round_up(frames[index].bytes, room_alignment);
       if (frame_room + decoding_room(slab, false) > engine_.space().inbound_bytes)
         unreadable = &key;
       most_bytes = max(most_bytes, frame_room + decoding_room(slab, !array.is_raw));

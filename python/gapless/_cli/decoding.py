@@ -50,11 +50,9 @@ def array_file(reader: _core.FileReader, as_npy: bool, device: int, verb: str) -
         yield _npy_header(reader, _own_shape(reader))
     else:
         yield np.frombuffer(reader.preamble, np.uint8)
-    with progress(verb, reader.descriptor.array_bytes) as advance:
-        for index in range(reader.frame_count):
-            for slab in _in_file_order(reader, decode_slabs(reader.read_frame(index), device)):
-                yield slab
-                advance(slab.size)
+    frames = map(reader.read_frame, range(reader.frame_count))
+    slabs = (slab for frame in frames for slab in decode_slabs(frame, device))
+    yield from _with_progress(_in_file_order(reader, slabs), verb, reader.descriptor.array_bytes)
 
 
 def _preview_slabs(reader: _core.FileReader, as_npy: bool, level: int, device: int) -> Slabs:
