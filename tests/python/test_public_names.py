@@ -24,9 +24,10 @@ RELEASED = sections_of((GOLDEN / "release-0.1.0" / "public-names.txt").read_text
 
 
 @pytest.mark.parametrize("section", SECTIONS)
-def test_the_public_names_are_those_listed(section, request):
+def test_the_public_names_are_those_listed(section):
     if section == "Python":
-        request.getfixturevalue("torch")
+        for library in ("diffusers", "distributed", "jax", "pyrevolve", "transformers", "zarr"):
+            pytest.importorskip(library)
     if section == "C++17" and not shutil.which("nvcc"):
         pytest.skip("needs the CUDA toolkit")
     assert list(SECTIONS[section]()) == LISTED[section]
