@@ -9,6 +9,7 @@
 #include "core/cuda.hpp"
 #include "frame/fault.cuh"
 #include "frame/verify.hpp"
+#include "simt/atomic_word.hpp"
 #include "simt/launch.cuh"
 #include "simt/warp.cuh"
 
@@ -31,7 +32,7 @@ __global__ void __launch_bounds__(block_threads) sum_checksum(expected_frame fra
     thread_checksum += vec_checksum(load_vec(frame.bytes + at), at);
   }
   u64 const partial_checksum = gpu_warp::sum([&](u32) { return thread_checksum; });
-  if (gpu_warp::lane() == 0) atomic_add(sum, partial_checksum);
+  if (gpu_warp::lane() == 0) atomic_word::add(*sum, partial_checksum);
 }
 
 __global__ void compare_checksum(expected_frame frame, u64 const* sum, fault_sink faults) {

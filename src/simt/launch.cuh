@@ -101,12 +101,4 @@ u32 resident_blocks(Kernel* kernel, u32 threads, std::size_t shared_bytes) {
   return static_cast<u32>(per_multiprocessor) * device_attribute(cudaDevAttrMultiProcessorCount);
 }
 
-GAPLESS_INLINE void atomic_add(u64* word, u64 amount) {
-  atomicAdd(reinterpret_cast<unsigned long long*>(word), amount);
-}
-
-GAPLESS_INLINE void atomic_max(u64* word, u64 value) {
-  atomicMax(reinterpret_cast<unsigned long long*>(word), value);
-}
-
 }  // namespace gapless::detail

@@ -139,6 +139,10 @@ GAPLESS_INLINE u32 popcount(u32 value) {
 #endif
 }
 
+GAPLESS_INLINE u32 popcount64(u64 value) {
+  return popcount(static_cast<u32>(value)) + popcount(static_cast<u32>(value >> 32));
+}
+
 /// The bits that `value` needs: 0 for 0.
 template <class Unsigned>
 GAPLESS_INLINE u32 bit_width(Unsigned value) {
@@ -260,6 +264,16 @@ GAPLESS_INLINE auto with_width(u32 width, Body const& body) {
     case 2: return body(std::integral_constant<u32, 2>{});
     case 4: return body(std::integral_constant<u32, 4>{});
     default: return body(std::integral_constant<u32, 8>{});
+  }
+}
+
+/// Calls `body` with an unsigned integer of `width` bytes. Cells of u32 serve all widths but 8.
+template <class Cell, class Body>
+GAPLESS_INLINE void with_value_type(u32 width, Body const& body) {
+  if constexpr (sizeof(Cell) == 8) {
+    body(u64{});
+  } else {
+    width == 4 ? body(u32{}) : width == 2 ? body(u16{}) : body(u8{});
   }
 }
 

@@ -10,7 +10,8 @@
 //   - Code inside a lambda runs per lane. It must not read what another lane writes in the same
 //     call.
 //   - `each` and `for_each` end with a barrier (`__syncwarp`). A reduction does not, so its lambda
-//     may write only the lane's private variables, which are declared as `Warp::lanes<T>`.
+//     may write only the lane's private variables, which are declared as `Warp::lanes<T>`, unless
+//     a `barrier` follows it.
 //
 // Block-wide work, such as building a code table, takes a `Block`. It has only `barrier` and
 // `for_each`, which are and end with `__syncthreads` on a GPU, and the atomic operations.

@@ -21,8 +21,8 @@
 //
 // Invariants
 //   - A payload depends only on the tile's values and on the frame's options, bound and step.
-//   - A tile that quantises to zeros has no payload. One that coding would not shrink is stored
-//     raw, so no payload is longer than its values.
+//   - On the fast path, a tile that quantises to zeros has no payload. A tile that coding would not
+//     shrink is stored raw, so no payload is longer than its values.
 #pragma once
 
 #include "codec/bounded/choose_scaling.hpp"
@@ -171,9 +171,9 @@ GAPLESS_INLINE u32 write_constant_tile(Warp warp, tile_input const& tile, u32 wi
 /// What `encode_tile` returns on the fast path for a tile that does not suit it.
 inline constexpr u32 needs_general_path = ~0U;
 
-/// Writes a tile's payload to `room`, and returns its size. The room is aligned to 8, and can hold
-/// the raw values rounded up to 4. All of a frame's tiles widen the same `range`. A caller tries
-/// the fast path first. `Kind` says what is known of the job's values at compile time.
+/// Writes a tile's payload to `room`, and returns its size. The room can hold the raw values
+/// rounded up to 4, and on a GPU is aligned to 8. All of a frame's tiles widen the same `range`. A
+/// caller tries the fast path first. `Kind` says what is known of the job's values at compile time.
 ///
 /// Under `cosine`, Lorenzo is tried as well if a sample says that it might win. Its payload is
 /// written after the first, and moved to the front if it is shorter. One loop serves every attempt,

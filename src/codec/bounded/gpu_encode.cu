@@ -1,4 +1,4 @@
-// The host code that launches the kernels of the `lorenzo` and `cosine` encoder.
+// The launches of the `lorenzo` and `cosine` encoder, and the kernel that chooses interleavings.
 
 #include <algorithm>
 #include <utility>

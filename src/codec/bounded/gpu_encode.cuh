@@ -9,7 +9,7 @@
 // of its warps then take the general path in step.
 //
 // There is one kernel for the formats that work in float, and one for those that work in double.
-// Each takes long to compile, so each is instantiated in a file of its own.
+// Each takes long to compile, so gpu_encode.cu has the first and gpu_encode_double.cu the second.
 //
 // The frame does not depend on which warp encoded which tile.
 #pragma once

@@ -9,7 +9,7 @@
 
 namespace gapless::detail::common {
 
-/// For a GPU, which takes all jobs in one launch.
+/// For a GPU, which takes many jobs in one launch.
 template <class Request, class Job>
 std::vector<Job> jobs_for(std::span<Request const> requests, Job (*job_for)(Request const&)) {
   std::vector<Job> jobs;

@@ -16,9 +16,6 @@ inline constexpr u32 tile_quads = tile_cells / 4;
 
 inline constexpr u64 max_tiles = u64{1} << 31;
 
-/// The body starts with two doubles: the absolute bound, and the quantiser's step.
-inline constexpr u32 scale_bytes = 16;
-
 /// At least this many zeros follow the last payload, so that any can be read in aligned words.
 inline constexpr u32 end_margin_bytes = 4;
 

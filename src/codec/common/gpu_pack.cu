@@ -14,8 +14,8 @@
 //     it or an earlier segment reads, and its block waits for those reads before it stores.
 //   - Pages and segments are taken in order from atomic counters, so whatever a warp waits for is
 //     already running, and the waits cannot deadlock.
-//   - The counters were cleared before the codec's kernel started, so they are used before
-//     `pdl_wait`.
+//   - The codec's kernel waits for the clearing before it calls `pdl_trigger`, so the counters may
+//     be used before `pdl_wait`.
 //   - Whichever block is the last to leave a frame writes that frame's header.
 
 #include <tuple>
@@ -23,6 +23,7 @@
 
 #include "codec/common/gpu_pack.cuh"
 #include "core/per_gpu.hpp"
+#include "simt/atomic_word.hpp"
 #include "simt/lookback_scan.cuh"
 
 namespace gapless::detail::common {
@@ -88,7 +89,7 @@ __global__ void __launch_bounds__(index_threads)
   u64 const partial_checksum =
       gpu_warp::sum([&](u32) { return writes ? word_checksum(word, at / 8) : 0; });
   if (lane != 0) return;
-  atomic_add(&scratch.frames[index].checksum, partial_checksum);
+  atomic_word::add(scratch.frames[index].checksum, partial_checksum);
   scratch.page_starts[work_index] = start;
   if (is_last) scratch.frames[index].payload_bytes = start + bytes;
 }
@@ -291,7 +292,7 @@ __global__ void __launch_bounds__(pack_block_threads)
       });
       u64 all_packed = 0;
       if (gpu_warp::lane() == 0) {
-        atomic_add(&frame.checksum, partial_checksum);
+        atomic_word::add(frame.checksum, partial_checksum);
         all_packed =
             device_word{frame.segments_packed}.fetch_add(packed, cuda::memory_order_acq_rel) +
             packed;

@@ -8,6 +8,7 @@
 #include "codec/common/range.hpp"
 #include "codec/common/tuning.hpp"
 #include "core/per_gpu.hpp"
+#include "simt/atomic_word.hpp"
 #include "simt/job_list.cuh"
 
 namespace gapless::detail::common {
@@ -28,8 +29,8 @@ __global__ void __launch_bounds__(tuning::range_threads)
     for (; tile - first < array.grid.tiles; tile += gridDim.x * range_warps)
       include_tile(gpu_warp{}, array, tile - first, range);
     if (gpu_warp::lane() != 0 || range.is_empty()) continue;
-    atomic_max(&job.range->low_key, range.low_key);
-    atomic_max(&job.range->high_key, range.high_key);
+    atomic_word::store_max(job.range->low_key, range.low_key);
+    atomic_word::store_max(job.range->high_key, range.high_key);
   }
 }
 

@@ -79,17 +79,13 @@ GAPLESS_INLINE auto with_coded_cells(workspace const& work, integer_context cons
   });
 }
 
-GAPLESS_INLINE u32 count_groups(u64 mask) {
-  return popcount(static_cast<u32>(mask)) + popcount(static_cast<u32>(mask >> 32));
-}
-
 /// Lists the groups of `mask` in `work.active`, and calls body(group, active_index) in some lane
 /// for each of them.
 template <class Warp, class Body>
 GAPLESS_INLINE void list_active(Warp warp, workspace& work, u64 mask, Body const& body) {
   warp.for_each(tile_groups, [&](u32 group) {
     if ((mask >> group & 1) == 0) return;
-    u32 const active_index = count_groups(mask & ((u64{1} << group) - 1));
+    u32 const active_index = popcount64(mask & ((u64{1} << group) - 1));
     work.active[active_index] = static_cast<u8>(group);
     body(group, active_index);
   });
@@ -109,7 +105,7 @@ GAPLESS_INLINE u32 write_class_map(Warp warp, workspace& work, bit_sink<Warp>& s
   u32 const top = warp.max([&](u32 lane) { return max(low(lane), high(lane)); });
   u32 const least = warp.min([&](u32 lane) { return min(low(lane) - 1, high(lane) - 1); }) + 1;
   u32 const width = bit_width(top - least);
-  u32 const active = count_groups(mask);
+  u32 const active = popcount64(mask);
   u32 const mask_at = sink.reserve(groups - 1);
   sink.append(top | width << field::top_class,
               field::top_class + (active > 1 ? field::class_width : 0));
@@ -131,7 +127,7 @@ GAPLESS_INLINE bool read_class_map(Warp warp, workspace& work, bit_source& sourc
 
   u64 const last = u64{1} << (groups - 1);
   u64 const mask = (source.peek_value<u64>(source.skip(groups - 1)) & (last - 1)) | last;
-  active = count_groups(mask);
+  active = popcount64(mask);
   u32 const top = source.take(field::top_class);
   u32 const width = source.take(active > 1 ? field::class_width : 0);
   u32 const classes_at = source.skip(active * width);

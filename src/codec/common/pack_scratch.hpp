@@ -68,7 +68,7 @@ struct pack_scratch {
   u32 segments;
 };
 
-/// The size of the part of an `pack_scratch` that starts at zero.
+/// The size of the part of a `pack_scratch` that starts at zero.
 constexpr u64 zeroed_scratch_bytes(u64 jobs, u64 pages, u64 segments) {
   return sizeof(work_counters) + jobs * sizeof(frame_progress) + sizeof(u64) * pages +
          sizeof(segment_state) * segments;

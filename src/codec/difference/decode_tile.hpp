@@ -1,7 +1,7 @@
 // Decoding one tile, by one warp, on either back end. tile.hpp shows the payload.
 //
 // There is no workspace. The output first gets the reference's values, unless it is the reference,
-// and each change is then added where it lies. So in place, unchanged memory is never written.
+// and each change is then added where it lies. So in place, only changes and raw tiles are written.
 //
 // Nothing in the frame is trusted. A payload is read only after it is found to lie in the frame,
 // and a batch is applied only after its last position is found to lie in the tile.
@@ -115,11 +115,7 @@ GAPLESS_INLINE bool apply_changes(Warp warp, u8* values, u32 elements, u32 width
         }
       });
     };
-    if constexpr (sizeof(Step) == 8) {
-      add(u64{});
-    } else {
-      width == 4 ? add(u32{}) : width == 2 ? add(u16{}) : add(u8{});
-    }
+    with_value_type<Step>(width, add);
   }
   return true;
 }

@@ -18,6 +18,7 @@
 #include "codec/difference/encode_tile.hpp"
 #include "core/per_gpu.hpp"
 #include "frame/fault.cuh"
+#include "simt/atomic_word.hpp"
 
 namespace gapless::detail::difference {
 namespace {
@@ -48,7 +49,8 @@ __global__ void __launch_bounds__(block_threads, 6)
       slot.record(scratch, item, coded.bytes);
       checksum += coded.checksum;
     }
-    if (gpu_warp::lane() == 0) atomic_add(&scratch.frames[index].first_words.words[0], checksum);
+    if (gpu_warp::lane() == 0)
+      atomic_word::add(scratch.frames[index].first_words.words[0], checksum);
   }
 }
 
@@ -74,7 +76,7 @@ __global__ void __launch_bounds__(block_threads, 6)
         fault = decode_tile(gpu_warp{}, job, header.frame_bytes, tile);
     }
     if (gpu_warp::lane() != 0) continue;
-    if (is_first_pass) atomic_add(&checksums[index], checksum);
+    if (is_first_pass) atomic_word::add(checksums[index], checksum);
     if (fault != errc::ok) report(faults, job.frame.owner, fault);
   }
 }

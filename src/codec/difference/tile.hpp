@@ -3,7 +3,8 @@
 // holds the reference's checksum.
 //
 // A tile is 4096 consecutive elements, which are the dtype's values as integers. A *change* is an
-// element that differs from the reference's. A tile with none has no payload.
+// element that differs from the reference's. A tile with none has no payload, and one that coding
+// would not shrink is stored raw.
 //
 //   payload := batches of up to 256 changes, each of whole bytes
 //   batch   := count

@@ -16,8 +16,6 @@ using lane_lengths = serial_warp::lanes<u32>;
 
 #ifdef __x86_64__
 
-inline constexpr u32 tile_vecs = tile_bytes / vec_bytes;
-
 /// `encode_huffman` of a full tile, for a `Width` of at most 4.
 template <u32 Width>
 bool encode_with_avx512(encode_workspace& work, encode_table const& table, encoded_tile& tile);

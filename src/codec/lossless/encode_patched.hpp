@@ -13,6 +13,7 @@
 // plus the bit that a difference can add.
 #pragma once
 
+#include "codec/lossless/dictionary.hpp"
 #include "codec/lossless/encode_tile.hpp"
 #include "codec/lossless/patched.hpp"
 
@@ -151,8 +152,7 @@ class patched_encoder {
     lanes<bits> steps;
     lanes<u32> mapped;
     repeats_ = popcount(Warp::ballot([&](u32 lane) {
-      vec16 const value =
-          vec(lane * vecs_ / warp_lanes ^ (vecs_ == tile_bytes / vec_bytes ? lane % 8 : 0));
+      vec16 const value = vec(lane * vecs_ / warp_lanes ^ (vecs_ == tile_vecs ? lane % 8 : 0));
       mapped[lane] = 0;
       steps[lane] = firsts[lane] = 0;
       GAPLESS_NO_UNROLL

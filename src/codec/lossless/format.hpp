@@ -17,6 +17,7 @@ namespace gapless::detail::lossless {
 inline constexpr u32 row_bytes = warp_lanes * vec_bytes;
 inline constexpr u32 tile_rows = 16;
 inline constexpr u32 tile_bytes = tile_rows * row_bytes;
+inline constexpr u32 tile_vecs = tile_bytes / vec_bytes;
 
 inline constexpr u32 code_book_bytes = 144;
 inline constexpr u32 min_bytes_for_code_book = 512;
@@ -59,9 +60,12 @@ struct index_entry {
   u64 offset = 0;  ///< Of the payload, from the start of the frame.
   u32 bytes = 0;   ///< Of the payload.
   tile_mode mode = tile_mode::raw;
-  u32 sparse_width = 1;  ///< 2, 4 or 8: zero elements of this width are left out. 1: none are.
-  u32 width = 1;         ///< Of an element, in the four bit-packed modes.
-  u32 count = 0;         ///< Bits per element if bit-packed; full word rows in `huffman`.
+
+  /// If it is 2, 4 or 8, elements of this width are left out: zeros, or in `patched` repeats.
+  u32 sparse_width = 1;
+
+  u32 width = 1;  ///< Of an element, in the four bit-packed modes.
+  u32 count = 0;  ///< Bits per element if bit-packed; full word rows in `huffman`.
 
   static constexpr u64 max_offset = u64{1} << 43;
 

@@ -19,8 +19,8 @@ constexpr u64 encoder_scratch_bytes(u64 jobs, u64 tiles) {
   return jobs * progress_bytes + tiles * sizeof(u64);
 }
 
-/// Two launches for any number of jobs: plan, then encode. A single large job takes one more, to
-/// sample.
+/// Three launches for any number of jobs: plan, encode the frames with no value map, and encode the
+/// rest. The last is skipped if no job plans a map. On sm_90 a single large job is sampled first.
 class gpu_encoder {
  public:
   /// Loads the kernels onto the current device.

@@ -24,8 +24,8 @@
 //
 // Invariants
 //   - The frame depends only on the input, never on the grid or on which warp ran first.
-//   - Apart from the sample and a tile on which Huffman coding fails, the input is read once. Each
-//     payload is written once, at its final offset.
+//   - Apart from what the planners read, and a tile on which Huffman coding or `patched` fails, the
+//     input is read once. Each payload is written once, at its final offset.
 //   - plan_frames resets all scratch state, so a captured graph can be replayed.
 
 #include <vector>
@@ -34,6 +34,7 @@
 #include "codec/lossless/gpu.hpp"
 #include "codec/lossless/map_planner.hpp"
 #include "codec/lossless/tuning.hpp"
+#include "simt/atomic_word.hpp"
 #include "simt/job_list.cuh"
 #include "simt/launch.cuh"
 #include "simt/lookback_scan.cuh"
@@ -382,7 +383,7 @@ __global__ void __launch_bounds__(encode_warps* warp_lanes, tuning::encode_block
   }
   u64 const lane_checksum = encode_from<HasMap>(tile, job, work, table, mapping, scan, progress);
   u64 const partial_checksum = gpu_warp::sum([&](u32) { return lane_checksum; });
-  if (gpu_warp::lane() == 0) atomic_add(&progress.checksum, partial_checksum);
+  if (gpu_warp::lane() == 0) atomic_word::add(progress.checksum, partial_checksum);
   __syncthreads();
   if (threadIdx.x < warp_lanes) finish_block(call, job, progress);
 }
@@ -432,7 +433,7 @@ void gpu_encoder::enqueue(std::span<encode_job const> jobs, call_memory& memory,
     call.descriptor_words = memory.upload(descriptor_words);
   }
 
-  // Without programmatic dependent launch, a third launch would leave a gap on the GPU.
+  // Without programmatic dependent launch, one more launch would leave a gap on the GPU.
   bool const is_sampled =
       use_pdl_ && count == 1 && jobs.front().input_bytes >= tuning::shared_sample_bytes;
   if (is_sampled)

@@ -16,91 +16,12 @@
 #pragma once
 
 #include "codec/common/bit_stream.hpp"
-#include "codec/lossless/planner.hpp"
-#include "codec/lossless/value_map.hpp"
+#include "codec/lossless/dictionary.hpp"
 
 namespace gapless::detail::lossless {
 
 /// A smaller array is not worth the planning.
 constexpr bool plans_a_map(u64 array_bytes) { return array_bytes >= tile_bytes; }
-
-/// The distinct elements of a sample, in the order of their keys.
-///
-/// It is a hash table with linear probing, in which a smaller key displaces a larger one. Its final
-/// state does not depend on the order of the insertions (Shun and Blelloch, 2014).
-class dictionary_builder {
- public:
-  /// Returns the number of entries, or 0 if there would be too many.
-  template <class Block>
-  GAPLESS_INLINE u32 build(Block block, u8 const* input, u64 bytes, u32 width) {
-    block.for_each(slot_count, [&](u32 i) {
-      slots_[i] = empty;
-      if (i == 0) entries_ = 0;
-    });
-    u32 const first_vecs =
-        static_cast<u32>(min<u64>(paying_tiles, bytes / tile_bytes)) * (tile_bytes / vec_bytes);
-    u32 const most = min(first_vecs, max_dictionary_entries);
-    vec_sample const sample{input, bytes, static_cast<u32>(min<u64>(4096, bytes / vec_bytes / 2))};
-    constexpr u32 at_once = 512;  // vectors, whose elements cannot fill the table
-    for (u32 first = 0; first < first_vecs + sample.count; first += at_once) {
-      block.for_each(at_once, [&](u32 i) {
-        if (first + i >= first_vecs + sample.count) return;
-        vec16 const value = first < first_vecs ? load_vec(input + (first + i) * vec_bytes)
-                                               : sample.at(first + i - first_vecs);
-        GAPLESS_UNROLL
-        for (u32 word = 0; word < 4; ++word) {
-          if (width == 4 || word < 2)
-            insert(block, width == 4 ? value.word[word] : element<8>(value, word % 2));
-        }
-      });
-      bool const is_over = entries_ > most;
-      block.barrier();
-      if (is_over) return 0;
-    }
-    return entries_;
-  }
-
-  /// Writes the entries and their padding.
-  template <class Block>
-  GAPLESS_INLINE void write(Block block, u8* dictionary) {
-    block.for_each(parts, [&](u32 part) {
-      u32 used = 0;
-      for (u32 i = 0; i < part_slots; ++i) used += slots_[part * part_slots + i] != empty ? 1 : 0;
-      used_[part] = used;
-    });
-    block.for_each(parts, [&](u32 part) {
-      u32 index = 0;
-      for (u32 earlier = 0; earlier < part; ++earlier) index += used_[earlier];
-      for (u32 i = part * part_slots; i < (part + 1) * part_slots; ++i) {
-        if (slots_[i] != empty) store_u64(dictionary + 8 * index++, element_with_key(slots_[i]));
-      }
-      if (part == parts - 1 && index % 2 != 0) store_u64(dictionary + 8 * index, 0);
-    });
-  }
-
- private:
-  static constexpr u32 parts = 128;
-  static constexpr u32 part_slots = 33;
-  static constexpr u32 slot_count = parts * part_slots;  // one for each hash, and some to run over
-  static constexpr u64 empty = ~u64{0};
-
-  /// A key that finds no slot counts as too many.
-  template <class Block>
-  GAPLESS_INLINE void insert(Block block, u64 element) {
-    u64 key = key_of(element);
-    for (u32 i = dictionary_index::hash_of(element); i < slot_count && key != empty; ++i) {
-      u64 const old = block.keep_least(slots_[i], key);
-      if (old == empty) block.add(entries_, 1);
-      if (old == empty || old == key) return;
-      key = max(key, old);
-    }
-    block.add(entries_, max_dictionary_entries + 1);
-  }
-
-  u64 slots_[slot_count];
-  u32 used_[parts];
-  u32 entries_;
-};
 
 /// All threads of a block call `choose`. On a GPU the object is in shared memory.
 class map_chooser {

@@ -47,16 +47,6 @@ struct tiled_array {
   [[nodiscard]] static tiled_array of(descriptor const& desc, strided_array const& values);
 };
 
-/// Calls `body` with an unsigned integer of `width` bytes. Cells of u32 serve all widths but 8.
-template <class Cell, class Body>
-GAPLESS_INLINE void with_value_type(u32 width, Body const& body) {
-  if constexpr (sizeof(Cell) == 8) {
-    body(u64{});
-  } else {
-    width == 4 ? body(u32{}) : width == 2 ? body(u16{}) : body(u8{});
-  }
-}
-
 /// A tile's cells. One unused cell follows each run, so that lanes which take a run each use
 /// different banks of shared memory.
 template <class Cell>

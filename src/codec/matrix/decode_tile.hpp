@@ -65,8 +65,6 @@ class code_reader {
 template <bool HasHuffman>
 class tile_decoder {
  public:
-  tile_decoder() = default;
-
   GAPLESS_INLINE tile_decoder(payload_slot const& slot, index_entry const& entry, u32 steps,
                               u32 lane)
       : payload_{slot.bytes},

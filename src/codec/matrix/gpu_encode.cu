@@ -14,6 +14,7 @@
 
 #include "codec/matrix/encode_tile.hpp"
 #include "codec/matrix/gpu.hpp"
+#include "simt/atomic_word.hpp"
 #include "simt/launch.cuh"
 #include "simt/lookback_scan.cuh"
 
@@ -122,7 +123,7 @@ __global__ void __launch_bounds__(encode_threads, 4)
       gpu_warp::sum([&](u32 i) { return i < encode_warps ? warp_checksums[i] : 0; });
   u32 finished = 0;
   if (threadIdx.x == 0) {
-    atomic_add(&progress->checksum, checksum);
+    atomic_word::add(progress->checksum, checksum);
     finished =
         cuda::atomic_ref<u32, cuda::thread_scope_device>{progress->blocks_finished}.fetch_add(
             1, cuda::memory_order_acq_rel) +

@@ -13,6 +13,9 @@
 
 namespace gapless::detail::wavelet {
 
+/// The body starts with two doubles: the absolute bound, and the quantiser's step.
+inline constexpr u32 scale_bytes = 16;
+
 using common::tile_cells;
 
 inline constexpr u32 page_payloads = 64;
@@ -70,7 +73,7 @@ struct frame_layout {
   [[nodiscard]] constexpr u64 bound_at() const { return header_bytes; }
   [[nodiscard]] constexpr u64 step_at() const { return header_bytes + 8; }
   [[nodiscard]] constexpr u64 scaling_at(u32 brick) const {
-    return header_bytes + common::scale_bytes + brick * (brick_head_bytes() + 16 * u64{pages});
+    return header_bytes + scale_bytes + brick * (brick_head_bytes() + 16 * u64{pages});
   }
   [[nodiscard]] constexpr u64 limits_at(u32 brick) const { return scaling_at(brick) + 16; }
 

@@ -56,10 +56,6 @@ struct open_bricks {
   }
 };
 
-GAPLESS_INLINE u32 count_payloads(u64 mask) {
-  return popcount(static_cast<u32>(mask)) + popcount(static_cast<u32>(mask >> 32));
-}
-
 struct found_payload {
   u8 const* data;
   u32 bytes;
@@ -75,11 +71,11 @@ GAPLESS_INLINE found_payload find_payload(Warp warp, batch_work const& work,
   u64 const mask = load_u64(entry + 8);
   u64 const payload_bit = u64{1} << payload % page_payloads;
   if ((mask & payload_bit) == 0) return {nullptr, 0, true};
-  u32 const sizes_bytes = 2 * count_payloads(mask);
+  u32 const sizes_bytes = 2 * popcount64(mask);
   if (start > brick.page_bytes || sizes_bytes > brick.page_bytes - start) return {};
 
   u8 const* const page = work.frame + layout.pages_at() + start;
-  u32 const ordinal = count_payloads(mask & (payload_bit - 1));
+  u32 const ordinal = popcount64(mask & (payload_bit - 1));
   auto const size_of = [&](u32 i) -> u32 { return page[2 * i] | page[2 * i + 1] << 8; };
   u32 const bytes = size_of(ordinal);
   u32 const offset = sizes_bytes + warp.sum([&](u32 lane) {

@@ -54,7 +54,7 @@ std::vector<std::byte> join_frames(descriptor const& whole, std::span<host_frame
     descriptor const& desc = part.desc;
     if (desc.options != whole.options || part.version() != version ||
         !shares_bricks(whole.shape, desc.shape, values) ||
-        std::memcmp(part.bytes.data() + layout.bound_at(), scale, common::scale_bytes) != 0) {
+        std::memcmp(part.bytes.data() + layout.bound_at(), scale, scale_bytes) != 0) {
       return {};
     }
     frame_layout const part_layout = layout_for(desc, version);
@@ -67,7 +67,7 @@ std::vector<std::byte> join_frames(descriptor const& whole, std::span<host_frame
   // short brick has fewer pages in its own frame than here, and its extra entries stay empty.
   std::vector<std::byte> joined(frame_bytes);
   auto* const frame = reinterpret_cast<u8*>(joined.data());
-  std::memcpy(frame + layout.bound_at(), scale, common::scale_bytes);
+  std::memcpy(frame + layout.bound_at(), scale, scale_bytes);
   u32 brick = 0;
   u64 pages_before = 0;
   for (host_frame const& part : parts) {

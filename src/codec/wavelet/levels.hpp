@@ -29,7 +29,7 @@ struct value_source {
 
   template <class Body>
   GAPLESS_INLINE void with_reader(Body const& body) const {
-    with_plain_format_in<Real>(kind, [&]<class Format>(Format) {
+    with_plain_format(kind_with_real<Real>{kind}, [&]<class Format>(Format) {
       using bits = typename Format::bits;
       Real const zero = Format::widen(static_cast<bits>(origin));
       body([&](u8 const* address) {
@@ -67,7 +67,7 @@ struct dequantiser {
     dequantiser made{0, step, common::reduced_step(step, brick.scaling.step_reduction),
                      static_cast<Real>(brick.limits.low) + 0,
                      static_cast<Real>(brick.limits.high) + 0};
-    with_format_in<Real>(kind, [&]<class Format>(Format format) {
+    with_format(kind_with_real<Real>{kind}, [&]<class Format>(Format format) {
       made.origin = format.widen(static_cast<typename Format::bits>(brick.scaling.origin));
     });
     return made;
@@ -115,7 +115,7 @@ struct value_sink {
   template <u32 Rows>
   GAPLESS_INLINE void put(strip const&, strip_place const& place, u32 z,
                           Real const (&cells)[Rows]) const {
-    with_format_in<Real>(kind, [&](auto format) {
+    with_format(kind_with_real<Real>{kind}, [&](auto format) {
       place.for_each<Rows>(to.kept[2].place_of(z) * to.stride[2], [&](u32 i, u8* address) {
         format.write(address, dequantise(format, cells[i]));
       });
@@ -141,7 +141,7 @@ struct checking_sink {
   template <u32 Rows>
   GAPLESS_INLINE void put(strip const& cells_at, strip_place const& place, u32 z,
                           Real const (&cells)[Rows]) const {
-    with_format_in<Real>(work.kind, [&]<class Format>(Format format) {
+    with_format(kind_with_real<Real>{work.kind}, [&]<class Format>(Format format) {
       typename Format::bits values[Rows] = {};
       place.for_each<Rows>(z * to.stride[2],
                            [&](u32 i, u8 const* address) { values[i] = format.read(address); });

@@ -6,7 +6,8 @@
 // are therefore assembled in scratch, over the coefficients, which are no longer needed by then.
 #pragma once
 
-#include "codec/common/finalize.hpp"
+#include "codec/common/jobs.hpp"
+#include "codec/common/scaling.hpp"
 #include "codec/wavelet/bands.hpp"
 #include "codec/wavelet/fixups.hpp"
 #include "codec/wavelet/plan.hpp"
@@ -38,7 +39,7 @@ struct size_pages {
     u32 const bytes =
         warp.sum([&](u32 lane) -> u32 { return page_sizes[lane] + page_sizes[32 + lane]; });
     warp.for_each(1, [&](u32) {
-      page_starts[work_index] = 2 * count_payloads(mask) + bytes;
+      page_starts[work_index] = 2 * popcount64(mask) + bytes;
       store_u64(work.frame + work.layout.entry_at(brick.number, part.index) + 8, mask);
     });
   }
@@ -233,9 +234,19 @@ struct finalize_pass {
 
   template <class Warp>
   GAPLESS_INLINE void operator()(Warp warp, memory&, u32 /*work_index*/) const {
-    common::finalize_frame(warp, job,
-                           range != nullptr ? bound_within(*range, job.bound) : job.bound,
-                           layout.pages_at() + progress->batch_end, progress->checksum);
+    double const bound = range != nullptr ? bound_within(*range, job.bound) : job.bound;
+    u64 const bound_bits = bit_cast<u64>(bound);
+    u64 const step_bits = bit_cast<u64>(common::scale_for(job.kind, bound).step);
+    u64 const frame_bytes = layout.pages_at() + progress->batch_end;
+    u64 const checksum = progress->checksum + word_checksum(bound_bits, layout.bound_at() / 8) +
+                         word_checksum(step_bits, layout.step_at() / 8);
+    write_header(warp, job.frame, job.descriptor.words, job.descriptor.header_bytes(), frame_bytes,
+                 checksum, latest_frame_version);
+    warp.for_each(1, [&](u32) {
+      store_u64(job.frame + layout.bound_at(), bound_bits);
+      store_u64(job.frame + layout.step_at(), step_bits);
+      if (job.length != nullptr) *job.length = frame_bytes;
+    });
   }
 };
 

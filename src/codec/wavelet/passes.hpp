@@ -108,7 +108,6 @@ struct batch_work {
   fill_set fills{};
   value_kind kind{};
 
-  [[nodiscard]] constexpr u32 payloads() const { return band_tiles + value_tiles; }
   [[nodiscard]] constexpr u32 width() const { return kind.width; }
   [[nodiscard]] constexpr u32 real_width() const { return kind.real_width(); }
   [[nodiscard]] constexpr volume in_scratch(u32 brick, scratch_box const& place) const {
@@ -129,29 +128,6 @@ struct brick_part {
 template <class Body>
 GAPLESS_INLINE auto with_real(value_kind kind, Body const& body) {
   return kind.real_width() == 8 ? body(double{}) : body(float{});
-}
-
-/// As `with_plain_format`, for values that are known to be worked in `Real`.
-template <class Real, class Body>
-GAPLESS_INLINE void with_plain_format_in(value_kind kind, Body const& body) {
-  if constexpr (sizeof(Real) == 8) {
-    body(plain_format<dtype::float64>{});
-  } else if (kind.type == dtype::float32) {
-    body(plain_format<dtype::float32>{});
-  } else if (kind.type == dtype::float16) {
-    body(plain_format<dtype::float16>{});
-  } else {
-    body(plain_format<dtype::bfloat16>{});
-  }
-}
-
-/// The same for `with_format`.
-template <class Real, class Body>
-GAPLESS_INLINE void with_format_in(value_kind kind, Body const& body) {
-  if constexpr (sizeof(Real) == 8) {
-    if (!kind.is_plain()) return body(runtime_format{kind});
-  }
-  with_plain_format_in<Real>(kind, body);
 }
 
 /// That of coefficients in scratch.

@@ -31,7 +31,7 @@ batch_plan::batch_plan(brick_grid const& grid, brick_batch const& bricks, value_
   decoder_bytes = end;
   page_starts_at = take(count * grid.pages * sizeof(u64));
   sizes_at = take(count * grid.pages * page_payloads * sizeof(u16));
-  masks_at = take(count * work.value_tiles * tile_cells / 4);
+  masks_at = take(count * work.value_tiles * sizeof(fixup_masks));
   encoder_bytes = end;
 }
 

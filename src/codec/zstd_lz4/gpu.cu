@@ -20,6 +20,7 @@
 #include "codec/zstd_lz4/gpu.hpp"
 #include "codec/zstd_lz4/nvcomp.hpp"
 #include "frame/fault.cuh"
+#include "simt/atomic_word.hpp"
 #include "simt/launch.cuh"
 #include "simt/lookback_scan.cuh"
 
@@ -100,8 +101,8 @@ __global__ void __launch_bounds__(block_threads)
   if (lane != 0) return;
   u64 const entry = index_entry{offset, bytes}.pack();
   store_u64(job.frame + layout.entry_at(index), entry);
-  atomic_add(&progress->checksum,
-             partial_checksum + word_checksum(entry, layout.entry_at(index) / 8));
+  atomic_word::add(progress->checksum,
+                   partial_checksum + word_checksum(entry, layout.entry_at(index) / 8));
   if (index + 1 == layout.chunks()) progress->bytes = offset + padded;
 }
 

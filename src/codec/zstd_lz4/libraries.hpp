@@ -3,7 +3,6 @@
 
 #include <memory>
 #include <span>
-#include <vector>
 
 #include "gapless/descriptor.hpp"
 #include "simt/portable.hpp"
